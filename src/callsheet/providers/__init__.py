@@ -1,0 +1,1 @@
+"""Models: codecs without I/O, one transport, and the embedded model."""

@@ -1,0 +1,1 @@
+"""Tools: their declarations, schemas, arguments and results."""
