@@ -1,0 +1,49 @@
+"""The table of commands."""
+
+from typing import Annotated, Any
+
+import typer
+from typer.core import TyperCommand
+
+from callsheet.cli.commands.chat import chat
+from callsheet.cli.commands.run import run
+from callsheet.cli.exits import Failure
+
+app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+
+
+class _Command(TyperCommand):
+    """Keeps the promise of `--json` when the other arguments cannot be parsed."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        wants_json = "--json" in args
+        try:
+            return super().parse_args(ctx, args)
+        except typer.TyperException as error:
+            if wants_json:
+                from callsheet.cli.output import Output
+
+                Output(as_json=True).fail(Failure("usage", error.format_message()))
+            raise
+
+
+for command in (run, chat):
+    app.command(cls=_Command)(command)
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(f"callsheet {version('callsheet')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _callsheet(
+    version: Annotated[
+        bool,
+        typer.Option("--version", help="Show the version.", callback=_show_version, is_eager=True),
+    ] = False,
+) -> None:
+    """Let a language model call your Python functions."""

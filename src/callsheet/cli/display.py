@@ -1,0 +1,135 @@
+"""A run's events, shown as they happen."""
+
+import time
+
+from rich.text import Text
+
+from callsheet import events
+from callsheet.calls import Call
+from callsheet.cli.blame import location
+from callsheet.cli.documents import json_text
+from callsheet.cli.output import Output
+from callsheet.cli.terminal import one_line, printable
+from callsheet.errors import ToolError
+from callsheet.messages import Reply
+from callsheet.runtime.run import Run
+
+_BRIEF = 200
+_MARGIN = " " * 10  # the width of a line's time and mark
+
+
+class Display:
+    """A timed line as each call starts and ends, a spinner below them, and the model's text.
+
+    Text streams only to a terminal. A pipe gets each answer whole, because until a reply ends it
+    may turn out to be a preamble to calls or be discarded by a retry, and a pipe cannot unread it.
+    """
+
+    def __init__(self, output: Output) -> None:
+        self._output = output
+        self._streams = output.is_terminal and not output.as_json
+        self._start = time.monotonic()
+        self._mid_line = False
+        self._running: dict[str, Call] = {}
+        self._spinner = output.console.status("")
+
+    def show(self, event: events.Event | Run) -> None:
+        match event:
+            case events.TextDelta(text) if self._streams:
+                self._write(text)
+            case events.Replied(reply):
+                self._replied(reply)
+            case events.Retrying(reason, _, delay):
+                self._line("↻", "yellow", f"trying again in {delay:.1f}s", f": {reason}")
+            case events.CallStarted(call):
+                self._call_started(call)
+            case events.CallProgress(call_id, fraction, message) if call_id in self._running:
+                percent = "" if fraction is None else f"{fraction:.0%}"
+                self._spin(f"{self._running[call_id].name} {percent} {message or ''}")
+            case events.CallFinished(call):
+                self._call_finished(call)
+            case Run():
+                self._ended(event)
+
+    def close(self) -> None:
+        self._spinner.stop()
+        self._end_line()
+
+    def _replied(self, reply: Reply) -> None:
+        if reply.text and not self._streams:
+            if reply.calls:
+                self._line("·", "dim", "", reply.text)
+            else:
+                self._write(reply.text)
+        self._end_line()
+
+    def _call_started(self, call: Call) -> None:
+        self._running[call.id] = call
+        self._line("→", "cyan", call.name, _arguments(call))
+        self._spin_for_calls()
+
+    def _call_finished(self, call: Call) -> None:
+        self._running.pop(call.id, None)
+        took = f" in {call.duration:.2f}s" if call.duration else ""
+        summary = f"{_arguments(call)} {call.outcome}{took}"
+        if call.outcome == "ok":
+            self._line("✓", "green", call.name, summary)
+            self._detail(json_text(call.value), self._output.console.width - len(_MARGIN))
+        else:
+            self._line("✗", "red", call.name, summary)
+            self._explain_failure(call)
+        self._spin_for_calls()
+
+    def _explain_failure(self, call: Call) -> None:
+        self._detail(call.reason or "", 2 * _BRIEF)
+        unexpected = None if isinstance(call.exception, ToolError) else call.exception
+        if unexpected and (where := location(unexpected)):
+            self._detail(f"raised at {where}", 2 * _BRIEF)
+
+    def _ended(self, run: Run) -> None:
+        self.close()
+        if run.status != "done":
+            self._output.note(
+                (f"{run.status.capitalize()}: ", "bold yellow"), (str(run.reason), "")
+            )
+            for call in run.pending:
+                self._line("?", "yellow", call.name, _arguments(call))
+        elif run.output != run.text:  # a tool ended the run with its result
+            self._write(run.output if isinstance(run.output, str) else json_text(run.output))
+
+    def _write(self, text: str) -> None:
+        if text:
+            self._spinner.stop()
+            self._mid_line = not text.endswith("\n")
+            self._output.write(text)
+
+    def _end_line(self) -> None:
+        if self._mid_line:
+            self._write("\n")
+
+    def _line(self, mark: str, colour: str, subject: str, rest: str) -> None:
+        self._end_line()
+        self._output.note(
+            (f"{time.monotonic() - self._start:6.2f}s ", "dim"),
+            (f"{mark} ", colour),
+            (one_line(subject, _BRIEF), "bold"),
+            (one_line(rest, 2 * _BRIEF), ""),
+        )
+
+    def _detail(self, text: str, width: int) -> None:
+        self._output.note((_MARGIN + one_line(text, width), "dim"))
+
+    def _spin_for_calls(self) -> None:
+        self._spin(", ".join(call.name for call in self._running.values()) or "thinking")
+
+    def _spin(self, label: str) -> None:
+        # Never before the first call: a model that is downloading draws a progress bar of its own.
+        if self._output.console.is_interactive:
+            self._end_line()
+            self._spinner.update(Text(printable(one_line(label, _BRIEF)), "dim"))
+            self._spinner.start()
+
+
+def _arguments(call: Call) -> str:
+    listed = ", ".join(f"{name}={json_text(value)}" for name, value in call.arguments.items())
+    return f"({one_line(listed, _BRIEF)})"

@@ -1,0 +1,95 @@
+"""A command's two streams: its result on stdout, and everything else on stderr."""
+
+import io
+import json
+import logging
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict
+from typing import NoReturn, TextIO
+
+import typer
+from rich.console import Console
+from rich.text import Text
+
+from callsheet.cli.exits import EXPECTED, Failure
+from callsheet.cli.terminal import printable
+from callsheet.text import JsonObject
+
+
+class Output:
+    """The only way out for text, so that none of it is read as escape codes or markup.
+
+    It owns stdout for the rest of the process, so a command makes just one.
+    """
+
+    def __init__(self, as_json: bool) -> None:
+        self.as_json = as_json
+        self._stdout = _take_stdout()
+        self.is_terminal = self._stdout.isatty()
+        self.console = Console(stderr=True, markup=False, emoji=False, highlight=False)
+
+    def write(self, text: str) -> None:
+        """Add to the result, unless that is to be JSON."""
+        if not self.as_json:
+            print(printable(text), end="", file=self._stdout, flush=True)
+
+    def write_json(self, document: JsonObject) -> None:
+        """Give the whole result, if that is to be JSON."""
+        if self.as_json:
+            print(json.dumps(document), file=self._stdout, flush=True)
+
+    def note(self, *parts: tuple[str, str]) -> None:
+        """Print a line of `(text, style)` parts on stderr."""
+        line = Text.assemble(*((printable(text), style) for text, style in parts))
+        self.console.print(line, soft_wrap=True)
+
+    def report(self, failure: Failure) -> None:
+        if failure.kind == "interrupted":
+            self.note((f"\n{failure.message}", "yellow"))  # below the terminal's own ^C
+        else:
+            self.note(("Error: ", "bold red"), (failure.message, ""))
+
+    def fail(self, failure: Failure, details: JsonObject | None = None) -> NoReturn:
+        """Report a failure and exit with its code."""
+        self.report(failure)
+        self.write_json({**(details or {}), "status": "failed", "error": asdict(failure)})
+        raise typer.Exit(failure.exit)
+
+
+@contextmanager
+def command_output(*, as_json: bool = False) -> Iterator[Output]:
+    """The frame of every command: an error that leaves it becomes a message and an exit code."""
+    output = Output(as_json)
+    logging.getLogger("callsheet").addHandler(_Notes(output))
+    try:
+        yield output
+    except EXPECTED as error:
+        output.fail(Failure.of(error))
+    except (typer.Exit, BrokenPipeError):
+        raise
+    except Exception as error:  # a bug: it keeps its traceback, and a script still gets its object
+        output.write_json({"status": "failed", "error": asdict(Failure("other", repr(error)))})
+        raise
+
+
+class _Notes(logging.Handler):
+    """Our log's warnings, which can quote a tool, as notes without tracebacks."""
+
+    def __init__(self, output: Output) -> None:
+        super().__init__(logging.WARNING)
+        self._output = output
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self._output.note((record.getMessage(), "yellow"))
+
+
+def _take_stdout() -> TextIO:
+    """Send what tools and their child processes print to stderr, and return the real stdout."""
+    real = os.fdopen(os.dup(1), "w", encoding=sys.stdout.encoding, errors="backslashreplace")
+    os.dup2(2, 1)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(line_buffering=True)
+    return real

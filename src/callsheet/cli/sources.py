@@ -1,0 +1,101 @@
+"""What `FILE_OR_MODULE[:NAME]` refers to."""
+
+import inspect
+import sys
+from collections.abc import Iterable
+from importlib import import_module
+from importlib.machinery import SourceFileLoader
+from importlib.util import find_spec, module_from_spec, spec_from_loader
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from callsheet.cli.blame import location
+from callsheet.errors import UsageError
+from callsheet.text import digest
+from callsheet.tools.tool import Tool
+
+
+def load_tools(sources: Iterable[str]) -> list[Any]:
+    """The tools and functions of all the sources, each once."""
+    tools = (tool for source in sources for tool in _tools_of(source))
+    return list({id(tool): tool for tool in tools}.values())
+
+
+def load(source: str) -> object:
+    """The module that a source names or, with `:NAME`, that object in it."""
+    place, _, name = source.rpartition(":")
+    if not (place and name.isidentifier()):  # no colon, or a Windows drive's
+        return _import(source)
+    module = _import(place)
+    if not hasattr(module, name):
+        names = ", ".join(_public(module)) or "nothing"
+        raise UsageError(f"{place} has no {name!r}. It has: {names}.")
+    return getattr(module, name)
+
+
+def _tools_of(source: str) -> list[Any]:
+    found = load(source)
+    if not isinstance(found, ModuleType):
+        return list(found) if isinstance(found, list | tuple) else [found]
+    values = _public(found).values()
+    tools: list[Any] = [value for value in values if isinstance(value, Tool)]
+    tools = tools or [value for value in values if _is_function_of(found, value)]
+    if not tools:
+        raise UsageError(
+            f"{source} has no tools. Define a public function there, mark one with @tool, "
+            f"or name a list of them, as in {source}:TOOLS."
+        )
+    return tools
+
+
+def _public(module: ModuleType) -> dict[str, Any]:
+    return {name: value for name, value in vars(module).items() if not name.startswith("_")}
+
+
+def _is_function_of(module: ModuleType, value: object) -> bool:
+    return inspect.isroutine(value) and getattr(value, "__module__", None) == module.__name__
+
+
+def _import(place: str) -> ModuleType:
+    is_file = place.endswith(".py") or not all(map(str.isidentifier, place.split(".")))
+    path = Path(place).expanduser().resolve()
+    if is_file and not path.is_file():
+        raise UsageError(f"There is no file {path}. Give a Python file or a module's name.")
+    try:
+        return _import_file(path) if is_file else _import_module(place)
+    except (Exception, SystemExit) as error:
+        cause = error.msg if isinstance(error, SyntaxError) else error
+        where = f"{line}: " if (line := location(error)) else ""
+        raise UsageError(f"Cannot load {place}: {where}{type(error).__name__}: {cause}") from error
+
+
+def _import_module(name: str) -> ModuleType:
+    _search_last(Path.cwd())
+    return import_module(name)
+
+
+def _import_file(path: Path) -> ModuleType:
+    _search_last(path.parent)
+    name = _module_name(path)
+    if name not in sys.modules:
+        loader = SourceFileLoader(name, str(path))
+        spec = spec_from_loader(name, loader)
+        assert spec is not None
+        sys.modules[name] = module = module_from_spec(spec)
+        loader.exec_module(module)
+    return sys.modules[name]
+
+
+def _module_name(path: Path) -> str:
+    """The name by which its siblings import a file, unless another module has it."""
+    spec = find_spec(path.stem) if path.stem.isidentifier() else None
+    if spec and spec.origin == str(path):
+        return path.stem
+    return f"tools_{digest(str(path))[:8]}"
+
+
+def _search_last(folder: Path) -> None:
+    # Not first: the user's calendar.py must not replace the one that our libraries import.
+    if str(folder) not in sys.path:
+        sys.path.append(str(folder))
