@@ -1,0 +1,103 @@
+"""The embedded model as a `Backend`: generation on a thread, heard on the event loop."""
+
+import asyncio
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from importlib.util import find_spec
+from typing import TYPE_CHECKING, Self
+
+from callsheet.concurrency.threads import in_thread
+from callsheet.errors import UsageError
+from callsheet.messages import Message, Reply
+from callsheet.providers.backend import Choice, Listener, Prefix
+from callsheet.providers.local.prompt import Request
+from callsheet.tools.definition import Definition
+
+if TYPE_CHECKING:
+    from callsheet.events import TextDelta
+    from callsheet.messages import ToolCall
+    from callsheet.providers.local.engine import Engine
+
+DEFAULT_SOURCE = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
+
+_DEFAULT_MAX_TOKENS = 512
+_EXTRA = (
+    "filelock",
+    "huggingface_hub",
+    "jinja2",
+    "llguidance",
+    "ml_dtypes",
+    "numpy",
+    "onnx",
+    "onnxruntime",
+    "platformdirs",
+    "safetensors",
+    "tqdm",
+)
+
+
+class LocalBackend:
+    """`source` is a Hugging Face repository or a folder. It is not read until the first request."""
+
+    def __init__(
+        self, source: str | None, max_tokens: int | None = None, temperature: float | None = None
+    ) -> None:
+        if missing := [name for name in _EXTRA if find_spec(name) is None]:
+            raise UsageError(
+                f"The embedded model needs {', '.join(missing)}. "
+                'In a clone of callsheet, run: pip install ".[local]"'
+            )
+        self._source = source or DEFAULT_SOURCE
+        self._max_tokens = max_tokens or _DEFAULT_MAX_TOKENS
+        self._temperature = temperature or 0.0
+        self._engine: Engine | None = None
+
+    def prefix(self, instructions: str | None, tools: Sequence[Definition]) -> Prefix:
+        return _Prefix(self, instructions, tuple(tools))
+
+    async def aclose(self) -> None:
+        self._engine = None
+
+    async def reply(self, request: Request, listener: Listener) -> Reply:
+        engine = self._engine = self._engine or await in_thread(_load, self._source)
+        from callsheet.providers.local.engine import Job
+        from callsheet.providers.local.reply import write_reply
+
+        job = Job(self._max_tokens, self._temperature)
+        loop = asyncio.get_running_loop()
+        events: asyncio.Queue[TextDelta | ToolCall | None] = asyncio.Queue()
+
+        def emit(event: "TextDelta | ToolCall") -> None:
+            loop.call_soon_threadsafe(events.put_nowait, event)
+
+        work = loop.create_task(in_thread(write_reply, engine, request, job, emit))
+        work.add_done_callback(lambda _: events.put_nowait(None))
+        try:
+            while event := await events.get():
+                listener(event)
+            return replace(work.result(), model=self._source)
+        finally:
+            job.cancelled.set()
+            work.cancel()
+
+
+def _load(source: str) -> "Engine":
+    from callsheet.providers.local.engine import load  # slow, so it too stays off the loop
+
+    return load(source)
+
+
+@dataclass(frozen=True, slots=True)
+class _Prefix:
+    """Also its own conversation: the engine finds the shared prefix by comparing tokens."""
+
+    backend: LocalBackend
+    instructions: str | None
+    tools: tuple[Definition, ...]
+
+    def converse(self) -> Self:
+        return self
+
+    async def reply(self, messages: Sequence[Message], choice: Choice, listener: Listener) -> Reply:
+        request = Request(self.instructions, self.tools, tuple(messages), choice)
+        return await self.backend.reply(request, listener)
