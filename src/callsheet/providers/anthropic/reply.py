@@ -1,0 +1,146 @@
+"""A Messages response as a `Reply`. A whole body is read as a stream's first event would be."""
+
+from collections import defaultdict
+
+from callsheet.events import ReasoningDelta, TextDelta
+from callsheet.messages import Reply, Stop, ToolCall, Usage
+from callsheet.providers.arguments import argument_text, join_fragments, parse_call
+from callsheet.providers.codec import Delta
+from callsheet.text import JsonObject, clean_json, clean_text
+
+_STOPS: dict[str | None, Stop] = {
+    "max_tokens": "length",
+    "model_context_window_exceeded": "length",
+    "refusal": "refusal",
+    "pause_turn": "pause",
+    "schema_enforcement_failed": "invalid",
+}
+_WITHOUT_CALLS = ("refusal", "invalid")
+
+
+class AnthropicDecoder:
+    def __init__(self) -> None:
+        self.stopped = False
+        self._model = ""
+        self._reason: str | None = None
+        self._usage: JsonObject = {}
+        self._blocks: list[_Block] = []
+        self._by_index: dict[int, _Block] = {}
+        self._last_call: _Block | None = None
+        self._announcing = True
+
+    def feed(self, event: JsonObject) -> list[Delta]:
+        match event["type"]:
+            case "content_block_delta":
+                return self._by_index[event["index"]].extend(event["delta"])
+            case "content_block_start":
+                block = self._by_index[event["index"]] = self._add(event["content_block"])
+                return self._announce_before(block) + _deltas(block.fields)
+            case "content_block_stop":
+                self._by_index[event["index"]].ended = True
+            case "message_start":
+                return self._start(event["message"])
+            case "message":
+                self.stopped = True
+                return self._start(event)
+            case "message_delta":
+                self._note(event["delta"].get("stop_reason"), event.get("usage"))
+                self.stopped = self._reason is not None
+            case "message_stop":
+                self.stopped = True
+        return []
+
+    def finish(self, origin: str) -> Reply:
+        stop = _STOPS.get(self._reason, "end")
+        uses = [block for block in self._blocks if block.is_call and stop not in _WITHOUT_CALLS]
+        calls = tuple(use.call(cut_off=stop == "length" and use is uses[-1]) for use in uses)
+        if self._reason == "tool_use" and not calls:
+            stop = "invalid"
+        native = [block.whole() for block in self._blocks]
+        text = "".join(block["text"] for block in native if block["type"] == "text")
+        return Reply(text, calls, stop, _usage(self._usage), self._model, origin, native)
+
+    def _start(self, message: JsonObject) -> list[Delta]:
+        self._model = clean_text(message.get("model") or "")
+        self._note(message.get("stop_reason"), message.get("usage"))
+        blocks = [self._add(fields) for fields in message.get("content") or ()]
+        self._announcing = not any(block.is_call for block in blocks)
+        return [delta for block in blocks for delta in _deltas(block.fields)]
+
+    def _note(self, reason: str | None, usage: JsonObject | None) -> None:
+        self._reason = reason or self._reason
+        self._usage |= {name: count for name, count in (usage or {}).items() if count}
+
+    def _add(self, fields: JsonObject) -> "_Block":
+        self._blocks.append(block := _Block(fields))
+        return block
+
+    def _announce_before(self, block: "_Block") -> list[Delta]:
+        """Calls are announced in order, so the first that is not whole ends the announcements."""
+        if not block.is_call:
+            return []
+        previous, self._last_call = self._last_call, block
+        if previous is None or not self._announcing:
+            return []
+        call = previous.call() if previous.ended else None
+        self._announcing = call is not None and call.fault is None
+        return [call] if call and self._announcing else []
+
+
+class _Block:
+    """A content block, and the fragments that have come for each of its fields."""
+
+    def __init__(self, fields: JsonObject) -> None:
+        self.fields = fields
+        self.is_call = fields["type"] == "tool_use"
+        self.ended = False
+        self._fragments: defaultdict[str, list[str]] = defaultdict(list)
+        self._citations: list[JsonObject] = []
+        self._call: ToolCall | None = None
+
+    def extend(self, delta: JsonObject) -> list[Delta]:
+        for name, value in delta.items():
+            if name == "citation":
+                self._citations.append(value)
+            elif name != "type" and isinstance(value, str):
+                self._fragments[name].append(value)
+        return _deltas(delta)
+
+    def call(self, *, cut_off: bool = False) -> ToolCall:
+        if self._call is None:
+            streamed = join_fragments(self._fragments.pop("partial_json", ()))
+            text = streamed or argument_text(self.fields.get("input"))
+            call_id, name = self.fields.get("id") or "", self.fields.get("name") or ""
+            self._call = parse_call(call_id, name, text, cut_off=cut_off)
+        return self._call
+
+    def whole(self) -> JsonObject:
+        block = dict(self.fields)
+        if self.is_call or "partial_json" in self._fragments:
+            block["input"] = self.call().arguments
+        for name, fragments in self._fragments.items():
+            block[name] = join_fragments((block.get(name) or "", *fragments))
+        if self._citations:
+            block["citations"] = [*(block.get("citations") or ()), *self._citations]
+        cleaned: JsonObject = clean_json(block)
+        return cleaned
+
+
+def _deltas(fields: JsonObject) -> list[Delta]:
+    if text := fields.get("text"):
+        return [TextDelta(clean_text(text))]
+    if thinking := fields.get("thinking"):
+        return [ReasoningDelta(clean_text(thinking))]
+    return []
+
+
+def _usage(counts: JsonObject) -> Usage:
+    cached = int(counts.get("cache_read_input_tokens", 0))
+    written = int(counts.get("cache_creation_input_tokens", 0))
+    return Usage(
+        input=int(counts.get("input_tokens", 0)) + cached + written,
+        output=int(counts.get("output_tokens", 0)),
+        cached=cached,
+        cache_write=written,
+        reasoning=int(counts.get("output_tokens_details", {}).get("thinking_tokens") or 0),
+    )

@@ -1,0 +1,78 @@
+"""From the argument text that a model wrote to a `ToolCall`. Broken JSON is never completed."""
+
+import json
+import math
+import re
+from collections.abc import Iterable
+from typing import Any
+
+from callsheet.messages import ToolCall
+from callsheet.text import clean_json, clean_text
+
+MAX_DEPTH = 64
+
+_MAYBE_UNSENDABLE = re.compile(r"\\u(?:0000|[dD][89a-fA-F])")
+
+
+def parse_call(call_id: str, name: str, text: str, *, cut_off: bool = False) -> ToolCall:
+    """A call with its arguments, or with a fault. One that is `cut_off` is not read at all."""
+    call_id, name, sendable = clean_text(call_id), clean_text(name), clean_text(text)
+    if cut_off:
+        return ToolCall(call_id, name, {}, fault="cut_off", raw=sendable)
+    repairs: tuple[str, ...] = ()
+    try:
+        value = _load(sendable)
+        if isinstance(value, str):
+            value = _load(value)
+            repairs = ("decoded the arguments from a JSON string",)
+        if not isinstance(value, dict):
+            raise ValueError("the arguments are not an object")
+    except (ValueError, RecursionError):
+        return ToolCall(call_id, name, {}, fault="malformed", raw=sendable)
+    arguments = clean_json(value) if _MAYBE_UNSENDABLE.search(sendable) else value
+    if arguments != value or sendable != text:
+        repairs += ("replaced characters that cannot be encoded",)
+    return ToolCall(call_id, name, arguments, repairs=repairs)
+
+
+def argument_text(arguments: Any) -> str:
+    """Arguments as text, from a server that may have sent them as a value or left them out."""
+    if isinstance(arguments, str):
+        return arguments
+    return "" if arguments is None else json.dumps(arguments)
+
+
+def join_fragments(fragments: Iterable[str]) -> str:
+    """Streamed text, with any surrogate pair that fell across two fragments made whole."""
+    text = "".join(fragments)
+    if text.isascii():
+        return text
+    return text.encode("utf-16-le", "surrogatepass").decode("utf-16-le", "surrogatepass")
+
+
+def _load(text: str) -> Any:
+    value = _DECODER.decode(text) if text.strip() else None
+    if text.count("{") + text.count("[") > MAX_DEPTH and _nests_too_deep(value):
+        raise ValueError("the arguments are nested too deeply")
+    return {} if value is None else value
+
+
+def _nests_too_deep(value: Any) -> bool:
+    level = [value]
+    for _ in range(MAX_DEPTH):
+        level = [
+            child
+            for parent in level
+            if isinstance(parent, dict | list)
+            for child in (parent.values() if isinstance(parent, dict) else parent)
+        ]
+    return any(isinstance(item, dict | list) for item in level)
+
+
+def _finite(literal: str) -> float:
+    if not math.isfinite(number := float(literal)):
+        raise ValueError(f"{literal} is not a finite number")
+    return number
+
+
+_DECODER = json.JSONDecoder(parse_float=_finite, parse_constant=_finite)

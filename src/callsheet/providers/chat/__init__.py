@@ -1,0 +1,1 @@
+"""The OpenAI Chat Completions protocol, which most other servers speak too."""

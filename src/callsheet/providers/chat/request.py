@@ -1,0 +1,128 @@
+"""A conversation as a Chat Completions request."""
+
+from base64 import b64encode
+from collections.abc import Sequence
+
+from pydantic_core import to_json
+
+from callsheet.messages import Image, Prompt, Reply, Results, ToolCall, ToolResult
+from callsheet.providers.backend import Choice
+from callsheet.providers.chat.reply import ChatDecoder
+from callsheet.providers.codec import Settings
+from callsheet.text import JsonObject, clean_json
+from callsheet.tools.definition import Definition
+from callsheet.tools.names import legal_name
+
+# Fields of a reply that are not fields of a request, where strict servers refuse them.
+_OUTPUT_ONLY = {"annotations", "audio", "channel", "function_call"}
+
+
+class ChatCodec:
+    path = "/chat/completions"
+    history_field = "messages"
+
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+
+    def headers(self, key: str) -> dict[str, str]:
+        return {"Authorization": f"Bearer {key}"} if key else {}
+
+    def opening(self, instructions: str | None, tools: Sequence[Definition]) -> JsonObject:
+        fields = {
+            "model": self.settings.model,
+            "max_completion_tokens": self.settings.max_tokens,
+            "temperature": self.settings.temperature,
+            "stream": self.settings.stream or None,
+            "stream_options": {"include_usage": True} if self.settings.stream else None,
+            "tools": [_definition(tool) for tool in tools] or None,
+            "messages": [{"role": "system", "content": instructions}] if instructions else [],
+        }
+        return {name: value for name, value in fields.items() if value is not None}
+
+    def choice(self, choice: Choice) -> JsonObject:
+        fields: JsonObject = {} if choice.parallel else {"parallel_tool_calls": False}
+        if (wire := _tool_choice(choice)) != "auto":
+            fields["tool_choice"] = wire
+        return fields
+
+    def prompt(self, prompt: Prompt) -> list[JsonObject]:
+        content = _parts(prompt.text, prompt.images) if prompt.images else prompt.text
+        return [{"role": "user", "content": content}]
+
+    def own_reply(self, reply: Reply) -> list[JsonObject]:
+        fields = {
+            name: value
+            for name, value in reply.native.items()
+            if value is not None and name not in _OUTPUT_ONLY
+        }
+        sent = fields.pop("tool_calls", ())
+        calls = [_tool_call(call, own) for call, own in zip(reply.calls, sent, strict=False)]
+        return _assistant(fields, calls)
+
+    def foreign_reply(self, reply: Reply) -> list[JsonObject]:
+        calls = [_tool_call(call, {"function": {}}) for call in reply.calls]
+        return _assistant({"content": reply.text or None}, calls)
+
+    def results(self, results: Results) -> list[JsonObject]:
+        """A tool message holds only text, so images follow in a user message."""
+        messages = [_tool_message(result) for result in results.results]
+        images = [
+            part
+            for result in results.results
+            if result.images
+            for part in _parts(f"Images in the result of call {result.call_id}:", result.images)
+        ]
+        return [*messages, {"role": "user", "content": images}] if images else messages
+
+    def decoder(self) -> ChatDecoder:
+        return ChatDecoder()
+
+
+def _definition(tool: Definition) -> JsonObject:
+    function = {"name": tool.name, "description": tool.description, "parameters": tool.parameters}
+    return {"type": "function", "function": function}
+
+
+def _tool_choice(choice: Choice) -> str | JsonObject:
+    if choice.mode == "none" or not choice.names:
+        return choice.mode
+    tools = [{"type": "function", "function": {"name": name}} for name in choice.names]
+    if choice.mode == "required" and len(tools) == 1:
+        return tools[0]
+    return {"type": "allowed_tools", "allowed_tools": {"mode": choice.mode, "tools": tools}}
+
+
+def _assistant(fields: JsonObject, calls: list[JsonObject]) -> list[JsonObject]:
+    """Servers refuse a message with neither content nor calls, and an empty list of calls."""
+    message = {"content": None, **fields, "role": "assistant"}
+    if calls:
+        return [message | {"tool_calls": calls}]
+    return [message] if message["content"] else []
+
+
+def _tool_call(call: ToolCall, own: JsonObject) -> JsonObject:
+    """`own` is the call as this server sent it. Sound arguments go back as the very same text."""
+    sound = call.arguments and not call.repairs
+    text = own["function"].get("arguments") if sound else None
+    function = own["function"] | {
+        "name": legal_name(call.name),
+        "arguments": text or to_json(clean_json(call.arguments)).decode(),
+    }
+    return own | {"id": call.id, "type": "function", "function": function}
+
+
+def _tool_message(result: ToolResult) -> JsonObject:
+    # The protocol has no flag for a failure.
+    unmarked = result.is_error and not result.text.startswith("Error")
+    text = f"Error: {result.text}" if unmarked else result.text
+    return {"role": "tool", "tool_call_id": result.call_id, "content": text}
+
+
+def _parts(text: str, images: Sequence[Image]) -> list[JsonObject]:
+    words = [{"type": "text", "text": text}] if text else []
+    return [*words, *map(_image, images)]
+
+
+def _image(image: Image) -> JsonObject:
+    url = f"data:{image.media_type};base64,{b64encode(image.data).decode()}"
+    return {"type": "image_url", "image_url": {"url": url}}

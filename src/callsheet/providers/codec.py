@@ -1,0 +1,71 @@
+"""What a wire protocol must provide. A codec deals in JSON values and does no I/O."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Protocol, TypeAlias
+
+from callsheet.events import ReasoningDelta, TextDelta
+from callsheet.messages import Prompt, Reply, Results, ToolCall
+from callsheet.providers.backend import Choice
+from callsheet.text import JsonObject
+from callsheet.tools.definition import Definition
+
+Delta: TypeAlias = TextDelta | ReasoningDelta | ToolCall
+
+
+@dataclass(frozen=True, slots=True)
+class Settings:
+    """What the user asked of every request."""
+
+    model: str
+    stream: bool = True
+    max_tokens: int | None = None
+    temperature: float | None = None
+    extra: Mapping[str, Any] = field(default_factory=dict)
+
+
+class Decoder(Protocol):
+    """Builds one reply. JSON of the wrong shape may raise whatever Python raises on it."""
+
+    def feed(self, event: JsonObject) -> list[Delta]:
+        """Take one event of a stream, or a whole body, and return what it adds."""
+        ...
+
+    @property
+    def stopped(self) -> bool:
+        """Whether the provider has said that the reply is over."""
+        ...
+
+    def finish(self, origin: str) -> Reply: ...
+
+
+class Codec(Protocol):
+    """A message becomes any number of items of the request's history, or none if it is empty."""
+
+    settings: Settings
+    path: str
+    history_field: str
+
+    def headers(self, key: str) -> dict[str, str]: ...
+
+    def opening(self, instructions: str | None, tools: Sequence[Definition]) -> JsonObject:
+        """The body of a request before its first message."""
+        ...
+
+    def choice(self, choice: Choice) -> JsonObject:
+        """The fields that say what may be called, in a request that has tools."""
+        ...
+
+    def prompt(self, prompt: Prompt) -> list[JsonObject]: ...
+
+    def own_reply(self, reply: Reply) -> list[JsonObject]:
+        """`reply.native`, changed only where `reply.calls` mends it."""
+        ...
+
+    def foreign_reply(self, reply: Reply) -> list[JsonObject]:
+        """Another provider's reply, from its text and calls."""
+        ...
+
+    def results(self, results: Results) -> list[JsonObject]: ...
+
+    def decoder(self) -> Decoder: ...

@@ -1,0 +1,1 @@
+"""The one place where providers are reached over the network."""

@@ -1,0 +1,142 @@
+"""`Model`: which model to ask, and how to reach it."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
+from typing import Any, Self
+
+from callsheet.concurrency.blocking import block
+from callsheet.errors import UsageError
+from callsheet.messages import Prompt, Reply, ToolCall
+from callsheet.providers.backend import Backend, Choice
+from callsheet.providers.codec import Settings
+from callsheet.providers.hosted import HostedBackend
+from callsheet.providers.presets import PRESETS
+from callsheet.text import clean_text
+from callsheet.tools.catalog import Catalog
+from callsheet.tools.tool import Tool
+
+
+class Model:
+    """A model, safe to share between agents, threads and event loops.
+
+    Args:
+        name: `"anthropic:NAME"`, `"openai-chat:NAME"`, `"local"` or `"local:REPO_OR_FOLDER"`.
+        base_url: Another server that speaks the protocol, written as for the vendor's SDK.
+        api_key: By default, from the vendor's environment variable. `""` sends none.
+        stream: Whether to ask for the reply as it is written.
+        max_tokens: The most that one reply may hold.
+        temperature: Sent only if given.
+        extra: More fields for the body of every request.
+        retries: How many times a request is made again after a transient failure.
+        timeout: The seconds of silence after which a connection counts as stalled.
+    """
+
+    name: str
+    backend: Backend
+
+    def __init__(
+        self,
+        name: str,
+        *,
+        base_url: str | None = None,
+        api_key: str | None = None,
+        stream: bool = True,
+        max_tokens: int | None = None,
+        temperature: float | None = None,
+        extra: Mapping[str, Any] | None = None,
+        retries: int = 3,
+        timeout: float = 600.0,
+    ) -> None:
+        provider, model = _split(name)
+        _check_numbers(max_tokens, retries, timeout)
+        self.name = name
+        if provider == "local":
+            if base_url or api_key or extra:
+                raise UsageError(
+                    "A local model runs in this process and takes no base_url, api_key or extra. "
+                    "For a server on this machine, use 'openai-chat:NAME' with base_url."
+                )
+            from callsheet.providers.local import LocalBackend
+
+            self.backend = LocalBackend(
+                model or None, max_tokens=max_tokens, temperature=temperature
+            )
+        else:
+            preset = PRESETS[provider]
+            self.backend = HostedBackend(
+                preset.codec(Settings(model, stream, max_tokens, temperature, dict(extra or {}))),
+                preset.endpoint(base_url, api_key),
+                retries=retries,
+                timeout=timeout,
+            )
+
+    def reply(
+        self, prompt: str | Prompt, *, tools: Iterable[Tool[..., Any] | Callable[..., Any]] = ()
+    ) -> Reply:
+        """Make one request. The calls in the reply are neither validated nor run."""
+        return block(self.areply(prompt, tools=tools))
+
+    async def areply(
+        self, prompt: str | Prompt, *, tools: Iterable[Tool[..., Any] | Callable[..., Any]] = ()
+    ) -> Reply:
+        """The async form of `reply`."""
+        catalog = Catalog(tools)
+        prefix = self.backend.prefix(None, [catalog.definition(tool) for tool in catalog.tools])
+        message = prompt if isinstance(prompt, Prompt) else Prompt(clean_text(prompt))
+        reply = await prefix.converse().reply([message], Choice(), lambda _: None)
+        return replace(reply, calls=_as_declared(reply.calls, catalog))
+
+    def close(self) -> None:
+        """Release connections and memory. A later request takes them again."""
+        block(self.aclose())
+
+    async def aclose(self) -> None:
+        """The async form of `close`."""
+        await self.backend.aclose()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.aclose()
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.name!r})"
+
+
+def _split(name: str) -> tuple[str, str]:
+    provider, _, model = str(name).partition(":")
+    if provider == "local" or (provider in PRESETS and model.strip()):
+        return provider, model.strip()
+    forms = ", ".join(f"'{known}:NAME'" for known in PRESETS)
+    raise UsageError(
+        f"{name!r} does not name a provider and a model. "
+        f"Write {forms}, 'local' or 'local:REPO_OR_FOLDER'."
+    )
+
+
+def _check_numbers(max_tokens: int | None, retries: int, timeout: float) -> None:
+    if max_tokens is not None and not (isinstance(max_tokens, int) and max_tokens > 0):
+        raise UsageError(f"max_tokens must be a whole number above 0, not {max_tokens!r}.")
+    if not (isinstance(retries, int) and retries >= 0):
+        raise UsageError(f"retries must be a whole number, 0 or more, not {retries!r}.")
+    if not (isinstance(timeout, int | float) and 0 < timeout < float("inf")):
+        raise UsageError(f"timeout must be a number of seconds above 0, not {timeout!r}.")
+
+
+def _as_declared(calls: Iterable[ToolCall], catalog: Catalog) -> tuple[ToolCall, ...]:
+    """The calls under their tools' own names, each with an id of its own."""
+    by_id: dict[str, ToolCall] = {}
+    for position, call in enumerate(calls, 1):
+        call_id = call.id or f"call_{position}"
+        while call_id in by_id:
+            call_id += f"_{position}"
+        tool = catalog.find(call.name)
+        by_id[call_id] = replace(call, id=call_id, name=tool.full_name if tool else call.name)
+    return tuple(by_id.values())

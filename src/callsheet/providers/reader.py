@@ -1,0 +1,86 @@
+"""From the bytes of a response to a reply, however they are chunked."""
+
+import json
+from typing import Any
+
+from pydantic_core import from_json
+
+from callsheet.errors import ProviderError
+from callsheet.messages import Reply
+from callsheet.providers.codec import Codec, Delta
+from callsheet.providers.failures import failure_in_reply
+from callsheet.providers.sse import EventStream
+
+MAX_REPLY_BYTES = 64 * 2**20
+
+_WRONG_SHAPE = (ValueError, TypeError, LookupError, AttributeError, RecursionError)
+
+
+class ReplyReader:
+    """Reads one successful response. Whatever is wrong with it raises `ProviderError`."""
+
+    def __init__(self, codec: Codec, origin: str, content_type: str) -> None:
+        self._decoder = codec.decoder()
+        self._origin = origin
+        self._stream = EventStream() if "text/event-stream" in content_type.lower() else None
+        self._body: list[bytes] = []
+        self._size = 0
+        self._done = False
+
+    def feed(self, chunk: bytes) -> list[Delta]:
+        self._size += len(chunk)
+        if self._size > MAX_REPLY_BYTES:
+            raise ProviderError(
+                f"The reply is over the limit of {MAX_REPLY_BYTES // 2**20} MiB: set max_tokens",
+                kind="bad_reply",
+            )
+        if self._stream is None:
+            self._body.append(chunk)
+            return []
+        return [delta for data in self._stream.feed(chunk) for delta in self._decode(data)]
+
+    def finish(self) -> tuple[list[Delta], Reply]:
+        """The last deltas, and the reply."""
+        rest = self._stream.rest() if self._stream else b"".join(self._body)
+        try:
+            deltas = self._decode(rest)
+        except ProviderError as error:
+            unparsable = isinstance(error.__cause__, json.JSONDecodeError)
+            if unparsable and (self._stream or rest.startswith(b"{")):
+                raise _ended_early() from None
+            raise
+        if not (self._done or self._decoder.stopped):
+            raise _ended_early() if self._stream or not rest else _not_the_protocol(rest)
+        try:
+            return deltas, self._decoder.finish(self._origin)
+        except _WRONG_SHAPE as error:
+            raise _not_the_protocol(repr(error).encode()) from error
+
+    def _decode(self, data: bytes) -> list[Delta]:
+        if data == b"[DONE]":
+            self._done = True
+        if self._done or not data:
+            return []
+        try:
+            event = _parse(data)
+            if event.get("error") or event.get("object") == "error":
+                raise failure_in_reply(event)
+            return self._decoder.feed(event)
+        except _WRONG_SHAPE as error:
+            raise _not_the_protocol(data) from error
+
+
+def _parse(data: bytes) -> Any:
+    try:
+        return from_json(data)
+    except ValueError:  # the fast parser refuses lone surrogates, which models do write
+        return json.loads(data.decode("utf-8-sig", "replace"))
+
+
+def _ended_early() -> ProviderError:
+    return ProviderError("The reply ended before it was whole", kind="connection", retryable=True)
+
+
+def _not_the_protocol(data: bytes) -> ProviderError:
+    found = data[:4096].decode(errors="replace")
+    return ProviderError(f"The reply does not follow the protocol: {found}", kind="bad_reply")
