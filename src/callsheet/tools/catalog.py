@@ -1,0 +1,66 @@
+"""A fixed set of tools, and the names by which a model calls them."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+from callsheet.errors import ToolError, UsageError
+from callsheet.tools.definition import Definition
+from callsheet.tools.names import legal_name, wire_names
+from callsheet.tools.tool import Tool, as_tool
+from callsheet.tools.wording import listing, quote, suggestion
+
+
+class Catalog:
+    """`tools` keeps the order given. No name, present or former, means two tools."""
+
+    def __init__(self, tools: Iterable[Tool | Callable[..., Any]]) -> None:
+        if isinstance(tools, str | bytes) or not isinstance(tools, Iterable):
+            raise UsageError(
+                f"tools= takes a list of functions or tools, not a {type(tools).__name__}. "
+                "Write tools=[first, second]."
+            )
+        self.tools: tuple[Tool, ...] = tuple(map(as_tool, tools))
+        self._wire_names = wire_names(tool.full_name for tool in self.tools)
+        self._definitions: dict[str, Definition] = {}
+        self._by_name: dict[str, Tool] = {}
+        for tool in self.tools:
+            for name in (tool.full_name, *_former_names(tool)):
+                self._claim(name, tool)
+        for tool in self.tools:
+            self._by_name[self.wire_name(tool)] = tool
+            for name in _former_names(tool):  # as a stored conversation spells them
+                self._by_name.setdefault(legal_name(name), tool)
+
+    def find(self, name: str) -> Tool | None:
+        """The tool with exactly this wire name, full name or former name."""
+        return self._by_name.get(name)
+
+    def wire_name(self, tool: Tool) -> str:
+        return self._wire_names[tool.full_name]
+
+    def definition(self, tool: Tool) -> Definition:
+        name = self.wire_name(tool)
+        if name not in self._definitions:
+            self._definitions[name] = Definition(name, tool.description, tool.parameters)
+        return self._definitions[name]
+
+    def unknown(self, name: str, offered: Sequence[Tool]) -> ToolError:
+        """What to tell a model that called a tool which is not on offer."""
+        names = [self.wire_name(tool) for tool in offered]
+        choices = f"The tools are {listing(names)}." if names else "No tools are available."
+        return ToolError(f"There is no tool {quote(name)}.{suggestion(name, names)} {choices}")
+
+    def _claim(self, name: str, tool: Tool) -> None:
+        if name in self._by_name:
+            raise UsageError(
+                f"Two tools have, or had, the name {name!r}. Give one another name or a namespace: "
+                'tool(function, name="...") or tool(function, namespace="...").'
+            )
+        self._by_name[name] = tool
+
+
+def _former_names(tool: Tool) -> set[str]:
+    """A former name is within the tool's namespace, unless it has a dot and so names its own."""
+    prefix = f"{tool.namespace}." if tool.namespace else ""
+    names = {name if "." in name else prefix + name for name in tool.options.former_names}
+    return names - {tool.full_name}

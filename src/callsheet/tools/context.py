@@ -1,0 +1,102 @@
+"""What the runtime tells a tool or a callback about the call in hand."""
+
+import inspect
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, Generic, TypeVar, cast
+
+from callsheet.calls import Call
+from callsheet.errors import UsageError
+
+Deps = TypeVar("Deps")
+
+
+class Context(Generic[Deps]):
+    """A parameter of this type is filled by the runtime and hidden from the model.
+
+    Attributes:
+        deps: What the caller passed as `deps`. It is never stored.
+        run_id: The run that made the call.
+        call_id: Unique in the run.
+        idempotency_key: The same on every attempt at this call, in any process.
+    """
+
+    __slots__ = ("_calls", "_on_progress", "call_id", "deps", "idempotency_key", "run_id")
+
+    def __init__(
+        self,
+        deps: Deps | None = None,
+        *,
+        run_id: str = "",
+        call_id: str = "",
+        idempotency_key: str = "",
+        calls: Callable[[], Sequence[Call]] = tuple,
+        on_progress: Callable[[float | None, str | None], None] | None = None,
+    ) -> None:
+        self.deps = cast("Deps", deps)
+        self.run_id = run_id
+        self.call_id = call_id
+        self.idempotency_key = idempotency_key
+        self._calls = calls
+        self._on_progress = on_progress
+
+    @property
+    def calls(self) -> Sequence[Call]:
+        """The run's calls so far."""
+        return self._calls()
+
+    def progress(self, fraction: float | None = None, message: str | None = None) -> None:
+        """Tell the application how the call is going. The model is not told."""
+        if self._on_progress is not None:
+            self._on_progress(fraction, message)
+
+    def __repr__(self) -> str:
+        return f"Context(run_id={self.run_id!r}, call_id={self.call_id!r})"
+
+
+def with_context(
+    callback: Callable[..., Any], what: str, *, subject: str = "call"
+) -> Callable[[Any, Context[Any]], Any]:
+    """Give a callback of `(call)` or `(call, ctx)` the second form.
+
+    A second parameter with a default keeps it, as in `lambda call, limit=limit: ...`, unless it is
+    named `ctx` or `context`.
+    """
+    takes_one, takes_two = accepts(callback, 1), accepts(callback, 2)
+    if takes_two and not (takes_one and _second_is_its_own(callback)):
+        return callback
+    if not takes_one:
+        raise UsageError(f"{what} must be a function of ({subject}) or ({subject}, ctx).")
+
+    async def awaiting(first: Any, _: Context[Any]) -> Any:
+        result = callback(first)
+        return await result if inspect.isawaitable(result) else result
+
+    return awaiting if is_async(callback) else lambda first, _: callback(first)
+
+
+def accepts(callback: Any, count: int) -> bool:
+    """Whether `callback` can be called with this many positional arguments."""
+    try:
+        inspect.signature(callback).bind(*[None] * count)
+    except TypeError:
+        return False
+    except ValueError:  # a built-in that publishes no signature
+        return count == 1
+    return True
+
+
+def is_async(callback: Any) -> bool:
+    """Whether calling this gives an awaitable, seen through partials, wrappers and `__call__`."""
+    if inspect.iscoroutinefunction(callback):
+        return True
+    if isinstance(callback, partial):
+        return is_async(callback.func)
+    if hasattr(callback, "__wrapped__"):
+        return is_async(callback.__wrapped__)
+    return inspect.iscoroutinefunction(type(callback).__call__)
+
+
+def _second_is_its_own(callback: Callable[..., Any]) -> bool:
+    second = list(inspect.signature(callback).parameters.values())[1:2]
+    return any(p.default is not p.empty and p.name not in ("ctx", "context") for p in second)

@@ -1,0 +1,112 @@
+"""Reading a Python callable: its name, its docstring and the parameters that are left open."""
+
+import inspect
+import sys
+from collections.abc import Callable
+from functools import partial
+from types import SimpleNamespace, UnionType
+from typing import Annotated, Any, Union, get_args, get_origin, get_type_hints
+
+from callsheet.errors import UsageError
+from callsheet.tools.context import Context
+
+_VARIADIC = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
+
+
+def name_of(function: Callable[..., Any]) -> str:
+    if name := getattr(function, "__name__", None):
+        return str(name)
+    return name_of(function.func) if isinstance(function, partial) else type(function).__name__
+
+
+def docstring_of(function: Callable[..., Any]) -> str:
+    if isinstance(function, partial):
+        return vars(function).get("__doc__") or docstring_of(function.func)
+    if inspect.isroutine(function) or inspect.isclass(function) or hasattr(function, "__wrapped__"):
+        return inspect.getdoc(function) or ""
+    return type(function).__call__.__doc__ or function.__doc__ or ""
+
+
+def needs_instance(function: Callable[..., Any]) -> bool:
+    """Whether this is a method as its class body sees it."""
+    code = getattr(inspect.unwrap(function), "__code__", None)
+    if code is None or not inspect.isfunction(function):
+        return False
+    return bool(code.co_argcount) and code.co_varnames[0] in ("self", "cls")
+
+
+def open_parameters(function: Callable[..., Any]) -> list[inspect.Parameter]:
+    """The parameters still to be supplied, with their annotations resolved."""
+    body = _body(function)
+    if inspect.isasyncgenfunction(body):
+        raise UsageError("an async generator has no result. Return a list, or use ctx.progress().")
+    parameters = _unbound(function)[needs_instance(function) :]
+    named = [parameter for parameter in parameters if parameter.kind not in _VARIADIC]
+    if parameters and not named:
+        raise UsageError(
+            "it takes only *args or **kwargs, which tell the model nothing. Name its parameters, "
+            "put functools.wraps on its decorator, or use Tool.from_schema."
+        )
+    module = sys.modules.get(getattr(body, "__module__", ""))
+    namespace = getattr(body, "__globals__", getattr(module, "__dict__", {}))
+    return [p.replace(annotation=_annotation(p, namespace)) for p in named]
+
+
+def is_context(annotation: Any) -> bool:
+    origin = get_origin(annotation)
+    if origin is Annotated:
+        return is_context(get_args(annotation)[0])
+    if origin in (Union, UnionType):
+        return any(map(is_context, get_args(annotation)))
+    return (origin or annotation) is Context
+
+
+def _body(function: Any) -> Any:
+    """The function that holds the annotations."""
+    function = inspect.unwrap(function)
+    if isinstance(function, partial):
+        return _body(function.func)
+    if inspect.isroutine(function) or inspect.isclass(function):
+        return function
+    return _body(type(function).__call__)
+
+
+def _unbound(function: Callable[..., Any]) -> list[inspect.Parameter]:
+    fixed: set[str] = set()
+    if isinstance(function, partial):
+        # A fresh partial has no `__wrapped__` to hide what is bound.
+        function = inner = partial(function.func, *function.args, **function.keywords)
+        while isinstance(inner, partial):
+            fixed.update(inner.keywords)
+            inner = inner.func  # type: ignore[assignment]
+    try:
+        parameters = inspect.signature(function).parameters
+    except (ValueError, NameError) as error:
+        raise UsageError(f"its signature cannot be read ({error}). Wrap it in a def.") from error
+    return [parameter for name, parameter in parameters.items() if name not in fixed]
+
+
+def _annotation(parameter: inspect.Parameter, namespace: dict[str, Any]) -> Any:
+    written = parameter.annotation
+    if written is parameter.empty:
+        return Any
+    if type(written) is type:
+        return written
+    try:
+        # The type of the deps need not exist at run time.
+        if isinstance(written, str) and is_context(_resolve(written.partition("[")[0], namespace)):
+            return Context
+    except (NameError, AttributeError, SyntaxError, TypeError):
+        pass
+    try:
+        return Context if is_context(written) else _resolve(written, namespace)
+    except (NameError, AttributeError, SyntaxError, TypeError) as error:
+        raise UsageError(
+            f"the type of parameter {parameter.name!r} cannot be resolved ({error}). Define or "
+            "import it at module level, before the tool and not under TYPE_CHECKING."
+        ) from error
+
+
+def _resolve(annotation: Any, namespace: dict[str, Any]) -> Any:
+    holder = SimpleNamespace(__annotations__={"it": annotation})
+    return get_type_hints(holder, namespace, {}, include_extras=True)["it"]

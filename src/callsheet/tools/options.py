@@ -1,0 +1,188 @@
+"""What a tool declares about itself, checked when it is defined."""
+
+import math
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, TypeAlias, TypedDict
+
+from callsheet.calls import Call
+from callsheet.errors import UsageError
+from callsheet.text import JsonObject
+from callsheet.tools.context import Context, accepts, is_async, with_context
+from callsheet.tools.wording import suggestion
+
+Effect: TypeAlias = Literal["read", "idempotent", "write"]
+CallCallback: TypeAlias = Callable[[Call, Context[Any]], Any]
+_GivenCallback: TypeAlias = Callable[[Call], Any] | CallCallback
+
+
+class BehaviourOptions(TypedDict, total=False):
+    """Every option but the name and the description, as it is written."""
+
+    namespace: str | None
+    examples: Sequence[JsonObject]
+    defer: bool | None
+    available: Callable[[Context[Any]], bool] | None
+    concise: Callable[[Any], Any] | None
+    effect: Effect
+    resource: str | Sequence[str] | None
+    untrusted: bool
+    private: bool
+    allow_tainted: bool
+    approval: bool | _GivenCallback | None
+    authorize: _GivenCallback | None
+    once: bool | str
+    reconcile: _GivenCallback | None
+    timeout: float | None
+    retries: int
+    rate: float | str | None
+    final: bool
+    inline: bool
+    version: int
+    migrate: Callable[[int, JsonObject], JsonObject] | None
+    former_names: Sequence[str]
+
+
+class ToolOptions(BehaviourOptions, total=False):
+    """Every option, as it is written."""
+
+    name: str
+    description: str | None
+
+
+@dataclass(frozen=True, slots=True)
+class Options:
+    """A tool's options, each in one form. `rate` is so many calls in so many seconds."""
+
+    name: str
+    description: str | None = None
+    namespace: str | None = None
+    examples: tuple[JsonObject, ...] = ()
+    defer: bool | None = None
+    available: Callable[[Context[Any]], bool] | None = None
+    concise: Callable[[Any], Any] | None = None
+    effect: Effect = "write"
+    resource: tuple[str, ...] = ()
+    untrusted: bool = False
+    private: bool = False
+    allow_tainted: bool = False
+    approval: CallCallback | None = None
+    authorize: CallCallback | None = None
+    once: bool | str = False
+    reconcile: CallCallback | None = None
+    timeout: float | None = 300
+    retries: int = 2
+    rate: tuple[int, float] | None = None
+    final: bool = False
+    inline: bool = False
+    version: int = 1
+    migrate: Callable[[int, JsonObject], JsonObject] | None = None
+    former_names: tuple[str, ...] = ()
+
+
+def read_options(given: Mapping[str, Any]) -> dict[str, Any]:
+    """Check options as they are written, and give each the form that `Options` holds."""
+    for option in given.keys() - _READERS.keys():
+        hint = suggestion(option, _READERS) or f" The options are {', '.join(_READERS)}."
+        raise UsageError(f"there is no option {option!r}.{hint}")
+    return {option: _READERS[option](value, option) for option, value in given.items()}
+
+
+_Reader: TypeAlias = Callable[[Any, str], Any]
+_PERIODS = {"second": 1.0, "minute": 60.0, "hour": 3600.0, "day": 86400.0}
+_RATE = re.compile(rf"\s*([1-9]\d*)\s*/\s*({'|'.join(_PERIODS)})\s*")
+
+
+def _must_be(wanted: str, test: Callable[[Any], bool]) -> _Reader:
+    def read(value: Any, option: str) -> Any:
+        if not test(value):
+            raise UsageError(f"{option}= must be {wanted}, not {value!r}.")
+        return value
+
+    return read
+
+
+def _optional(read: _Reader) -> _Reader:
+    return lambda value, option: None if value is None else read(value, option)
+
+
+def _list_of(wanted: str, test: Callable[[Any], bool]) -> _Reader:
+    read = _must_be(wanted, lambda v: isinstance(v, list | tuple) and all(map(test, v)))
+    return lambda value, option: tuple(read(value, option))
+
+
+def _function_of(*parameters: str) -> _Reader:
+    wanted = f"a function of ({', '.join(parameters)}) that is not async"
+    return _optional(_must_be(wanted, lambda v: accepts(v, len(parameters)) and not is_async(v)))
+
+
+def _is_text(value: Any) -> bool:
+    return isinstance(value, str) and bool(value.strip())
+
+
+def _is_positive(value: Any) -> bool:
+    return isinstance(value, int | float) and not isinstance(value, bool) and 0 < value < math.inf
+
+
+def _callback(value: Any, option: str) -> CallCallback:
+    return with_context(value, f"{option}=")
+
+
+def _approval(value: Any, option: str) -> CallCallback | None:
+    if isinstance(value, bool):
+        return (lambda call, ctx: True) if value else None
+    return _callback(value, option)
+
+
+def _resource(value: Any, option: str) -> tuple[str, ...]:
+    templates = [value] if isinstance(value, str) else () if value is None else value
+    return tuple(_list_of('one or more templates like "order:{id}"', _is_text)(templates, option))
+
+
+def _rate(value: Any, option: str) -> tuple[int, float]:
+    if _is_positive(value):
+        calls = max(1, int(value))
+        return calls, calls / value
+    if isinstance(value, str) and (match := _RATE.fullmatch(value)):
+        return int(match[1]), _PERIODS[match[2]]
+    raise UsageError(
+        f'{option}= must be calls per second, or like "10/minute" '
+        f"(per {', '.join(_PERIODS)}), not {value!r}."
+    )
+
+
+_flag = _must_be("True or False", lambda v: isinstance(v, bool))
+_text = _must_be("a string that is not blank", _is_text)
+
+_READERS: dict[str, _Reader] = {
+    "name": _text,
+    "description": _optional(_must_be("a string", lambda v: isinstance(v, str))),
+    "namespace": _optional(_text),
+    "examples": _list_of("a list of argument dicts", lambda v: isinstance(v, dict)),
+    "defer": _optional(_flag),
+    "available": _function_of("ctx"),
+    "concise": _function_of("value"),
+    "effect": _must_be(
+        '"read", "idempotent" or "write"', lambda v: v in ("read", "idempotent", "write")
+    ),
+    "resource": _resource,
+    "untrusted": _flag,
+    "private": _flag,
+    "allow_tainted": _flag,
+    "approval": _optional(_approval),
+    "authorize": _optional(_callback),
+    "once": _must_be(
+        'True, False or a template like "{order_id}"',
+        lambda v: isinstance(v, bool) or (isinstance(v, str) and "{" in v),
+    ),
+    "reconcile": _optional(_callback),
+    "timeout": _optional(_must_be("seconds above 0, or None for no limit", _is_positive)),
+    "retries": _must_be("a whole number from 0", lambda v: type(v) is int and v >= 0),
+    "rate": _optional(_rate),
+    "final": _flag,
+    "inline": _flag,
+    "version": _must_be("a whole number from 1", lambda v: type(v) is int and v >= 1),
+    "migrate": _function_of("old_version", "arguments"),
+    "former_names": _list_of("a list of names", _is_text),
+}

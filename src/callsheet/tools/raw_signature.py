@@ -1,0 +1,119 @@
+"""Parameters given as a JSON Schema."""
+
+import json
+from collections.abc import Callable, Collection, Iterator, Mapping
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from callsheet.errors import ToolError, UsageError
+from callsheet.text import JsonObject, clean_json
+from callsheet.tools.arguments import canonical
+from callsheet.tools.context import Context, with_context
+from callsheet.tools.mending import mend, object_root
+from callsheet.tools.review import Review
+from callsheet.tools.schemas import is_closed, shapes
+from callsheet.tools.signature import Invalid, Signature
+from callsheet.tools.wording import listing, missing, place, quote, shorten, suggestion
+
+if TYPE_CHECKING:
+    from jsonschema_rs import ValidationError, Validator
+
+
+class RawSignature(Signature):
+    """The handler gets what the model sent: a schema's defaults are for the handler to apply."""
+
+    def __init__(self, schema: JsonObject, handler: Callable[..., Any]) -> None:
+        if not isinstance(schema, dict):
+            raise UsageError('parameters= must be a JSON Schema dict, like {"type": "object"}.')
+        self._source = schema
+        self._handler = with_context(handler, "handler=", subject="arguments")
+
+    @cached_property
+    def schema(self) -> JsonObject:
+        return object_root(clean_json(self._source))
+
+    @property
+    def names(self) -> Collection[str]:
+        return self._properties.keys()
+
+    def with_defaults(self, values: Mapping[str, Any]) -> Mapping[str, Any]:
+        defaults = {
+            name: schema.get("default") if isinstance(schema, dict) else None
+            for name, schema in self._properties.items()
+        }
+        return {**defaults, **values}
+
+    def to_json(self, values: dict[str, Any], sent: JsonObject) -> JsonObject:
+        return {name: canonical(value) for name, value in values.items()}
+
+    def invoke(
+        self, function: Callable[..., Any], values: dict[str, Any], context: Context[Any]
+    ) -> Any:
+        return self._handler(clean_json(values), context)  # a copy, so that a retry starts afresh
+
+    @property
+    def _properties(self) -> JsonObject:
+        properties = self.schema.get("properties")
+        return properties if isinstance(properties, dict) else {}
+
+    @cached_property
+    def _compiled(self) -> tuple["Validator", JsonObject]:
+        """A validator, and the schema that it was made from."""
+        from jsonschema_rs import ReferencingError, validator_for
+
+        try:
+            return validator_for(self.schema, offline=True), self.schema
+        except (ValueError, ReferencingError):
+            mended = mend(self.schema)
+        try:
+            return validator_for(mended, offline=True), mended
+        except (ValueError, ReferencingError) as error:
+            fault = shorten(str(error).partition("\n")[0], 200)
+            raise ToolError(
+                f"This tool cannot be used, because its schema is faulty: {fault}", fixable=False
+            ) from error
+
+    @cached_property
+    def _closed_keys(self) -> list[set[str]]:
+        """The keys of each alternative at the top, or nothing if one of them takes any key."""
+        _, schema = self._compiled
+        choices = shapes(schema, schema)
+        if not all(map(is_closed, choices)):
+            return []
+        return [{*shape.get("properties", ()), *shape.get("required", ())} for shape in choices]
+
+    def _accept(self, encoded: bytes) -> dict[str, Any] | None:
+        validator, _ = self._compiled
+        values: JsonObject = json.loads(encoded)
+        known = not self._closed_keys or any(keys.issuperset(values) for keys in self._closed_keys)
+        return values if known and validator.is_valid(values) else None
+
+    def _review(self, sent: JsonObject) -> Review:
+        return Review(sent, self._compiled[1], nested=False)
+
+    def _check(self, reviewed: JsonObject) -> dict[str, Any]:
+        validator, _ = self._compiled
+        if problems := [p for error in validator.iter_errors(reviewed) for p in _problems(error)]:
+            raise Invalid(problems)
+        return reviewed
+
+
+def _problems(error: "ValidationError") -> Iterator[str]:
+    path, details = error.instance_path, error.kind.as_dict()
+    match error.kind.name:
+        case "required":
+            yield missing([*path, details["property"]])
+        case "enum":
+            choices = details["options"]
+            hint = suggestion(error.instance, choices)
+            got = quote(error.instance)
+            yield f"{place(path)}: must be one of {listing(choices)} (got {got}).{hint}"
+        case "anyOf" | "oneOf" if any(details.get("context", ())) and all(details["context"]):
+            forms = [" ".join(p for e in form for p in _problems(e)) for form in details["context"]]
+            yield f"{place(path)}: fits none of its forms. {' Or: '.join(forms)}"
+        case _:
+            # The message begins with the value, which may be huge, and ends with the rule.
+            message = error.message
+            if len(message) > 240:
+                message = f"{message[:80]}…{message[-160:]}"
+            yield f"{place(path)}: {message}."

@@ -1,0 +1,168 @@
+"""From what a tool returns to what a model can read."""
+
+import dataclasses
+import json
+import math
+import re
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass
+from decimal import Decimal
+from enum import Enum
+from fractions import Fraction
+from itertools import islice
+from os import PathLike, fspath
+from types import SimpleNamespace
+from typing import Any, TypeAlias
+
+from callsheet.messages import Image
+from callsheet.text import clean_text
+
+JsonValue: TypeAlias = dict[str, "JsonValue"] | list["JsonValue"] | str | int | float | bool | None
+
+MAX_DEPTH = 100
+MAX_YIELDED = 10_000
+
+_IMAGE = re.compile(
+    rb"(?P<png>\x89PNG\r\n\x1a\n)|(?P<jpeg>\xff\xd8\xff)|(?P<gif>GIF8[79]a)|(?P<webp>RIFF.{4}WEBP)",
+    re.DOTALL,
+)
+_encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
+
+
+@dataclass(frozen=True, slots=True)
+class Result:
+    """A tool's result in two parts: `content` for the model, `data` for the application only."""
+
+    content: Any
+    data: Any = None
+
+
+def simplify(value: Any) -> tuple[JsonValue, tuple[Image, ...]]:
+    """Clean JSON data for any ordinary value, and the images that were in it.
+
+    Raises:
+        ValueError: Some part has no JSON form, contains itself or is nested past `MAX_DEPTH`.
+    """
+    simplifier = _Simplifier()
+    return simplifier.visit(value, 0), tuple(simplifier.images)
+
+
+def as_text(plain: JsonValue) -> str:
+    """Text as it is and anything else as JSON, so that no result is empty."""
+    return plain if isinstance(plain, str) and plain.strip() else _encode(plain)
+
+
+def drain(items: Iterator[Any]) -> list[Any]:
+    """What an iterator yields, up to a limit, since it may never end."""
+    taken = list(islice(items, MAX_YIELDED + 1))
+    if len(taken) > MAX_YIELDED:
+        taken[-1] = f"[stopped after {MAX_YIELDED} items; there are more]"
+    return taken
+
+
+class _Simplifier:
+    def __init__(self) -> None:
+        self.images: list[Image] = []
+
+    def visit(self, value: Any, depth: int) -> JsonValue:
+        kind = type(value)
+        if kind is str:
+            return clean_text(value)
+        if kind is int or kind is bool or value is None:
+            return value  # type: ignore[no-any-return]
+        if kind is float:
+            return value if math.isfinite(value) else _encode(value)  # type: ignore[no-any-return]
+        if depth > MAX_DEPTH:
+            raise ValueError(
+                f"a {kind.__name__} contains itself or is nested over {MAX_DEPTH} levels deep"
+            )
+        if kind is list:
+            return [self.visit(item, depth + 1) for item in value]
+        if kind is dict or isinstance(value, Mapping):
+            return self._object(value, depth + 1)
+        if isinstance(value, set | frozenset):
+            return _sorted([self.visit(item, depth + 1) for item in value])
+        if isinstance(value, Image):
+            self.images.append(value)
+            return f"[image {len(self.images)}: {value.media_type}]"
+        return self.visit(_simpler(value), depth + 1)
+
+    def _object(self, value: Mapping[Any, Any], depth: int) -> JsonValue:
+        plain: dict[str, JsonValue] = {}
+        for key, item in value.items():
+            name = self.visit(key, depth)
+            name = name if isinstance(name, str) else _encode(name)
+            while name in plain:  # 1 and "1" are different keys, and neither may be lost
+                name += "_"
+            plain[name] = self.visit(item, depth)
+        return plain
+
+
+def _simpler(value: Any) -> Any:
+    """One step from a value towards plain data."""
+    if isinstance(value, Result):
+        return value.content
+    if isinstance(value, Enum):
+        return value.value
+    if isinstance(value, str):
+        return str.__str__(value)
+    if isinstance(value, Decimal | Fraction):
+        return str(value)
+    if isinstance(value, bytes | bytearray | memoryview):
+        return _from_bytes(bytes(value))
+    if isinstance(value, type):
+        raise ValueError(f"the class {value.__name__} has no JSON form")
+    if (fields := _fields(value)) is not None:
+        return fields
+    if hasattr(value, "tolist"):  # numpy's arrays and scalars, and their like
+        return value.tolist()
+    if hasattr(value, "to_dict"):  # a data frame, whose iteration gives only the column names
+        return value.to_dict()
+    if isinstance(value, Iterator | range):
+        return drain(iter(value))
+    if isinstance(value, Collection):
+        return list(value)
+    return _from_scalar(value)
+
+
+def _fields(value: Any) -> Any:
+    """The content of a record, or `None` for anything else."""
+    if hasattr(value, "model_dump"):
+        return value.model_dump()
+    if dataclasses.is_dataclass(value):
+        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    if hasattr(value, "_asdict"):
+        return value._asdict()
+    if isinstance(value, SimpleNamespace):
+        return vars(value)
+    if hasattr(value, "keys") and hasattr(value, "__getitem__") and not hasattr(value, "to_dict"):
+        return dict(value)  # a database row
+    return None
+
+
+def _from_bytes(data: bytes) -> Image | str:
+    if match := _IMAGE.match(data):
+        return Image(data, f"image/{match.lastgroup}")
+    try:
+        return data.decode()
+    except UnicodeDecodeError:
+        return f"[{len(data)} bytes of binary data]"
+
+
+def _from_scalar(value: Any) -> Any:
+    """Dates, paths, ids, addresses and masked secrets, as pydantic writes them."""
+    from pydantic_core import to_jsonable_python
+
+    if isinstance(value, PathLike):
+        return fspath(value)
+    try:
+        return to_jsonable_python(value)
+    except ValueError:
+        raise ValueError(f"a value of type {type(value).__name__} has no JSON form") from None
+
+
+def _sorted(items: list[Any]) -> list[JsonValue]:
+    try:
+        return sorted(items)
+    except TypeError:
+        return sorted(items, key=_encode)

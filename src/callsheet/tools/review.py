@@ -1,0 +1,107 @@
+"""A closer look at arguments that did not pass as sent: safe repairs, and faults of our own rules.
+
+The validators know nothing of repairs, let numbers be NaN and drop unknown fields in silence. This
+walks the arguments beside their JSON Schema to deal with all three.
+"""
+
+import json
+import math
+from contextlib import suppress
+from typing import Any
+
+from callsheet.text import JsonObject, clean_text
+from callsheet.tools.schemas import is_closed, shapes, takes
+from callsheet.tools.wording import Path, listing, place, quote, suggestion
+
+_EXPLAINED = 20  # near matches are slow to find, and a message shows no more problems than this
+
+
+class Review:
+    """The repaired copy of some `arguments`, with the `repairs` made and the `problems` found.
+
+    With `nested`, unknown keys are problems at any depth; without, at the top only.
+    """
+
+    def __init__(self, arguments: JsonObject, schema: JsonObject, *, nested: bool) -> None:
+        self._root = schema
+        self._nested = nested
+        self.repairs: list[str] = []
+        self.problems: list[str] = []
+        self.arguments: JsonObject = self._visit(arguments, schema, ())
+
+    def _visit(self, value: Any, schema: Any, path: Path) -> Any:
+        choices = shapes(schema, self._root)
+        if isinstance(value, str):
+            value = clean_text(value)
+            if not takes(choices, "string"):
+                value = self._decoded(value, path)
+        if isinstance(value, float) and not math.isfinite(value):
+            self.problems.append(f"{place(path)}: must be a finite number.")
+        if isinstance(value, dict):
+            objects = [shape for shape in choices if takes([shape], "object")]
+            shape = min(objects, key=lambda shape: _misfit(value, shape), default={})
+            return self._visit_object(value, shape, path)
+        if isinstance(value, list):
+            arrays = [shape for shape in choices if takes([shape], "array")] or [{}]
+            return [
+                self._visit(item, {"anyOf": [_item(shape, i) for shape in arrays]}, (*path, i))
+                for i, item in enumerate(value)
+            ]
+        return value
+
+    def _decoded(self, text: str, path: Path) -> Any:
+        with suppress(ValueError):
+            if not math.isfinite(number := float(text)):
+                return number
+        try:
+            value = json.loads(text)
+        except ValueError:
+            return text
+        if value is None or isinstance(value, str):
+            return text
+        self.repairs.append(f"{place(path)}: decoded from a JSON string")
+        return value
+
+    def _visit_object(self, value: JsonObject, shape: JsonObject, path: Path) -> JsonObject:
+        properties, required = shape.get("properties", {}), shape.get("required", ())
+        closed = (self._nested or not path) and is_closed(shape)
+        kept = {}
+        for key, item in value.items():
+            here = (*path, key)
+            if closed and key not in properties and key not in required:
+                self._refuse_key(here, properties)
+            elif item is None and key not in required and self._forbids_null(properties.get(key)):
+                self.repairs.append(f"{place(here)}: null read as omitted")
+            else:
+                others = None if "patternProperties" in shape else shape.get("additionalProperties")
+                kept[clean_text(key)] = self._visit(item, properties.get(key, others), here)
+        return kept
+
+    def _forbids_null(self, schema: Any) -> bool:
+        return not takes(shapes(schema, self._root), "null")
+
+    def _refuse_key(self, path: Path, properties: JsonObject) -> None:
+        kind = "field" if len(path) > 1 else "parameter"
+        problem = f"{place(path[:-1])}: unknown {kind} {quote(path[-1])}."
+        if len(self.problems) < _EXPLAINED:
+            problem += suggestion(path[-1], properties)
+            problem += f" Valid {kind}s: {listing(properties) or 'none'}."
+        self.problems.append(problem)
+
+
+def _misfit(value: JsonObject, shape: JsonObject) -> tuple[int, int]:
+    """How badly an object fits one member of a union: by its tags first, then by its keys."""
+    properties = shape.get("properties", {})
+    wrong_tags = sum(
+        isinstance(schema, dict) and schema.get("const", value[key]) != value[key]
+        for key, schema in properties.items()
+        if key in value
+    )
+    unknown = len(value.keys() - properties.keys()) if is_closed(shape) else 0
+    return wrong_tags, unknown + sum(key not in value for key in shape.get("required", ()))
+
+
+def _item(shape: JsonObject, index: int) -> Any:
+    items = shape.get("items")
+    prefix = items if isinstance(items, list) else shape.get("prefixItems", ())
+    return prefix[index] if index < len(prefix) else items

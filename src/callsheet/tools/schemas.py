@@ -1,0 +1,70 @@
+"""Questions about a valid JSON Schema. Where one cannot be answered, anything is allowed."""
+
+from typing import Any
+from urllib.parse import unquote
+
+from callsheet.text import JsonObject
+
+_MAX_SHAPES = 256
+_SPEAKS_OF_OTHER_KEYS = ("if", "dependencies", "dependentSchemas", "unevaluatedProperties")
+_PYTHON_TYPES = {"string": str, "null": type(None), "object": dict, "array": list}
+
+
+def shapes(schema: Any, root: JsonObject, following: tuple[str, ...] = ()) -> list[JsonObject]:
+    """The alternatives that a schema allows, with references, unions and `allOf` worked in."""
+    if not isinstance(schema, dict):
+        return [{}]
+    parts = [shapes(part, root, following) for part in schema.get("allOf", ())]
+    for union in ("anyOf", "oneOf"):
+        if union in schema:
+            parts.append([s for member in schema[union] for s in shapes(member, root, following)])
+    if (reference := schema.get("$ref")) and reference not in following:
+        parts.append(shapes(_resolve(reference, root), root, (*following, reference)))
+    found = [schema]
+    for part in parts:
+        if len(found) > 1 and len(found) * len(part) > _MAX_SHAPES:
+            return [{}]
+        found = [_merge(shape, other) for shape in found for other in part]
+    return found
+
+
+def takes(choices: list[JsonObject], kind: str) -> bool:
+    """Whether any of these shapes allows a "string", a "null", an "object" or an "array"."""
+    return any(_takes(shape, kind) for shape in choices)
+
+
+def is_closed(shape: JsonObject) -> bool:
+    """Whether an object forbids other keys, or lists its properties and is silent about others."""
+    if "patternProperties" in shape:
+        return False
+    if "additionalProperties" in shape:
+        return shape["additionalProperties"] is False
+    return bool(shape.get("properties")) and not any(k in shape for k in _SPEAKS_OF_OTHER_KEYS)
+
+
+def _takes(shape: JsonObject, kind: str) -> bool:
+    if "const" in shape or "enum" in shape:
+        values = [shape["const"]] if "const" in shape else shape["enum"]
+        return any(isinstance(value, _PYTHON_TYPES[kind]) for value in values)
+    declared = shape.get("type", kind)
+    return kind in declared if isinstance(declared, list) else kind == declared
+
+
+def _merge(shape: JsonObject, other: JsonObject) -> JsonObject:
+    properties = dict(shape.get("properties", {}))
+    for name, schema in other.get("properties", {}).items():
+        properties[name] = {"allOf": [properties[name], schema]} if name in properties else schema
+    required = [*shape.get("required", ()), *other.get("required", ())]
+    return {**shape, **other, "properties": properties, "required": required}
+
+
+def _resolve(reference: str, root: JsonObject) -> Any:
+    document, *steps = unquote(reference).split("/")
+    target: Any = root if document == "#" else None
+    try:
+        for step in steps:
+            key = step.replace("~1", "/").replace("~0", "~")
+            target = target[int(key) if isinstance(target, list) else key]
+    except (LookupError, TypeError, ValueError):
+        return None
+    return target

@@ -1,0 +1,87 @@
+"""What a tool takes, whether a function's annotations or a JSON Schema say it."""
+
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Mapping
+from typing import Any
+
+from callsheet.errors import ToolError
+from callsheet.text import JsonObject
+from callsheet.tools.context import Context
+from callsheet.tools.review import Review
+
+# JSON that may hold a NUL or a number that is not finite, all of which the validators let through.
+_SUSPECT = re.compile(rb'(?i)\\u0000|(?<![a-z])(?:nan|inf|infinity)\s*["\]},]|e\+?\d{3,}["\]},]')
+
+
+class Invalid(Exception):
+    """Arguments that must not run, with a sentence for each fault."""
+
+    def __init__(self, problems: list[str]) -> None:
+        super().__init__(*problems)
+        self.problems = problems
+
+
+class Signature(ABC):
+    """A tool's parameters: how they are described, checked and passed."""
+
+    @property
+    @abstractmethod
+    def names(self) -> Collection[str]:
+        """The parameters that the model supplies."""
+
+    @property
+    @abstractmethod
+    def schema(self) -> JsonObject: ...
+
+    @property
+    def description(self) -> str:
+        """What describes the tool if its options do not."""
+        return ""
+
+    def with_defaults(self, values: Mapping[str, Any]) -> Mapping[str, Any]:
+        """The values, with one for every parameter."""
+        return values
+
+    @abstractmethod
+    def to_json(self, values: dict[str, Any], sent: JsonObject) -> JsonObject: ...
+
+    @abstractmethod
+    def invoke(
+        self, function: Callable[..., Any], values: dict[str, Any], context: Context[Any]
+    ) -> Any: ...
+
+    def validate(self, sent: JsonObject) -> tuple[dict[str, Any], tuple[str, ...]]:
+        """The values to run with and the repairs that they needed. Raises `Invalid`."""
+        if (values := self._as_sent(sent)) is not None:
+            return values, ()
+        try:
+            review = self._review(sent)
+            values = self._check(review.arguments)
+        except Invalid as invalid:
+            raise Invalid(review.problems + invalid.problems) from None
+        except RecursionError:
+            raise ToolError("The arguments are nested too deeply.", fixable=True) from None
+        if review.problems:
+            raise Invalid(review.problems)
+        return values, tuple(review.repairs)
+
+    def _as_sent(self, sent: JsonObject) -> dict[str, Any] | None:
+        from pydantic_core import to_json
+
+        try:
+            encoded = to_json(sent)
+        except ValueError:  # a lone surrogate, or deep nesting
+            return None
+        return None if _SUSPECT.search(encoded) else self._accept(encoded)
+
+    @abstractmethod
+    def _accept(self, encoded: bytes) -> dict[str, Any] | None:
+        """The values, if these arguments are valid as they stand."""
+
+    @abstractmethod
+    def _review(self, sent: JsonObject) -> Review: ...
+
+    @abstractmethod
+    def _check(self, reviewed: JsonObject) -> dict[str, Any]:
+        """The values, or `Invalid` with every fault that a review does not look for."""

@@ -1,0 +1,231 @@
+"""A tool: a function, what it takes, and what it declares about itself."""
+
+import copy
+import dataclasses
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from functools import cached_property, partial
+from types import GeneratorType, MethodType
+from typing import Any, Concatenate, Generic, Self, Unpack, overload
+
+from typing_extensions import ParamSpec, TypeVar
+
+from callsheet.errors import ToolError, UsageError
+from callsheet.text import JsonObject, clean_text
+from callsheet.tools.arguments import Arguments
+from callsheet.tools.context import Context, is_async
+from callsheet.tools.functions import name_of, needs_instance
+from callsheet.tools.options import BehaviourOptions, Options, ToolOptions, read_options
+from callsheet.tools.raw_signature import RawSignature
+from callsheet.tools.results import Result, as_text, drain, simplify
+from callsheet.tools.signature import Invalid, Signature
+from callsheet.tools.templates import Template
+from callsheet.tools.typed_signature import TypedSignature
+from callsheet.tools.wording import quote, shorten
+
+P = ParamSpec("P", default=...)
+R = TypeVar("R", default=Any)
+Bound = ParamSpec("Bound", default=...)
+
+_PROBLEMS_SHOWN = 20
+_PROBLEM_CHARS = 800
+_DETAIL: JsonObject = {
+    "type": "string",
+    "enum": ["concise", "detailed"],
+    "default": "concise",
+    "description": "Ask for the detailed result only when the concise one is not enough.",
+}
+
+
+class Tool(Generic[P, R]):
+    """Made by `@tool` or `Tool.from_schema`. Calling it calls the function, with no checks.
+
+    Attributes:
+        name: As given, whatever a provider is sent.
+        full_name: `namespace.name`, or the name if there is no namespace.
+        options: Everything that the tool declares.
+    """
+
+    def __init__(self, function: Callable[P, R], signature: Signature, options: Options) -> None:
+        self.__wrapped__ = function
+        self.__name__ = name_of(function)
+        self.__doc__ = function.__doc__
+        self.options = options
+        self.name = options.name
+        self.namespace = options.namespace
+        self.full_name = f"{self.namespace}.{self.name}" if self.namespace else self.name
+        self.is_async = is_async(function)
+        self.needs_instance = isinstance(signature, TypedSignature) and needs_instance(function)
+        self._signature = signature
+        self._resources = [Template(text, signature.names) for text in options.resource]
+        once = options.once
+        self._once = Template(once, signature.names) if isinstance(once, str) else None
+        self._check_declaration()
+
+    @staticmethod
+    def from_schema(
+        *,
+        name: str,
+        description: str | None = None,
+        parameters: JsonObject,
+        handler: Callable[..., Any],
+        **options: Unpack[BehaviourOptions],
+    ) -> "Tool":
+        """A tool from a JSON Schema. `handler` takes `(arguments)` or `(arguments, ctx)`."""
+        with _defining(name):
+            read = read_options({"name": name, "description": description, **options})
+            return Tool(handler, RawSignature(parameters, handler), Options(**read))
+
+    def with_options(self, **options: Unpack[ToolOptions]) -> "Tool[P, R]":
+        """A copy with some options changed."""
+        with _defining(self.full_name):
+            changed = dataclasses.replace(self.options, **read_options(options))
+            return Tool(self.__wrapped__, self._signature, changed)
+
+    @cached_property
+    def description(self) -> str:
+        """What the model reads, examples included."""
+        given = self.options.description
+        text = self._signature.description if given is None else given
+        if examples := [as_text(simplify(example)[0]) for example in self.options.examples]:
+            text = "\n".join([text, "", "Example arguments:", *examples]).lstrip()
+        return clean_text(text)
+
+    @cached_property
+    def parameters(self) -> JsonObject:
+        """The JSON Schema of the arguments. It is shared: copy it before changing it."""
+        schema = self._signature.schema
+        if self.options.concise is None:
+            return schema
+        return {**schema, "properties": {**(schema.get("properties") or {}), "detail": _DETAIL}}
+
+    def validate(self, arguments: JsonObject) -> Arguments:
+        """Check what the model sent. Raises a `ToolError` that lists every problem."""
+        sent, detail = arguments, None
+        if self.options.concise is not None:
+            sent = dict(arguments)
+            detail = sent.pop("detail", None)
+        problems = []
+        if detail is not None and detail not in _DETAIL["enum"]:
+            problems.append(f'detail: must be "concise" or "detailed" (got {quote(detail)}).')
+        try:
+            values, repairs = self._signature.validate(sent)
+        except Invalid as invalid:
+            problems += invalid.problems
+        if problems:
+            raise ToolError(_refusal(problems), fixable=True)
+        detailed = detail == "detailed"
+        return Arguments(values, partial(self._json, values, sent, detailed), repairs, detailed)
+
+    def invoke(self, arguments: Arguments, context: Context[Any]) -> Any:
+        """Run the function. The result is awaitable if the tool is async."""
+        value = self._signature.invoke(self.__wrapped__, arguments.values, context)
+        # A generator's body is the tool's work, so it must run here, under the tool's limits.
+        return drain(value) if isinstance(value, GeneratorType) else value
+
+    def resources(self, values: Mapping[str, Any], deps: Any) -> frozenset[str]:
+        """What a call with these values touches. Empty if it names nothing."""
+        return frozenset(
+            resource
+            for template in self._resources
+            for resource in template.each(self._signature.with_defaults(values), deps)
+        )
+
+    def once_key(self, values: Mapping[str, Any], deps: Any) -> str | None:
+        """The key of a call with these values, if `once` is a template."""
+        return self._once.key(self._signature.with_defaults(values), deps) if self._once else None
+
+    def shown(self, value: Any, arguments: Arguments) -> Any:
+        """The part of a returned value that the model sees."""
+        content = value.content if isinstance(value, Result) else value
+        concise = self.options.concise
+        return content if concise is None or arguments.detailed else concise(content)
+
+    def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
+        return self.__wrapped__(*args, **kwargs)
+
+    @overload
+    def __get__(self, instance: None, owner: type | None = None) -> Self: ...
+    @overload
+    def __get__(
+        self: "Tool[Concatenate[Any, Bound], R]", instance: object, owner: type | None = None
+    ) -> "Tool[Bound, R]": ...
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        if instance is None or not self.needs_instance:
+            return self
+        bound = copy.copy(self)
+        bound.__wrapped__ = MethodType(self.__wrapped__, instance)
+        bound.needs_instance = False
+        return bound
+
+    def __repr__(self) -> str:
+        return f"<Tool {self.full_name}>"
+
+    def _json(self, values: dict[str, Any], sent: JsonObject, detailed: bool) -> JsonObject:
+        stored = self._signature.to_json(values, sent)
+        # Asking for more detail makes a read a new call, but must not disguise a repeated write.
+        if detailed and self.options.effect == "read":
+            stored["detail"] = "detailed"
+        return stored
+
+    def _check_declaration(self) -> None:
+        if self.name == "<lambda>":
+            raise UsageError('a lambda has no name. Give it one: tool(function, name="...").')
+        if self.options.concise is not None and "detail" in self._signature.names:
+            raise UsageError("concise= adds a parameter named 'detail'. Rename the tool's own.")
+        for number, example in enumerate(self.options.examples, 1):
+            try:
+                self.validate(example)
+            except ToolError as error:
+                raise UsageError(f"example {number} would be refused. {error}") from None
+
+
+@overload
+def tool(function: Callable[P, R], /, **options: Unpack[ToolOptions]) -> Tool[P, R]: ...
+@overload
+def tool(**options: Unpack[ToolOptions]) -> Callable[[Callable[P, R]], Tool[P, R]]: ...
+def tool(function: Any = ..., /, **options: Unpack[ToolOptions]) -> Any:
+    """Make a function a tool, as `@tool`, `@tool(effect="read")` or `tool(function, ...)`."""
+    if function is ...:
+        return partial(tool, **options)
+    if isinstance(function, MethodType) and isinstance(function.__func__, Tool):
+        function = function.__func__.__get__(function.__self__)  # under `@classmethod`
+    if isinstance(function, Tool):
+        return function.with_options(**options) if options else function
+    if not callable(function):
+        raise UsageError(
+            f"A tool is made from a function, not from a {type(function).__name__}. Pass the "
+            'function itself, and options by keyword: @tool(name="...").'
+        )
+    declared = Options(name_of(function))
+    if isinstance(function, partial) and isinstance(function.func, Tool):
+        declared = function.func.options  # fixing an argument must not shed an approval
+        function = partial(function.func.__wrapped__, *function.args, **function.keywords)
+    with _defining(options.get("name", declared.name)):
+        declared = dataclasses.replace(declared, **read_options(options))
+        return Tool(function, TypedSignature(function), declared)
+
+
+def as_tool(candidate: Callable[..., Any]) -> Tool:
+    """A tool that is ready to run, from a tool or any other callable."""
+    made = tool(candidate)
+    if made.needs_instance:
+        raise UsageError(
+            f"Tool {made.full_name!r} is a method. Take it from an instance, not from its class."
+        )
+    return made
+
+
+@contextmanager
+def _defining(name: str) -> Iterator[None]:
+    try:
+        yield
+    except UsageError as error:
+        raise UsageError(f"Tool {name!r}: {error}") from error.__cause__
+
+
+def _refusal(problems: list[str]) -> str:
+    lines = [f"- {shorten(problem, _PROBLEM_CHARS)}" for problem in problems[:_PROBLEMS_SHOWN]]
+    if len(problems) > _PROBLEMS_SHOWN:
+        lines.append(f"- and {len(problems) - _PROBLEMS_SHOWN} more problems.")
+    return "\n".join(["The arguments are not valid, so the tool did not run.", *lines])

@@ -1,0 +1,202 @@
+"""Parameters given by a function's annotations and docstring."""
+
+import json
+from collections.abc import Callable, Collection, Iterable
+from contextlib import suppress
+from functools import cache, cached_property
+from inspect import Parameter
+from types import NoneType, UnionType
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Union, get_args, get_origin
+
+from callsheet.errors import UsageError
+from callsheet.text import JsonObject, clean_json
+from callsheet.tools.arguments import canonical, sent_as
+from callsheet.tools.context import Context
+from callsheet.tools.docstrings import Documentation, read_docstring
+from callsheet.tools.functions import docstring_of, is_context, open_parameters
+from callsheet.tools.results import simplify
+from callsheet.tools.review import Review
+from callsheet.tools.signature import Invalid, Signature
+from callsheet.tools.wording import missing, place, quote, shorten
+
+if TYPE_CHECKING:
+    from pydantic import TypeAdapter
+    from pydantic.json_schema import GenerateJsonSchema
+    from pydantic_core import ErrorDetails
+
+_SCALARS = (str, int, float, bool, NoneType)
+
+
+class TypedSignature(Signature):
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self._docstring = docstring_of(function)
+        parameters = open_parameters(function)
+        self._positional = [p.name for p in parameters if p.kind is p.POSITIONAL_ONLY]
+        self._contexts = [p.name for p in parameters if is_context(p.annotation)]
+        self._parameters = {p.name: p for p in parameters if p.name not in self._contexts}
+        # Building a schema is slow, so it waits for first use wherever it cannot fail.
+        if not all(_is_plain(p) for p in self._parameters.values()):
+            self._refuse_unsupported()
+
+    @property
+    def names(self) -> Collection[str]:
+        return self._parameters.keys()
+
+    @property
+    def description(self) -> str:
+        return self._documentation.description
+
+    @cached_property
+    def schema(self) -> JsonObject:
+        schema = self._generated
+        for name, text in self._documentation.parameters.items():
+            if (key := self._keys.get(name)) in schema["properties"]:
+                schema["properties"][key].setdefault("description", text)
+        return dict(clean_json(schema))
+
+    def to_json(self, values: dict[str, Any], sent: JsonObject) -> JsonObject:
+        stored = {}
+        for name, value in values.items():
+            key = self._keys[name]
+            try:
+                stored[key] = canonical(value)
+            except ValueError:  # a sentinel default, or an object that a validator made
+                if key in sent:
+                    stored[key] = clean_json(sent[key])
+        return stored
+
+    def invoke(
+        self, function: Callable[..., Any], values: dict[str, Any], context: Context[Any]
+    ) -> Any:
+        keywords = values | dict.fromkeys(self._contexts, context)
+        positional = [keywords.pop(name) for name in self._positional]
+        return function(*positional, **keywords)
+
+    @cached_property
+    def _documentation(self) -> Documentation:
+        return read_docstring(self._docstring)
+
+    @cached_property
+    def _adapter(self) -> "TypeAdapter[dict[str, Any]]":
+        return _adapter_for(self._parameters.values())
+
+    @cached_property
+    def _generated(self) -> JsonObject:
+        return _schema_of(self._adapter)
+
+    @cached_property
+    def _keys(self) -> dict[str, str]:
+        from pydantic.fields import FieldInfo
+
+        return {
+            name: sent_as(name, FieldInfo.from_annotation(_field(parameter)))
+            for name, parameter in self._parameters.items()
+        }
+
+    def _refuse_unsupported(self) -> None:
+        with suppress(Exception):
+            self._generated  # noqa: B018
+            return
+        for parameter in self._parameters.values():
+            try:
+                _schema_of(_adapter_for([parameter]))
+            except Exception as error:
+                cause = str(error).partition("\n")[0].partition(" Set `arbitrary")[0]
+                raise UsageError(
+                    f"the model cannot supply parameter {parameter.name!r}. {cause} Give it a type "
+                    "that JSON can carry, or pass it through Context or functools.partial."
+                ) from error
+
+    def _accept(self, encoded: bytes) -> dict[str, Any] | None:
+        try:
+            return self._adapter.validate_json(encoded, extra="forbid")
+        except ValueError:
+            return None
+
+    def _review(self, sent: JsonObject) -> Review:
+        return Review(sent, self._generated, nested=True)
+
+    def _check(self, reviewed: JsonObject) -> dict[str, Any]:
+        from pydantic import ValidationError
+
+        try:
+            return self._adapter.validate_json(json.dumps(reviewed))
+        except ValidationError as error:
+            raise Invalid([_problem(found) for found in error.errors()]) from None
+
+
+def _is_plain(parameter: Parameter) -> bool:
+    default = parameter.default
+    plain_default = default is parameter.empty or type(default) in _SCALARS
+    return plain_default and _is_plain_type(parameter.annotation)
+
+
+def _is_plain_type(annotation: Any) -> bool:
+    origin, arguments = get_origin(annotation), get_args(annotation)
+    if origin is Literal:
+        return all(type(value) in _SCALARS for value in arguments)
+    if origin in (list, dict, Union, UnionType):
+        return all(map(_is_plain_type, arguments))
+    return annotation in (*_SCALARS, list, dict, Any)
+
+
+def _field(parameter: Parameter) -> Any:
+    from pydantic.fields import Field, FieldInfo
+
+    default = parameter.default
+    if default is parameter.empty:
+        return parameter.annotation
+    if isinstance(default, FieldInfo):
+        return Annotated[parameter.annotation, default]
+    if type(default) in _SCALARS:
+        return Annotated[parameter.annotation, Field(default)]
+    # pydantic would copy a default, and a function may know its own by identity.
+    shown = _shown_default(default)
+    field = Field(default_factory=lambda: default, json_schema_extra=shown)
+    return Annotated[parameter.annotation, field]
+
+
+def _shown_default(default: Any) -> JsonObject:
+    try:
+        return {"default": simplify(default)[0]}
+    except ValueError:
+        return {}
+
+
+def _adapter_for(parameters: Iterable[Parameter]) -> "TypeAdapter[dict[str, Any]]":
+    """A TypedDict, unlike a model, reserves no names: `_rev` and `model_config` can be keys."""
+    from pydantic import TypeAdapter
+    from typing_extensions import TypedDict
+
+    define: Any = TypedDict
+    return TypeAdapter(define("Arguments", {p.name: _field(p) for p in parameters}))
+
+
+def _schema_of(adapter: "TypeAdapter[dict[str, Any]]") -> JsonObject:
+    schema = adapter.json_schema(schema_generator=_schema_generator())
+    for named in (schema, *schema.get("$defs", {}).values()):
+        named.pop("title", None)
+    return {"type": "object", **schema, "additionalProperties": False}
+
+
+@cache
+def _schema_generator() -> type["GenerateJsonSchema"]:
+    from pydantic.json_schema import GenerateJsonSchema
+
+    class Quiet(GenerateJsonSchema):
+        def field_title_should_be_set(self, schema: Any) -> bool:
+            return False
+
+        def emit_warning(self, kind: Any, detail: str) -> None:
+            """A default that has no JSON form is simply not shown."""
+
+        def encode_default(self, dft: Any) -> Any:
+            return _shown_default(super().encode_default(dft))["default"]
+
+    return Quiet
+
+
+def _problem(error: "ErrorDetails") -> str:
+    if error["type"] == "missing":
+        return missing(error["loc"])
+    return f"{place(error['loc'])}: {shorten(error['msg'], 600)} (got {quote(error['input'])})."
