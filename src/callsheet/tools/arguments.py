@@ -86,7 +86,8 @@ def _canonical_object(value: Any) -> Any:
         return canonical(value.root)
     fields = getattr(type(value), "__pydantic_fields__", {})
     if isinstance(value, BaseModel):
-        return {sent_as(name, fields.get(name)): canonical(item) for name, item in value}
+        given = value.model_fields_set  # a patch must not gain fields by being stored
+        return {sent_as(k, fields.get(k)): canonical(item) for k, item in value if k in given}
     if dataclasses.is_dataclass(value):
         names = (field.name for field in dataclasses.fields(value) if field.init)
         return {sent_as(name, fields.get(name)): canonical(getattr(value, name)) for name in names}

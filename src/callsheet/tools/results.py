@@ -71,7 +71,7 @@ class _Simplifier:
         if kind is int or kind is bool or value is None:
             return value  # type: ignore[no-any-return]
         if kind is float:
-            return value if math.isfinite(value) else _encode(value)  # type: ignore[no-any-return]
+            return value if math.isfinite(value) else _encode(value)
         if depth > MAX_DEPTH:
             raise ValueError(
                 f"a {kind.__name__} contains itself or is nested over {MAX_DEPTH} levels deep"

@@ -9,7 +9,9 @@ import math
 from contextlib import suppress
 from typing import Any
 
+from callsheet.errors import ToolError
 from callsheet.text import JsonObject, clean_text
+from callsheet.tools.results import MAX_DEPTH
 from callsheet.tools.schemas import is_closed, shapes, takes
 from callsheet.tools.wording import Path, listing, place, quote, suggestion
 
@@ -30,6 +32,8 @@ class Review:
         self.arguments: JsonObject = self._visit(arguments, schema, ())
 
     def _visit(self, value: Any, schema: Any, path: Path) -> Any:
+        if len(path) > MAX_DEPTH:
+            raise ToolError(f"The arguments nest over {MAX_DEPTH} levels deep.", fixable=True)
         choices = shapes(schema, self._root)
         if isinstance(value, str):
             value = clean_text(value)
@@ -55,7 +59,7 @@ class Review:
                 return number
         try:
             value = json.loads(text)
-        except ValueError:
+        except (ValueError, RecursionError):
             return text
         if value is None or isinstance(value, str):
             return text

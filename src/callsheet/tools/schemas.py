@@ -7,7 +7,7 @@ from callsheet.text import JsonObject
 
 _MAX_SHAPES = 256
 _SPEAKS_OF_OTHER_KEYS = ("if", "dependencies", "dependentSchemas", "unevaluatedProperties")
-_PYTHON_TYPES = {"string": str, "null": type(None), "object": dict, "array": list}
+_PYTHON_TYPES: dict[str, type] = {"string": str, "null": type(None), "object": dict, "array": list}
 
 
 def shapes(schema: Any, root: JsonObject, following: tuple[str, ...] = ()) -> list[JsonObject]:

@@ -5,7 +5,6 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
-from callsheet.errors import ToolError
 from callsheet.text import JsonObject
 from callsheet.tools.context import Context
 from callsheet.tools.review import Review
@@ -55,13 +54,11 @@ class Signature(ABC):
         """The values to run with and the repairs that they needed. Raises `Invalid`."""
         if (values := self._as_sent(sent)) is not None:
             return values, ()
+        review = self._review(sent)
         try:
-            review = self._review(sent)
             values = self._check(review.arguments)
         except Invalid as invalid:
             raise Invalid(review.problems + invalid.problems) from None
-        except RecursionError:
-            raise ToolError("The arguments are nested too deeply.", fixable=True) from None
         if review.problems:
             raise Invalid(review.problems)
         return values, tuple(review.repairs)

@@ -13,7 +13,7 @@ from callsheet.tools.wording import listing, suggestion
 
 _STEP = r"[^.\[\]]+"
 _FIELD = re.compile(rf"{_STEP}(\.{_STEP}|\[{_STEP}\])*")
-_MANY = list | tuple | set | frozenset
+_MANY = (list, tuple, set, frozenset)
 
 
 @dataclass(frozen=True, slots=True)

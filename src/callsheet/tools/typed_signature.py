@@ -1,6 +1,8 @@
 """Parameters given by a function's annotations and docstring."""
 
 import json
+import math
+import re
 from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
 from functools import cache, cached_property
@@ -8,7 +10,7 @@ from inspect import Parameter
 from types import NoneType, UnionType
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Union, get_args, get_origin
 
-from callsheet.errors import UsageError
+from callsheet.errors import ToolError, UsageError
 from callsheet.text import JsonObject, clean_json
 from callsheet.tools.arguments import canonical, sent_as
 from callsheet.tools.context import Context
@@ -17,7 +19,7 @@ from callsheet.tools.functions import docstring_of, is_context, open_parameters
 from callsheet.tools.results import simplify
 from callsheet.tools.review import Review
 from callsheet.tools.signature import Invalid, Signature
-from callsheet.tools.wording import missing, place, quote, shorten
+from callsheet.tools.wording import missing, place, quote, shorten, suggestion
 
 if TYPE_CHECKING:
     from pydantic import TypeAdapter
@@ -57,13 +59,14 @@ class TypedSignature(Signature):
     def to_json(self, values: dict[str, Any], sent: JsonObject) -> JsonObject:
         stored = {}
         for name, value in values.items():
-            key = self._keys[name]
-            try:
-                stored[key] = canonical(value)
-            except ValueError:  # a sentinel default, or an object that a validator made
-                if key in sent:
-                    stored[key] = clean_json(sent[key])
-        return stored
+            with suppress(ValueError):  # a sentinel default, or an object that a validator made
+                stored[self._keys[name]] = canonical(value)
+        # A validator may change its input, and a default need not be valid. Then only what was
+        # sent leads to these values again.
+        with suppress(Invalid, ToolError, ValueError):
+            if self.validate(stored)[0] == values:
+                return stored
+        return {key: canonical(value) for key, value in clean_json(sent).items()}
 
     def invoke(
         self, function: Callable[..., Any], values: dict[str, Any], context: Context[Any]
@@ -94,23 +97,20 @@ class TypedSignature(Signature):
         }
 
     def _refuse_unsupported(self) -> None:
-        with suppress(Exception):
+        try:
             self._generated  # noqa: B018
-            return
-        for parameter in self._parameters.values():
-            try:
-                _schema_of(_adapter_for([parameter]))
-            except Exception as error:
-                cause = str(error).partition("\n")[0].partition(" Set `arbitrary")[0]
-                raise UsageError(
-                    f"the model cannot supply parameter {parameter.name!r}. {cause} Give it a type "
-                    "that JSON can carry, or pass it through Context or functools.partial."
-                ) from error
+        except Exception as error:
+            culprits = [name for name, p in self._parameters.items() if not _is_supported(p)]
+            cause = str(error).partition("\n")[0].partition(" Set `arbitrary")[0]
+            raise UsageError(
+                f"the model cannot supply parameter {', '.join(map(repr, culprits))}. {cause} "
+                "Use a type that JSON can carry, or pass the value by Context or functools.partial."
+            ) from error
 
     def _accept(self, encoded: bytes) -> dict[str, Any] | None:
         try:
             return self._adapter.validate_json(encoded, extra="forbid")
-        except ValueError:
+        except Exception:  # `_check` reports it
             return None
 
     def _review(self, sent: JsonObject) -> Review:
@@ -123,6 +123,17 @@ class TypedSignature(Signature):
             return self._adapter.validate_json(json.dumps(reviewed))
         except ValidationError as error:
             raise Invalid([_problem(found) for found in error.errors()]) from None
+        except Exception as error:  # pydantic lets a validator's other exceptions through
+            fault = shorten(f"{type(error).__name__}: {error}", 600)
+            raise ToolError(f"The arguments could not be checked. {fault}", fixable=True) from error
+
+
+def _is_supported(parameter: Parameter) -> bool:
+    try:
+        _schema_of(_adapter_for([parameter]))
+    except Exception:
+        return False
+    return True
 
 
 def _is_plain(parameter: Parameter) -> bool:
@@ -182,6 +193,7 @@ def _schema_of(adapter: "TypeAdapter[dict[str, Any]]") -> JsonObject:
 @cache
 def _schema_generator() -> type["GenerateJsonSchema"]:
     from pydantic.json_schema import GenerateJsonSchema
+    from pydantic_core import PydanticSerializationError
 
     class Quiet(GenerateJsonSchema):
         def field_title_should_be_set(self, schema: Any) -> bool:
@@ -191,7 +203,9 @@ def _schema_generator() -> type["GenerateJsonSchema"]:
             """A default that has no JSON form is simply not shown."""
 
         def encode_default(self, dft: Any) -> Any:
-            return _shown_default(super().encode_default(dft))["default"]
+            if isinstance(dft, float) and not math.isfinite(dft):
+                raise PydanticSerializationError("not finite")
+            return super().encode_default(dft)
 
     return Quiet
 
@@ -199,4 +213,6 @@ def _schema_generator() -> type["GenerateJsonSchema"]:
 def _problem(error: "ErrorDetails") -> str:
     if error["type"] == "missing":
         return missing(error["loc"])
-    return f"{place(error['loc'])}: {shorten(error['msg'], 600)} (got {quote(error['input'])})."
+    choices = re.findall(r"'([^']*)'", str(error.get("ctx", {}).get("expected", "")))
+    rule, got = shorten(error["msg"], 500), error["input"]
+    return f"{place(error['loc'])}: {rule} (got {quote(got)}).{suggestion(got, choices)}"
