@@ -11,7 +11,7 @@ from callsheet.cli.documents import json_text
 from callsheet.cli.output import Output
 from callsheet.cli.terminal import one_line, printable
 from callsheet.errors import ToolError
-from callsheet.messages import Reply
+from callsheet.messages import Reply, Results
 from callsheet.runtime.run import Run
 
 _BRIEF = 200
@@ -94,7 +94,7 @@ class Display:
             )
             for call in run.pending:
                 self._line("?", "yellow", call.name, _arguments(call))
-        elif run.output != run.text:  # a tool ended the run with its result
+        elif isinstance(run.messages[-1], Results):  # a tool ended the run with its result
             self._write(run.output if isinstance(run.output, str) else json_text(run.output))
 
     def _write(self, text: str) -> None:

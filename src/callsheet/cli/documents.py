@@ -31,7 +31,7 @@ def _call_document(call: Call) -> JsonObject:
     return {
         "id": call.id,
         "name": call.name,
-        "arguments": _plain(call.arguments),
+        "arguments": {name: _plain(value) for name, value in call.arguments.items()},
         "outcome": call.outcome,
         "value": _plain(call.value),
         "reason": call.reason,
@@ -40,5 +40,8 @@ def _call_document(call: Call) -> JsonObject:
 
 
 def _plain(value: object) -> object:
-    plain, _images = simplify(value)
+    try:
+        plain, _images = simplify(value)
+    except ValueError as error:  # a validated argument can be an object of any class
+        return f"[{error}]"
     return plain
