@@ -9,7 +9,12 @@ from callsheet.cli.commands.chat import chat
 from callsheet.cli.commands.run import run
 from callsheet.cli.exits import Failure
 
-app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,  # plain help needs no slow imports
+)
 
 
 class _Command(TyperCommand):
