@@ -1,1 +1,47 @@
-"""A runtime for LLM tool calling."""
+"""A runtime for LLM tool calling: side effects in order, only when allowed, never twice."""
+
+from callsheet import events
+from callsheet.agent import Agent
+from callsheet.calls import Call
+from callsheet.errors import (
+    CallsheetError,
+    ProviderError,
+    RunBusy,
+    RunNotDone,
+    StoreError,
+    ToolError,
+    UsageError,
+)
+from callsheet.messages import Image, Message, Reply, Usage
+from callsheet.policy.hooks import Hook
+from callsheet.providers.model import Model
+from callsheet.runtime.limits import Limits
+from callsheet.runtime.run import Run
+from callsheet.tools.context import Context
+from callsheet.tools.results import Result
+from callsheet.tools.tool import Tool, tool
+
+__all__ = [
+    "Agent",
+    "Call",
+    "CallsheetError",
+    "Context",
+    "Hook",
+    "Image",
+    "Limits",
+    "Message",
+    "Model",
+    "ProviderError",
+    "Reply",
+    "Result",
+    "Run",
+    "RunBusy",
+    "RunNotDone",
+    "StoreError",
+    "Tool",
+    "ToolError",
+    "Usage",
+    "UsageError",
+    "events",
+    "tool",
+]

@@ -6,7 +6,7 @@ import os
 import threading
 from collections.abc import AsyncGenerator, Callable, Coroutine, Generator
 from concurrent.futures import Future
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from contextvars import ContextVar
 from queue import SimpleQueue
 from typing import Any, Generic, TypeVar
@@ -134,8 +134,11 @@ class _Loops:
     @staticmethod
     def _serve(loop: asyncio.AbstractEventLoop) -> None:
         # The runner ends as `asyncio.run` does: tasks are cancelled, async generators closed.
-        with asyncio.Runner(loop_factory=lambda: loop) as runner:
-            runner.get_loop().run_forever()
+        with asyncio.Runner(loop_factory=lambda: loop):
+            while True:
+                # asyncio lets these escape from a task. Its caller gets them; the loop is shared.
+                with suppress(KeyboardInterrupt, SystemExit):
+                    return loop.run_forever()
 
 
 _loops = _Loops()

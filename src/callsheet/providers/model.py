@@ -6,14 +6,13 @@ from typing import Any, Self
 
 from callsheet.concurrency.blocking import block
 from callsheet.errors import UsageError
-from callsheet.messages import Prompt, Reply, ToolCall
+from callsheet.messages import Reply, ToolCall
 from callsheet.providers.backend import Backend, Choice
 from callsheet.providers.codec import Settings
 from callsheet.providers.hosted import HostedBackend
 from callsheet.providers.presets import PRESETS
-from callsheet.text import clean_text
+from callsheet.providers.prompts import PromptInput, as_prompt
 from callsheet.tools.catalog import Catalog
-from callsheet.tools.tool import Tool
 
 
 class Model:
@@ -70,20 +69,17 @@ class Model:
                 timeout=timeout,
             )
 
-    def reply(
-        self, prompt: str | Prompt, *, tools: Iterable[Tool[..., Any] | Callable[..., Any]] = ()
-    ) -> Reply:
+    def reply(self, prompt: PromptInput, *, tools: Iterable[Callable[..., Any]] = ()) -> Reply:
         """Make one request. The calls in the reply are neither validated nor run."""
         return block(self.areply(prompt, tools=tools))
 
     async def areply(
-        self, prompt: str | Prompt, *, tools: Iterable[Tool[..., Any] | Callable[..., Any]] = ()
+        self, prompt: PromptInput, *, tools: Iterable[Callable[..., Any]] = ()
     ) -> Reply:
         """The async form of `reply`."""
         catalog = Catalog(tools)
         prefix = self.backend.prefix(None, [catalog.definition(tool) for tool in catalog.tools])
-        message = prompt if isinstance(prompt, Prompt) else Prompt(clean_text(prompt))
-        reply = await prefix.converse().reply([message], Choice(), lambda _: None)
+        reply = await prefix.converse().reply([as_prompt(prompt)], Choice(), lambda _: None)
         return replace(reply, calls=_as_declared(reply.calls, catalog))
 
     def close(self) -> None:

@@ -1,0 +1,231 @@
+"""The front door: a model, its tools, and the rules between them."""
+
+import secrets
+from collections.abc import AsyncGenerator, Callable, Generator, Iterable, Mapping, Sequence
+from functools import partial
+from typing import Any, Self, TypeAlias
+
+from callsheet.concurrency.blocking import block, iterate
+from callsheet.concurrency.feeds import feed
+from callsheet.errors import UsageError
+from callsheet.events import Event
+from callsheet.journal.history import mend_history
+from callsheet.journal.memory import MemoryStore
+from callsheet.journal.records import Began, Resumed
+from callsheet.journal.state import RunState
+from callsheet.journal.store import Store, no_such_run
+from callsheet.messages import Message
+from callsheet.policy.hooks import Hook
+from callsheet.providers.model import Model
+from callsheet.providers.prompts import PromptInput, as_prompt
+from callsheet.runtime.decisions import decide
+from callsheet.runtime.limits import Limits
+from callsheet.runtime.loop import Loop
+from callsheet.runtime.offers import Offers, catalog_of
+from callsheet.runtime.rules import Rules
+from callsheet.runtime.run import Run, snapshot
+from callsheet.runtime.session import Session
+
+Emit: TypeAlias = Callable[[Event], None]
+
+
+class Agent:
+    """Immutable configuration, safe to share between threads and tasks.
+
+    Each blocking method has an async twin whose name starts with `a`.
+
+    Args:
+        model: A `Model`, or the string that names one.
+        tools: Plain functions and `Tool`s.
+        instructions: The system prompt.
+        limits: What one `run` or `resume` may use.
+        authorize: A check of `(call)` or `(call, ctx)` that every call must pass.
+        hooks: Functions that see, block or rewrite each call.
+        approver: Decides on calls that need approval, so that the run need not wait: it returns
+            `True`, `False` or a dict of edited arguments.
+        approval_expiry: The seconds within which a held call must be approved and run.
+    """
+
+    def __init__(
+        self,
+        model: Model | str,
+        tools: Iterable[Callable[..., Any]] = (),
+        *,
+        instructions: str | None = None,
+        limits: Limits | None = None,
+        authorize: Callable[..., Any] | None = None,
+        hooks: Iterable[Hook] = (),
+        approver: Callable[..., Any] | None = None,
+        approval_expiry: float | None = None,
+    ) -> None:
+        self._model = model if isinstance(model, Model) else Model(model)
+        self._rules = Rules(
+            catalog_of(tools),
+            limits=limits,
+            hooks=hooks,
+            authorize=authorize,
+            approver=approver,
+            approval_expiry=approval_expiry,
+        )
+        self._offers = Offers(self._model.backend, instructions, self._rules.catalog)
+        self._store: Store | None = None
+
+    def run(
+        self,
+        prompt: PromptInput,
+        *,
+        deps: Any = None,
+        run_id: str | None = None,
+        history: Sequence[Message] = (),
+    ) -> Run:
+        """Start a run, after the `messages` of another if `history` is given."""
+        return block(self.arun(prompt, deps=deps, run_id=run_id, history=history))
+
+    async def arun(
+        self,
+        prompt: PromptInput,
+        *,
+        deps: Any = None,
+        run_id: str | None = None,
+        history: Sequence[Message] = (),
+    ) -> Run:
+        return await self._start(prompt, deps, run_id, history)
+
+    def resume(self, run: Run | str, prompt: PromptInput | None = None, *, deps: Any = None) -> Run:
+        """Go on from the end of a run's journal, with a follow-up prompt or without."""
+        return block(self.aresume(run, prompt, deps=deps))
+
+    async def aresume(
+        self, run: Run | str, prompt: PromptInput | None = None, *, deps: Any = None
+    ) -> Run:
+        return await self._resume(run, prompt, deps)
+
+    def stream(
+        self,
+        prompt: PromptInput | None = None,
+        *,
+        deps: Any = None,
+        run_id: str | None = None,
+        history: Sequence[Message] = (),
+        resume: Run | str | None = None,
+    ) -> Generator[Event | Run, None, None]:
+        """Start a run, or `resume` one, and yield its events, then the `Run`.
+
+        Closing the generator cancels the run.
+        """
+        return iterate(
+            self.astream(prompt, deps=deps, run_id=run_id, history=history, resume=resume)
+        )
+
+    def astream(
+        self,
+        prompt: PromptInput | None = None,
+        *,
+        deps: Any = None,
+        run_id: str | None = None,
+        history: Sequence[Message] = (),
+        resume: Run | str | None = None,
+    ) -> AsyncGenerator[Event | Run, None]:
+        if resume is None:
+            return feed(partial(self._start, prompt, deps, run_id, history))
+        if run_id or history:
+            raise UsageError("`run_id` and `history` are for a new run. Leave them out to resume.")
+        return feed(partial(self._resume, resume, prompt, deps))
+
+    def load(self, run: Run | str) -> Run:
+        """The run as it stands now."""
+        return block(self.aload(run))
+
+    async def aload(self, run: Run | str) -> Run:
+        store, run_id = self._locate(run)
+        journal = await store.read(run_id)
+        if journal is None:
+            raise no_such_run(run_id)
+        return snapshot(run_id, RunState(journal.records), store, is_running=journal.is_running)
+
+    def approve(
+        self,
+        run: Run | str,
+        call_id: str,
+        *,
+        by: str | None = None,
+        arguments: Mapping[str, Any] | None = None,
+    ) -> None:
+        """Record that a pending call may run, with any `arguments` changed. This runs nothing."""
+        block(self.aapprove(run, call_id, by=by, arguments=arguments))
+
+    async def aapprove(
+        self,
+        run: Run | str,
+        call_id: str,
+        *,
+        by: str | None = None,
+        arguments: Mapping[str, Any] | None = None,
+    ) -> None:
+        catalog = self._rules.catalog
+        await decide(*self._locate(run), call_id, True, by=by, edits=arguments, catalog=catalog)
+
+    def deny(
+        self, run: Run | str, call_id: str, *, reason: str | None = None, by: str | None = None
+    ) -> None:
+        """Record that a pending call may not run. The model is told the `reason`."""
+        block(self.adeny(run, call_id, reason=reason, by=by))
+
+    async def adeny(
+        self, run: Run | str, call_id: str, *, reason: str | None = None, by: str | None = None
+    ) -> None:
+        await decide(*self._locate(run), call_id, False, by=by, reason=reason)
+
+    def close(self) -> None:
+        """Release connections. Using the agent again opens new ones."""
+        block(self.aclose())
+
+    async def aclose(self) -> None:
+        await self._model.aclose()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.aclose()
+
+    async def _start(
+        self,
+        prompt: PromptInput | None,
+        deps: Any,
+        run_id: str | None,
+        history: Sequence[Message],
+        emit: Emit | None = None,
+    ) -> Run:
+        first, began = as_prompt(prompt), Began(secrets.token_hex(16), mend_history(history or ()))
+        store = self._store or MemoryStore()
+        run_id = f"run_{began.nonce[:16]}" if run_id is None else run_id
+        lease = await store.acquire(run_id, new=True)
+        async with Session(self._rules, store, run_id, lease, deps, emit) as session:
+            session.record(began)
+            return await Loop(session, self._offers).advance(first)
+
+    async def _resume(
+        self, run: Run | str, prompt: PromptInput | None, deps: Any, emit: Emit | None = None
+    ) -> Run:
+        follow_up = None if prompt is None else as_prompt(prompt)
+        store, run_id = self._locate(run)
+        lease = await store.acquire(run_id, new=False)
+        async with Session(self._rules, store, run_id, lease, deps, emit) as session:
+            session.record(Resumed())
+            return await Loop(session, self._offers).advance(follow_up)
+
+    def _locate(self, run: Run | str) -> tuple[Store, str]:
+        if isinstance(run, Run):
+            return self._store or run._store, run.id
+        if self._store is None:
+            raise UsageError(
+                f"This agent has no store in which to find {run!r}. Pass the `Run` itself."
+            )
+        return self._store, run

@@ -1,0 +1,70 @@
+"""Journals that last as long as something refers to them."""
+
+import threading
+from collections.abc import Callable, Sequence
+
+from callsheet.journal.records import Decided, Record
+from callsheet.journal.store import Claim, Journal, Lease, no_such_run, run_busy, run_exists
+
+
+class MemoryStore:
+    """A `Store` in this process. An agent without a store gives each run one of its own."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._journals: dict[str, list[Record]] = {}
+        self._leased: set[str] = set()
+        self._claims: dict[str, Claim] = {}
+
+    async def acquire(self, run_id: str, *, new: bool) -> Lease:
+        with self._lock:
+            if new == (run_id in self._journals):
+                raise run_exists(run_id) if new else no_such_run(run_id)
+            if run_id in self._leased:
+                raise run_busy(run_id)
+            self._leased.add(run_id)
+            journal = self._journals.setdefault(run_id, [])
+        return _MemoryLease(journal, lambda: self._leased.discard(run_id))
+
+    async def read(self, run_id: str) -> Journal | None:
+        is_running = run_id in self._leased
+        records = self._journals.get(run_id)
+        return None if records is None else Journal(tuple(records), is_running)
+
+    async def decide(
+        self, run_id: str, decide: Callable[[Sequence[Record]], Decided | None]
+    ) -> None:
+        with self._lock:
+            if run_id not in self._journals:
+                raise no_such_run(run_id)
+            if decision := decide(tuple(self._journals[run_id])):
+                self._journals[run_id].append(decision)
+
+    async def claimant(self, key: str) -> Claim | None:
+        return self._claims.get(key)
+
+    async def claim(self, key: str, claim: Claim, *, replacing: Claim | None) -> bool:
+        with self._lock:
+            if self._claims.get(key) != replacing:
+                return False
+            self._claims[key] = claim
+            return True
+
+    async def aclose(self) -> None:
+        pass
+
+
+class _MemoryLease:
+    def __init__(self, journal: list[Record], let_go: Callable[[], None]) -> None:
+        self.records: Sequence[Record] = tuple(journal)
+        self._journal = journal
+        self._let_go = let_go
+
+    def append(self, record: Record) -> None:
+        self._journal.append(record)
+
+    async def commit(self, *, sync: bool = False) -> None:
+        pass
+
+    async def release(self) -> None:
+        self._let_go()

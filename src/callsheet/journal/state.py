@@ -1,0 +1,170 @@
+"""The state of a run: a fold over its records."""
+
+import json
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from callsheet.calls import Call
+from callsheet.journal.records import (
+    Answered,
+    Began,
+    Binding,
+    Decided,
+    Ended,
+    Finished,
+    Held,
+    Prompted,
+    Proposed,
+    Record,
+    Resumed,
+    Started,
+)
+from callsheet.messages import CLEAN, Message, Reply, Results, Taint, ToolCall, ToolResult, Usage
+from callsheet.text import JsonObject
+
+
+@dataclass(slots=True)
+class CallState:
+    """How far one call has come. `taint` is what its author had received when it made it."""
+
+    proposal: ToolCall
+    taint: Taint
+    version: int = 1
+    holds: int = 0
+    held: Held | None = None
+    decided: Decided | None = None
+    started: Started | None = None
+    finished: Finished | None = None
+
+    @property
+    def binding(self) -> Binding | None:
+        bound = self.started or self.held
+        return bound.binding if bound else None
+
+    @property
+    def is_pending(self) -> bool:
+        return self.held is not None and self.decided is None and self.finished is None
+
+    @property
+    def arguments(self) -> JsonObject:
+        if self.finished and self.finished.arguments is not None:
+            return self.finished.arguments
+        return self.binding.arguments if self.binding else self.proposal.arguments
+
+    def snapshot(self) -> Call:
+        if end := self.finished:
+            return end.live or Call(
+                end.call_id,
+                end.tool,
+                self.arguments,
+                end.outcome,
+                stored_value(end),
+                duration=end.duration,
+                reason=None if end.outcome == "ok" else end.text,
+            )
+        if self.held and self.held.live:
+            return self.held.live
+        name = self.binding.tool if self.binding else self.proposal.name
+        reason = self.held.reason if self.held else None
+        return Call(self.proposal.id, name, self.arguments, reason=reason)
+
+
+def stored_value(end: Finished) -> object:
+    """The scrubbed JSON of what a tool returned."""
+    if end.outcome != "ok":
+        return None
+    if end.value is not None:
+        return json.loads(end.value)
+    return json.loads(end.text) if end.is_json else end.text
+
+
+class RunState:
+    """Everything that is known of a run.
+
+    Attributes:
+        batch: The calls of the last reply, until their results are in `messages`.
+        unknown: The calls that may or may not have taken effect.
+        final: The call whose value ends the run.
+        ended: How the run last ended; `None` while it runs, and after a crash.
+    """
+
+    def __init__(self, records: Iterable[Record] = ()) -> None:
+        self.nonce = ""
+        self.messages: list[Message] = []
+        self.calls: dict[str, CallState] = {}
+        self.call_ids: set[str] = set()
+        self.batch: list[CallState] = []
+        self.unknown: list[CallState] = []
+        self.final: CallState | None = None
+        self.taint = CLEAN
+        self.usage = Usage()
+        self.ended: Ended | None = None
+        for record in records:
+            self.apply(record)
+
+    @property
+    def pending(self) -> list[CallState]:
+        return [call for call in self.batch if call.is_pending]
+
+    def apply(self, record: Record) -> None:
+        match record:
+            case Started():
+                self.calls[record.call_id].started = record
+            case Finished():
+                call = self.calls[record.call_id]
+                call.finished = record
+                if record.outcome == "unknown":
+                    self.unknown.append(call)
+            case Proposed():
+                self._open_batch(record)
+            case Answered():
+                self._close_batch(record)
+            case Prompted():
+                self.final = None
+                self._add(record.prompt)
+            case Held():
+                call = self.calls[record.call_id]
+                call.held, call.decided = record, None
+                call.holds += 1
+            case Decided():
+                # Decisions are written beside a running owner, so one can come too late.
+                call = self.calls[record.call_id]
+                if call.is_pending and call.holds == record.hold:
+                    call.decided = record
+            case Began():
+                self.nonce = record.nonce
+                for message in record.history:
+                    self._add(message)
+            case Resumed():
+                self.ended = None
+            case Ended():
+                self.ended = record
+
+    def _add(self, message: Message) -> None:
+        self.messages.append(message)
+        self.taint |= message.taint
+        if isinstance(message, Reply):
+            self.call_ids.update([call.id for call in message.calls])
+
+    def _open_batch(self, record: Proposed) -> None:
+        self._add(record.reply)
+        self.usage += record.reply.usage
+        self.batch = []
+        for proposal in record.reply.calls:
+            call = CallState(proposal, self.taint, record.versions.get(proposal.id, 1))
+            self.calls[proposal.id] = call
+            self.batch.append(call)
+
+    def _close_batch(self, record: Answered) -> None:
+        results, taint = [], CLEAN
+        for call in self.batch:
+            end = call.finished
+            assert end is not None
+            text = record.texts.get(end.call_id, end.text)
+            failed = end.outcome != "ok"
+            results.append(ToolResult(end.call_id, call.proposal.name, text, end.images, failed))
+            taint |= end.taint
+            if end.final and self.final is None:
+                self.final = call
+        self._add(Results(tuple(results), taint))
+        self.batch = []

@@ -1,0 +1,73 @@
+"""What the runtime needs of the place where journals are kept."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, Protocol
+
+from callsheet.errors import RunBusy, UsageError
+from callsheet.journal.records import Decided, Record
+
+
+class Journal(NamedTuple):
+    records: Sequence[Record]
+    is_running: bool
+
+
+class Claim(NamedTuple):
+    """The call that has a `once=` key. Its own journal says what became of it."""
+
+    run_id: str
+    call_id: str
+
+
+class Lease(Protocol):
+    """The sole right to advance one run. `records` is its journal when the lease was taken."""
+
+    records: Sequence[Record]
+
+    def append(self, record: Record) -> None:
+        """Add a record to the next commit."""
+        ...
+
+    async def commit(self, *, sync: bool = False) -> None:
+        """Make what was appended outlast this process and, with `sync`, this machine's power."""
+        ...
+
+    async def release(self) -> None:
+        """Commit, and let go of the run even if that fails."""
+        ...
+
+
+class Store(Protocol):
+    async def acquire(self, run_id: str, *, new: bool) -> Lease:
+        """Take a run, or raise `run_busy`, `run_exists` or `no_such_run`."""
+        ...
+
+    async def read(self, run_id: str) -> Journal | None: ...
+
+    async def decide(
+        self, run_id: str, decide: Callable[[Sequence[Record]], Decided | None]
+    ) -> None:
+        """Append what `decide` makes of the journal, atomically, even while the run is leased."""
+        ...
+
+    async def claimant(self, key: str) -> Claim | None: ...
+
+    async def claim(self, key: str, claim: Claim, *, replacing: Claim | None) -> bool:
+        """Give `key` to `claim` if `replacing` still has it."""
+        ...
+
+    async def aclose(self) -> None: ...
+
+
+def run_busy(run_id: str) -> RunBusy:
+    return RunBusy(f"Another caller is advancing run {run_id!r}. Resume it when that one ends.")
+
+
+def run_exists(run_id: str) -> UsageError:
+    return UsageError(
+        f"Run {run_id!r} exists already. Continue it with `resume`, or choose another run_id."
+    )
+
+
+def no_such_run(run_id: str) -> UsageError:
+    return UsageError(f"The store has no run {run_id!r}. Check the id and the store.")

@@ -1,0 +1,1 @@
+"""The loop, and the pipeline that every call goes through."""

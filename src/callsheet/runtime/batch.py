@@ -1,0 +1,123 @@
+"""The calls of one reply, from the first that streams in to the last result."""
+
+import asyncio
+from collections.abc import Iterator
+from itertools import takewhile
+
+from callsheet.journal.records import Answered, Record
+from callsheet.journal.state import CallState
+from callsheet.runtime import endings
+from callsheet.runtime.bounds import bound
+from callsheet.runtime.failures import Failure
+from callsheet.runtime.job import Job
+from callsheet.runtime.permission import consult
+from callsheet.runtime.pipeline import finish, interruption, process
+from callsheet.runtime.scheduler import Ticket
+from callsheet.runtime.session import Session
+
+
+class Batch:
+    """Calls in the pipeline together.
+
+    Until `confirm`, their reply may yet be thrown away: writes wait, and what reads have to
+    record is kept back.
+    """
+
+    def __init__(self, session: Session) -> None:
+        self.admission = asyncio.Lock()
+        self._session = session
+        self._tickets: list[Ticket] = []
+        self._tasks: list[asyncio.Task[None]] = []
+        self._kept_back: list[Record] = []
+        self._confirmed = asyncio.Event()
+
+    @classmethod
+    def reopen(cls, session: Session, *, withdraw: bool = False) -> "Batch":
+        """Take up the open calls of the last reply; with `withdraw`, only those with a decision."""
+        batch = cls(session)
+        batch.confirm()
+        for call in session.state.batch:
+            if call.finished:
+                ticket = Ticket(session.state.nonce, call.proposal, spoiled=call.finished.spoiled)
+                ticket.settle("done")
+                batch._tickets.append(ticket)
+            else:
+                is_wanted = not withdraw or (call.decided is not None and not call.started)
+                batch.submit(call, refusal=None if is_wanted else interruption(call))
+        return batch
+
+    def submit(self, call: CallState, refusal: Failure | None = None) -> None:
+        job = Job(self._session, call, self._record, refusal)
+        self._tickets.append(job.ticket)
+        self._tasks.append(asyncio.create_task(process(job, self)))
+
+    def confirm(self) -> None:
+        self._confirmed.set()
+        for record in self._kept_back:
+            self._session.record(record)
+
+    async def confirmed(self) -> None:
+        await self._confirmed.wait()
+
+    def ahead_of(self, job: Job) -> Iterator[Ticket]:
+        return takewhile(lambda ticket: ticket is not job.ticket, self._tickets)
+
+    async def wait(self) -> None:
+        """Return once each call is finished or parked. No task outlives this, even if it fails."""
+        if not self._tasks:
+            return
+        try:
+            await asyncio.wait(self._tasks, return_when=asyncio.FIRST_EXCEPTION)
+        finally:
+            await self.abort()
+        for task in self._tasks:
+            if not task.cancelled():
+                task.result()
+
+    def cancel(self) -> None:
+        for task in self._tasks:
+            if not task.cancelling():
+                task.cancel()
+
+    async def abort(self) -> None:
+        if not all(task.done() for task in self._tasks):
+            self.cancel()
+            await asyncio.gather(*self._tasks, return_exceptions=True)
+
+    def _record(self, record: Record) -> None:
+        if self._confirmed.is_set():
+            self._session.record(record)
+        else:
+            self._kept_back.append(record)
+
+
+async def settle(session: Session, batch: Batch) -> bool:
+    """Run a batch, asking the approver if there is one. False means that it waits for approval."""
+    await batch.wait()
+    while session.rules.approver and session.state.pending:
+        await consult(session, session.rules.approver)
+        await Batch.reopen(session).wait()
+    return all(call.finished for call in session.state.batch)
+
+
+async def give_up(session: Session) -> None:
+    """Answer whatever is open without running it, so that the history is valid."""
+    for call in session.state.batch:
+        if not call.finished:
+            job = Job(session, call, session.record)
+            await finish(job, endings.failure(job, interruption(call)))
+    if session.state.batch:
+        answer(session)
+
+
+def answer(session: Session, warning: str | None = None) -> None:
+    """Put the results of a finished batch into the conversation, within their budgets."""
+    ends = [call.finished for call in session.state.batch if call.finished]
+    texts = bound(ends, session.rules.limits.result_chars)
+    for end in ends:
+        if end.note:
+            texts[end.call_id] = f"{end.note}\n{texts.get(end.call_id, end.text)}"
+    if warning:
+        last = ends[-1]
+        texts[last.call_id] = f"{texts.get(last.call_id, last.text)}\n{warning}"
+    session.record(Answered(texts))

@@ -1,0 +1,118 @@
+"""One call on its way through the pipeline."""
+
+import asyncio
+import threading
+from collections.abc import Callable
+from copy import copy
+from functools import cached_property
+from typing import Any
+
+from callsheet.calls import Call
+from callsheet.events import CallProgress
+from callsheet.journal.records import Binding, Record
+from callsheet.journal.state import CallState
+from callsheet.runtime.failures import Failure
+from callsheet.runtime.scheduler import Ticket
+from callsheet.runtime.session import Session
+from callsheet.text import JsonObject, digest
+from callsheet.tools.arguments import Arguments
+from callsheet.tools.context import Context
+from callsheet.tools.tool import Tool
+
+
+class Job:
+    """What the stages have learned of a call so far.
+
+    Attributes:
+        history: What the journal had of the call when this job began.
+        refusal: Why the call is not to run, if that is settled before it is looked at.
+        given: The JSON that validated to `arguments`.
+        is_approved: Whether a recorded approval covers `arguments`.
+        began: When the tool was first invoked, by the monotonic clock.
+    """
+
+    def __init__(
+        self,
+        session: Session,
+        history: CallState,
+        record: Callable[[Record], None],
+        refusal: Failure | None = None,
+    ) -> None:
+        self.session = session
+        self.history = copy(history)
+        self.record = record
+        self.refusal = refusal
+        self.id = history.proposal.id
+        self.ticket = Ticket(session.state.nonce, history.proposal)
+        self.tool: Tool | None = session.rules.catalog.find(history.proposal.name)
+        self.ticket.writes = self.tool is not None and self.tool.options.effect != "read"
+        self.given: JsonObject = history.proposal.arguments
+        self.arguments: Arguments | None = None
+        self.is_approved = False
+        self.began: float | None = None
+        self.is_finished = False
+
+    @property
+    def name(self) -> str:
+        if self.tool:
+            return self.tool.full_name
+        return self.history.binding.tool if self.history.binding else self.history.proposal.name
+
+    @property
+    def valid(self) -> tuple[Tool, Arguments]:
+        """The tool and its arguments, for the stages after validation."""
+        assert self.tool is not None and self.arguments is not None
+        return self.tool, self.arguments
+
+    def binding(self) -> Binding:
+        tool, arguments = self.valid
+        given = None if self.given == arguments.json else self.given
+        return Binding(tool.full_name, tool.options.version, arguments.json, given)
+
+    def call(self, **ending: Any) -> Call:
+        values = self.arguments.values if self.arguments else self.history.arguments
+        return Call(self.id, self.name, dict(values), **ending)
+
+    @cached_property
+    def context(self) -> "JobContext":
+        return JobContext(self)
+
+
+class JobContext(Context[Any]):
+    """A `Context` through which our own tools reach the run."""
+
+    def __init__(self, job: Job) -> None:
+        session, held = job.session, job.history.held
+        # An approved repeat keeps the first call's key, so the other system can tell it is one.
+        first = job.id
+        while held and held.repeats:
+            first = held.repeats
+            held = session.state.calls[first].held
+        super().__init__(
+            session.deps,
+            run_id=session.run_id,
+            call_id=job.id,
+            idempotency_key=digest(session.state.nonce, first),
+            calls=session.calls,
+            on_progress=_reporter(job) if session.emit else None,
+        )
+        self._session = session
+
+
+def session_of(context: Context[Any]) -> Session:
+    assert isinstance(context, JobContext)
+    return context._session
+
+
+def _reporter(job: Job) -> Callable[[float | None, str | None], None]:
+    loop, loop_thread = asyncio.get_running_loop(), threading.get_ident()
+
+    def report(fraction: float | None, message: str | None) -> None:
+        if job.is_finished:
+            return
+        if threading.get_ident() != loop_thread:
+            loop.call_soon_threadsafe(report, fraction, message)
+        elif job.session.emit:
+            job.session.emit(CallProgress(job.id, fraction, message))
+
+    return report

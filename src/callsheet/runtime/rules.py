@@ -1,0 +1,45 @@
+"""How calls are handled, whoever proposes them."""
+
+from collections.abc import Callable, Iterable
+from typing import Any, TypeAlias
+
+from callsheet.calls import Call
+from callsheet.errors import UsageError
+from callsheet.policy.hooks import Hook
+from callsheet.runtime.limits import Limits
+from callsheet.tools.catalog import Catalog
+from callsheet.tools.context import Context, with_context
+
+CallCallback: TypeAlias = Callable[[Call, Context[Any]], Any]
+
+
+class Rules:
+    """The pipeline's configuration, checked once and shared by all of an agent's runs."""
+
+    def __init__(
+        self,
+        catalog: Catalog,
+        *,
+        limits: Limits | None,
+        hooks: Iterable[Hook],
+        authorize: Callable[..., Any] | None,
+        approver: Callable[..., Any] | None,
+        approval_expiry: float | None,
+    ) -> None:
+        hooks = list(hooks) if isinstance(hooks, Iterable) else [hooks]
+        if not all(isinstance(hook, Hook) for hook in hooks):
+            raise UsageError("hooks takes a list of `Hook(before=..., after=...)`.")
+        if not isinstance(limits, Limits | None):
+            raise UsageError("limits takes a `Limits`, such as `Limits(turns=10)`.")
+        if approval_expiry is not None and not (
+            isinstance(approval_expiry, int | float) and approval_expiry > 0
+        ):
+            raise UsageError("approval_expiry takes a number of seconds above 0, or None.")
+        self.catalog = catalog
+        self.gated = [tool for tool in catalog.tools if tool.options.available]
+        self.limits = limits or Limits()
+        self.before = [hook._before for hook in hooks if hook._before]
+        self.after = [hook._after for hook in hooks if hook._after]
+        self.authorize = None if authorize is None else with_context(authorize, "authorize")
+        self.approver = None if approver is None else with_context(approver, "approver")
+        self.approval_expiry = approval_expiry

@@ -1,0 +1,73 @@
+"""A run as the application sees it."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from callsheet.calls import Call
+from callsheet.errors import RunNotDone
+from callsheet.journal.state import RunState
+from callsheet.journal.store import Store
+from callsheet.messages import Message, Reply, Usage
+
+_REMEDIES = {
+    "waiting": "Approve or deny each call in `run.pending`, then resume the run.",
+    "stopped": "Resume the run to go on, or read `run.text` and `run.calls`.",
+    "running": "Load the run again when it has ended.",
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Run:
+    """A snapshot of a run.
+
+    Attributes:
+        reason: Why the run is not done.
+        text: The model's last text.
+        calls: Every call, in the order proposed.
+        pending: The calls that wait for a decision.
+        messages: The conversation, which another run can take as `history`.
+    """
+
+    id: str
+    status: Literal["done", "waiting", "stopped", "running"]
+    reason: str | None
+    text: str
+    calls: list[Call] = field(repr=False)
+    pending: list[Call] = field(repr=False)
+    messages: list[Message] = field(repr=False)
+    usage: Usage
+    _output: Any = field(repr=False)
+    _store: Store = field(repr=False, compare=False)
+
+    @property
+    def output(self) -> Any:
+        """The model's answer, or the value of the final tool that ended the run."""
+        if self.status != "done":
+            because = f": {self.reason}" if self.reason else ""
+            raise RunNotDone(f"Run {self.id} is {self.status}{because}. {_REMEDIES[self.status]}")
+        return self._output
+
+
+def snapshot(run_id: str, state: RunState, store: Store, *, is_running: bool = False) -> Run:
+    status: Literal["done", "waiting", "stopped", "running"]
+    if state.ended:
+        status, reason = state.ended.status, state.ended.reason
+    elif is_running:
+        status, reason = "running", None
+    else:
+        status, reason = "stopped", "its process ended unexpectedly"
+    replies = (message for message in reversed(state.messages) if isinstance(message, Reply))
+    texts = (reply.text for reply in replies)
+    answer = next(texts, "")
+    return Run(
+        run_id,
+        status,
+        reason,
+        text=answer or next(filter(None, texts), ""),
+        calls=[call.snapshot() for call in state.calls.values()],
+        pending=[call.snapshot() for call in state.pending],
+        messages=list(state.messages),
+        usage=state.usage,
+        _output=state.final.snapshot().value if state.final else answer,
+        _store=store,
+    )
