@@ -58,6 +58,8 @@ class Agent:
         approver: Callable[..., Any] | None = None,
         approval_expiry: float | None = None,
     ) -> None:
+        if not isinstance(instructions, str | None):
+            raise UsageError("instructions takes one string.")
         self._model = model if isinstance(model, Model) else Model(model)
         self._rules = Rules(
             catalog_of(tools),

@@ -115,8 +115,8 @@ def test_a_tool_error_reaches_the_model_with_what_to_do_next(options, text):
     assert told(play([shelf], call("shelf"))) == [text]
 
 
-def test_r1_an_unserialisable_result_says_that_the_tool_ran():
-    handle = object()
+@pytest.mark.parametrize("handle", [object(), 10**5000], ids=["object", "huge"])
+def test_r1_an_unserialisable_result_says_that_the_tool_ran(handle):
     run = play([tool(lambda: handle, name="open")], call("open"))
     assert "did run" in told(run)[0]
     assert run.calls[0].value is handle

@@ -1,8 +1,10 @@
 import asyncio
 import threading
+import time
 
 import pytest
 from play import forever, outcomes, play, told
+from pydantic import BaseModel
 
 from callsheet import Context, ToolError, tool
 from callsheet.runtime import execution
@@ -110,3 +112,55 @@ def test_a_rate_is_shared_by_runs(monkeypatch):
     play([ping], [call("ping")] * 3)
     play([ping], [call("ping")] * 2)
     assert starts == [0, 0, 60, 60, 120]
+
+
+def test_a_task_group_that_fails_is_the_tools_own_failure():
+    async def refuse():
+        raise ToolError("No such shelf.")
+
+    async def fan_out():
+        async with asyncio.TaskGroup() as group:
+            group.create_task(refuse())
+
+    assert told(play([fan_out], call("fan_out"))) == ["No such shelf."]
+
+
+def test_neither_a_retry_nor_the_record_sees_what_a_tool_did_to_its_arguments():
+    class Parcel(BaseModel):
+        ids: list[int]
+
+    seen = []
+
+    @tool(effect="idempotent", retries=1)
+    def send(ids: list[int], parcel: Parcel):
+        seen.append((ids.pop(), parcel.ids.pop()))
+        raise ConnectionResetError
+
+    run = play([send], call("send", ids=[1, 2], parcel={"ids": [3, 4]}))
+    assert seen == [(2, 4), (2, 4)]
+    assert run.calls[0].arguments == {"ids": [1, 2], "parcel": Parcel(ids=[3, 4])}
+
+
+def test_lazy_parts_of_a_result_are_read_on_the_tools_thread_and_kept():
+    def rows():
+        home = threading.get_ident()
+        return {"rows": (threading.get_ident() == home for _ in range(2))}
+
+    def count():
+        yield 1
+
+    run = play([rows, count], [call("rows"), call("count")])
+    assert [c.value for c in run.calls] == [{"rows": [True, True]}, [1]]
+
+
+def test_a_timed_out_idempotent_thread_is_run_again_only_once_it_has_ended():
+    log = []
+
+    @tool(effect="idempotent", timeout=0.1)
+    def put():
+        log.append("start")
+        time.sleep(0.2 if len(log) == 1 else 0)
+        log.append("end")
+
+    assert outcomes(play([put], call("put"))) == ["ok"]
+    assert log[:4] == ["start", "end"] * 2

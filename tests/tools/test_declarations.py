@@ -111,14 +111,6 @@ def test_the_model_chooses_the_detail(effect, distinct):
         rows.validate({"detail": "all"})
 
 
-def test_a_generator_runs_when_it_is_invoked():
-    @tool
-    def count():
-        yield 1
-
-    assert count.invoke(count.validate({}), Context()) == [1]
-
-
 def test_n1_wire_names_are_distinct_and_readable():
     long = "x" * 79
     names = wire_names(["a.crate.open", "a.crate_open", "b.crate_open", f"{long}1", f"{long}2"])

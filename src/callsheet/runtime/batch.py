@@ -15,6 +15,8 @@ from callsheet.runtime.pipeline import finish, interruption, process
 from callsheet.runtime.scheduler import Ticket
 from callsheet.runtime.session import Session
 
+_GRACE_SECONDS = 5.0
+
 
 class Batch:
     """Calls in the pipeline together.
@@ -27,7 +29,7 @@ class Batch:
         self.admission = asyncio.Lock()
         self._session = session
         self._tickets: list[Ticket] = []
-        self._tasks: list[asyncio.Task[None]] = []
+        self._tasks: dict[asyncio.Task[None], Job] = {}
         self._kept_back: list[Record] = []
         self._confirmed = asyncio.Event()
 
@@ -49,7 +51,7 @@ class Batch:
     def submit(self, call: CallState, refusal: Failure | None = None) -> None:
         job = Job(self._session, call, self._record, refusal)
         self._tickets.append(job.ticket)
-        self._tasks.append(asyncio.create_task(process(job, self)))
+        self._tasks[asyncio.create_task(process(job, self))] = job
 
     def confirm(self) -> None:
         self._confirmed.set()
@@ -75,14 +77,20 @@ class Batch:
                 task.result()
 
     def cancel(self) -> None:
-        for task in self._tasks:
-            if not task.cancelling():
+        for task, job in self._tasks.items():
+            if not (job.is_cancelled or job.is_finished):
+                job.is_cancelled = True
                 task.cancel()
 
     async def abort(self) -> None:
-        if not all(task.done() for task in self._tasks):
-            self.cancel()
-            await asyncio.gather(*self._tasks, return_exceptions=True)
+        """Cancel the open calls. Their clean-up and the `after` hooks get a moment to finish."""
+        if all(task.done() for task in self._tasks):
+            return
+        self.cancel()
+        _, late = await asyncio.wait(self._tasks, timeout=_GRACE_SECONDS)
+        for task in late:
+            task.cancel()
+        await asyncio.gather(*self._tasks, return_exceptions=True)
 
     def _record(self, record: Record) -> None:
         if self._confirmed.is_set():

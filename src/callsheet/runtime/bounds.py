@@ -60,7 +60,7 @@ async def read_result(
     session = session_of(ctx)
     call = session.state.calls.get(handle)
     if call is None or call.finished is None:
-        raise ToolError(f"No result has the handle {handle!r}. Call the original tool again.")
+        raise ToolError(f"This run has no result with the handle {handle!r}. Use what you have.")
     text = call.finished.text
     if not 0 <= offset < len(text):
         raise ToolError(f"offset must be from 0 to {len(text) - 1}.", fixable=True)

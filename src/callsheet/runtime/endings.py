@@ -24,9 +24,9 @@ def success(job: Job, value: Any) -> Finished:
     try:
         shown = tool.shown(value, arguments)
         plain, images = simplify(shown)
+        text = as_text(plain)
     except Exception as error:
         return _unserialisable(job, value, error)
-    text = as_text(plain)
     end = _ending(job, Finished(job.id, job.name, "ok", text, images, text is not plain), value)
     end.final = tool.options.final
     if shown is not value:

@@ -5,16 +5,22 @@ import random
 import threading
 import time
 from collections import deque
-from functools import partial
 from inspect import isawaitable
 from typing import Any
 from weakref import WeakKeyDictionary
 
 from callsheet.concurrency import blocking, threads
 from callsheet.errors import ToolError
-from callsheet.runtime.failures import TimedOut, from_exception, is_transient, leaves_doubt
+from callsheet.runtime.failures import (
+    TimedOut,
+    from_exception,
+    is_transient,
+    leaves_doubt,
+    unwrapped,
+)
 from callsheet.runtime.job import Job
-from callsheet.runtime.scheduler import hold_until_done
+from callsheet.runtime.scheduler import hold_until_done, wait_for_stragglers
+from callsheet.tools.results import materialize
 from callsheet.tools.tool import Tool
 
 _FIRST_DELAY = 0.25
@@ -22,6 +28,16 @@ _LONGEST_DELAY = 30.0
 
 _recent_starts: WeakKeyDictionary[Tool, deque[float]] = WeakKeyDictionary()
 _rate_lock = threading.Lock()
+
+
+async def take_slot(job: Job) -> None:
+    """Wait until both the run's concurrency and the tool's rate let it start."""
+    slots = job.session.slots
+    await slots.acquire()
+    while delay := _take_start(job.valid[0]):
+        slots.release()
+        await asyncio.sleep(delay)
+        await slots.acquire()
 
 
 async def execute(job: Job) -> Any:
@@ -33,42 +49,46 @@ async def execute(job: Job) -> Any:
     while True:
         try:
             return await _invoke(job)
-        except BaseException as error:
-            if _ends_the_run(error):
-                raise
-            in_doubt = in_doubt or leaves_doubt(error)
-            delay = _retry_delay(tool, error, attempt)
-            if delay is None:
-                raise from_exception(error, may_have_run=in_doubt and job.ticket.writes) from None
+        except (KeyboardInterrupt, GeneratorExit):
+            raise
+        except BaseException as raised:
+            if _is_interrupted(job, raised):
+                raise asyncio.CancelledError from raised
+            error = unwrapped(raised)
+        in_doubt = in_doubt or leaves_doubt(error)
+        delay = _retry_delay(tool, error, attempt)
+        if delay is None or await wait_for_stragglers(job.ticket, _LONGEST_DELAY):
+            raise from_exception(error, may_have_run=in_doubt and job.ticket.writes)
         attempt += 1
         await asyncio.sleep(delay)
-        await wait_for_rate(tool)
+        while delay := _take_start(tool):  # noqa: ASYNC110
+            await asyncio.sleep(delay)
 
 
-async def wait_for_rate(tool: Tool) -> None:
-    """Take the tool's next free start. All runs and threads of the process share its rate."""
+def _take_start(tool: Tool) -> float:
+    """Count a start against the tool's rate, which all runs share, or say how long to wait."""
     if tool.options.rate is None:
-        return None
+        return 0
     calls, seconds = tool.options.rate
-    while True:
-        with _rate_lock:
-            starts = _recent_starts.setdefault(tool, deque(maxlen=calls))
-            now = time.monotonic()
-            delay = starts[0] + seconds - now if len(starts) == calls else 0
-            if delay <= 0:
-                return starts.append(now)
-        await asyncio.sleep(delay)
+    with _rate_lock:
+        starts = _recent_starts.setdefault(tool, deque(maxlen=calls))
+        now = time.monotonic()
+        if len(starts) == calls and starts[0] + seconds > now:
+            return starts[0] + seconds - now
+        starts.append(now)
+        return 0
 
 
 async def _invoke(job: Job) -> Any:
     tool, arguments = job.valid
-    timeout = tool.options.timeout
+    # An inline tool cannot be left behind, and may have to queue for its thread.
+    timeout = None if tool.options.inline else tool.options.timeout
     try:
         async with asyncio.timeout(timeout) as deadline:
             value = tool.invoke(arguments, job.context) if tool.is_async else await _on_thread(job)
             # A plain wrapper around an async function returns its coroutine.
-            return await value if isawaitable(value) else value
-    except TimeoutError:
+            return materialize(await value) if isawaitable(value) else value
+    except (Exception, asyncio.CancelledError):
         if not deadline.expired():
             raise
         still = " and may still complete" if job.ticket.writes else ""
@@ -78,7 +98,9 @@ async def _invoke(job: Job) -> Any:
 async def _on_thread(job: Job) -> Any:
     tool, arguments = job.valid
     start = blocking.start_on_caller if tool.options.inline else threads.start
-    thread = start(partial(tool.invoke, arguments, job.context))
+    context = job.context
+    # A generator or a cursor is the tool's own work, so it is read here, under the tool's limits.
+    thread = start(lambda: materialize(tool.invoke(arguments, context)))
     try:
         return await asyncio.wrap_future(thread)
     except asyncio.CancelledError:
@@ -87,10 +109,11 @@ async def _on_thread(job: Job) -> Any:
         raise
 
 
-def _ends_the_run(error: BaseException) -> bool:
-    """Tells our own cancellation from a `CancelledError` or `SystemExit` that a tool raised."""
+def _is_interrupted(job: Job, error: BaseException) -> bool:
+    """Tells the run's cancellation, or its loop's, from an exception of the tool's own."""
     task = asyncio.current_task()
-    return isinstance(error, KeyboardInterrupt | GeneratorExit) or bool(task and task.cancelling())
+    is_task_cancelled = isinstance(error, asyncio.CancelledError) and task and task.cancelling()
+    return job.is_cancelled or bool(is_task_cancelled)
 
 
 def _retry_delay(tool: Tool, error: BaseException, attempt: int) -> float | None:

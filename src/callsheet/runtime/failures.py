@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 
 from callsheet.calls import Outcome
 from callsheet.errors import ToolError
@@ -71,7 +72,16 @@ def from_exception(error: BaseException, *, may_have_run: bool) -> Failure:
     return Failure("error", kind, f"{text}\n{advice}".rstrip(), error)
 
 
+def unwrapped(error: BaseException) -> BaseException:
+    """The one exception in a group, as a task group raises when one of its tasks fails."""
+    while isinstance(error, BaseExceptionGroup) and len(error.exceptions) == 1:
+        error = error.exceptions[0]
+    return error
+
+
 def describe(error: BaseException) -> str:
+    if isinstance(error, BaseExceptionGroup):
+        return "; ".join(map(describe, error.exceptions))
     try:
         message = str(error)
     except Exception:
@@ -113,9 +123,11 @@ def _is_broken(error: BaseException) -> bool:
 
 
 def _status(error: BaseException) -> object:
-    holder = getattr(error, "response", None)
-    holder = error if holder is None else holder
-    return getattr(holder, "status_code", None) or getattr(holder, "status", None)
+    with suppress(Exception):  # some clients' properties raise when there was no response
+        for holder in (error, getattr(error, "response", None)):
+            if status := getattr(holder, "status_code", None) or getattr(holder, "status", None):
+                return status
+    return None
 
 
 def _causes(error: BaseException) -> Iterator[BaseException]:

@@ -29,6 +29,7 @@ class Job:
         given: The JSON that validated to `arguments`.
         is_approved: Whether a recorded approval covers `arguments`.
         began: When the tool was first invoked, by the monotonic clock.
+        is_cancelled: The run has cancelled it. Its task cannot tell: tools cancel tasks too.
     """
 
     def __init__(
@@ -50,6 +51,7 @@ class Job:
         self.arguments: Arguments | None = None
         self.is_approved = False
         self.began: float | None = None
+        self.is_cancelled = False
         self.is_finished = False
 
     @property

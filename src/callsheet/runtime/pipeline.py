@@ -16,7 +16,7 @@ from callsheet.journal.records import Finished, Started
 from callsheet.journal.state import CallState
 from callsheet.runtime import endings
 from callsheet.runtime.admission import admit
-from callsheet.runtime.execution import execute, wait_for_rate
+from callsheet.runtime.execution import execute, take_slot
 from callsheet.runtime.failures import Failure, interrupted, not_started
 from callsheet.runtime.job import Job
 from callsheet.runtime.permission import authorize, check_decision, needs_approval
@@ -57,13 +57,15 @@ async def _advance(job: Job, batch: "Batch") -> Finished | None:
     if job.ticket.writes:
         await batch.confirmed()
     is_clear = await wait_for_turn(job.ticket, batch.ahead_of(job), tool.options.timeout)
-    async with job.session.slots:
-        await authorize(job)
-        if await needs_approval(job) or not is_clear:
-            return None
-        await wait_for_rate(tool)
+    await authorize(job)
+    if await needs_approval(job) or not is_clear:
+        return None
+    await take_slot(job)
+    try:
         await _claim(job)
         return endings.success(job, await execute(job))
+    finally:
+        job.session.slots.release()
 
 
 async def _claim(job: Job) -> None:

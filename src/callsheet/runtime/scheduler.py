@@ -72,8 +72,8 @@ async def wait_for_turn(ticket: Ticket, earlier: Iterable[Ticket], patience: flo
                 f"This call was skipped because {other.label}, an earlier write to the same "
                 "resource, did not succeed. Call it again if it still makes sense.",
             )
-    if _stragglers:
-        await _wait_for_stragglers(ticket, patience)
+    if stuck := await wait_for_stragglers(ticket, patience):
+        raise not_started(f"{stuck.label} is still running and may use the same resource")
     return is_clear
 
 
@@ -83,15 +83,14 @@ def hold_until_done(ticket: Ticket, thread: Future[Any]) -> None:
     thread.add_done_callback(_stragglers.pop)
 
 
-def is_straggling(ticket: Ticket) -> bool:
-    return ticket in list(_stragglers.values())
-
-
-async def _wait_for_stragglers(ticket: Ticket, patience: float | None) -> None:
+async def wait_for_stragglers(ticket: Ticket, patience: float | None) -> Ticket | None:
+    """Wait for the conflicting threads of the same run. Returns one that outlasts `patience`."""
     for thread, other in list(_stragglers.items()):
         if other.run == ticket.run and ticket.conflicts_with(other):
             ended = asyncio.wrap_future(thread)
+            # Its exception is fetched only so that asyncio does not report it as lost.
             ended.add_done_callback(lambda future: future.cancelled() or future.exception())
             await asyncio.wait([ended], timeout=patience)
             if not thread.done():
-                raise not_started(f"{other.label} is still running and may use the same resource")
+                return other
+    return None

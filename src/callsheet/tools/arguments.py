@@ -5,6 +5,7 @@ import json
 import math
 from collections import deque
 from collections.abc import Callable, Mapping
+from copy import copy
 from decimal import Decimal
 from enum import Enum
 from functools import cached_property
@@ -40,6 +41,21 @@ class Arguments:
     def json(self) -> JsonObject:
         """The values as JSON that validates to them again. Read it before the tool runs."""
         return self._to_json()
+
+
+def unshared(value: Any) -> Any:
+    """A copy that a tool may change without changing the record, or what a retry gets."""
+    if type(value) is dict:
+        return {key: unshared(item) for key, item in value.items()}
+    if type(value) is list:
+        return [unshared(item) for item in value]
+    if type(value) is set:
+        return set(value)
+    if hasattr(type(value), "__pydantic_fields__") or hasattr(value, "__dataclass_fields__"):
+        value = copy(value)
+        if fields := getattr(value, "__dict__", None):
+            fields.update(unshared(fields))
+    return value
 
 
 def canonical(value: Any) -> Any:

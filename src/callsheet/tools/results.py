@@ -22,6 +22,8 @@ JsonValue: TypeAlias = dict[str, "JsonValue"] | list["JsonValue"] | str | int | 
 MAX_DEPTH = 100
 MAX_YIELDED = 10_000
 
+_LAZY_DEPTH = 4  # iterators below this are still read, but only as the result is encoded
+_SCALARS = frozenset({str, int, float, bool, type(None)})
 _IMAGE = re.compile(
     rb"(?P<png>\x89PNG\r\n\x1a\n)|(?P<jpeg>\xff\xd8\xff)|(?P<gif>GIF8[79]a)|(?P<webp>RIFF.{4}WEBP)",
     re.DOTALL,
@@ -58,6 +60,27 @@ def drain(items: Iterator[Any]) -> list[Any]:
     if len(taken) > MAX_YIELDED:
         taken[-1] = f"[stopped after {MAX_YIELDED} items; there are more]"
     return taken
+
+
+def materialize(value: Any, depth: int = 0) -> Any:
+    """`value` with the iterators in it drained. It is the same object if it holds none."""
+    if isinstance(value, Iterator):
+        return drain(value)
+    if isinstance(value, Result):
+        content = materialize(value.content, depth)
+        return value if content is value.content else Result(content, value.data)
+    if type(value) in (dict, list) and depth < _LAZY_DEPTH:
+        items = value.items() if type(value) is dict else enumerate(value)
+        drained = {
+            key: whole
+            for key, item in items
+            if type(item) not in _SCALARS and (whole := materialize(item, depth + 1)) is not item
+        }
+        if drained:
+            value = value.copy()
+            for key, whole in drained.items():
+                value[key] = whole
+    return value
 
 
 class _Simplifier:

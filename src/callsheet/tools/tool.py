@@ -5,19 +5,19 @@ import dataclasses
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import cached_property, partial
-from types import GeneratorType, MethodType
+from types import MethodType
 from typing import Any, Concatenate, Generic, Self, Unpack, overload
 
 from typing_extensions import ParamSpec, TypeVar
 
 from callsheet.errors import ToolError, UsageError
 from callsheet.text import JsonObject, clean_text
-from callsheet.tools.arguments import Arguments
+from callsheet.tools.arguments import Arguments, unshared
 from callsheet.tools.context import Context, is_async
 from callsheet.tools.functions import name_of, needs_instance
 from callsheet.tools.options import BehaviourOptions, Options, ToolOptions, read_options
 from callsheet.tools.raw_signature import RawSignature
-from callsheet.tools.results import Result, as_text, drain, simplify
+from callsheet.tools.results import Result, as_text, simplify
 from callsheet.tools.signature import Invalid, Signature
 from callsheet.tools.templates import Template
 from callsheet.tools.typed_signature import TypedSignature
@@ -119,9 +119,7 @@ class Tool(Generic[P, R]):
 
     def invoke(self, arguments: Arguments, context: Context[Any]) -> Any:
         """Run the function. The result is awaitable if the tool is async."""
-        value = self._signature.invoke(self.__wrapped__, arguments.values, context)
-        # A generator's body is the tool's work, so it must run here, under the tool's limits.
-        return drain(value) if isinstance(value, GeneratorType) else value
+        return self._signature.invoke(self.__wrapped__, unshared(arguments.values), context)
 
     def resources(self, values: Mapping[str, Any], deps: Any) -> frozenset[str]:
         """What a call with these values touches. Empty if it names nothing."""
