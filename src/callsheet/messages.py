@@ -88,6 +88,15 @@ class ToolCall:
 
 
 @dataclass(frozen=True, slots=True)
+class ProviderCall:
+    """A call of a tool that the provider ran itself. Its result is in the reply's `native`."""
+
+    id: str
+    name: str
+    arguments: JsonObject
+
+
+@dataclass(frozen=True, slots=True)
 class Reply:
     """One turn of the model.
 
@@ -103,6 +112,7 @@ class Reply:
     origin: str = ""
     native: Any = field(default=None, repr=False)
     taint: Taint = CLEAN
+    provider_calls: tuple[ProviderCall, ...] = ()
     role: Literal["assistant"] = field(default="assistant", repr=False)
 
 

@@ -7,6 +7,7 @@ from typing import Literal, Protocol, TypeAlias
 from callsheet.events import ReasoningDelta, Retrying, TextDelta
 from callsheet.messages import Message, Reply, ToolCall
 from callsheet.tools.definition import Definition
+from callsheet.tools.provider_tool import ProviderTool
 
 Listener: TypeAlias = Callable[[TextDelta | ReasoningDelta | Retrying | ToolCall], None]
 """Hears a reply as it streams, on the caller's event loop.
@@ -44,9 +45,20 @@ class Prefix(Protocol):
 
     def converse(self) -> Conversation: ...
 
+    def enforces(self, choice: Choice) -> bool:
+        """Whether the model is held to `choice`. If not, the caller has to tell it in words."""
+        ...
+
 
 class Backend(Protocol):
-    def prefix(self, instructions: str | None, tools: Sequence[Definition]) -> Prefix: ...
+    def prefix(
+        self,
+        instructions: str | None,
+        tools: Sequence[Definition],
+        provider_tools: Sequence[ProviderTool] = (),
+    ) -> Prefix:
+        """Raises `UsageError` for a provider tool that this model does not have."""
+        ...
 
     async def aclose(self) -> None:
         """Release connections and memory, from any loop. A later request takes them again."""

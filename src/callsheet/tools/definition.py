@@ -11,9 +11,11 @@ class Definition:
 
     A `standby` tool is of no use until a result names it. It is offered from the start to keep
     the prefix stable, and a backend whose model it would distract may hold it back until then.
+    A provider's dialect may rewrite `parameters`, and sets `strict` where that loses nothing.
     """
 
     name: str
     description: str
     parameters: JsonObject
     standby: bool = False
+    strict: bool = False
