@@ -211,7 +211,7 @@ def decode(protocol, response, rng=None):
 def encode(protocol, messages, *, tools=(), choice=None, instructions=None):
     """The body of the request that carries these messages."""
     codec = PRESETS[protocol].codec(Settings("test"))
-    opening = encode_opening(codec, instructions, tools)
+    opening = encode_opening(codec, instructions, codec.tools(tools, ()))
     writer = RequestWriter(codec, protocol, opening, has_tools=bool(tools))
     return json.loads(writer.body(messages, choice or Choice()).decode())
 

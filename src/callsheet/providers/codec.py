@@ -7,21 +7,24 @@ from typing import Any, Protocol, TypeAlias
 from callsheet.events import ReasoningDelta, TextDelta
 from callsheet.messages import Prompt, Reply, Results, ToolCall
 from callsheet.providers.backend import Choice
+from callsheet.providers.traits import Traits
 from callsheet.text import JsonObject
 from callsheet.tools.definition import Definition
+from callsheet.tools.provider_tool import ProviderTool
 
 Delta: TypeAlias = TextDelta | ReasoningDelta | ToolCall
 
 
 @dataclass(frozen=True, slots=True)
 class Settings:
-    """What the user asked of every request."""
+    """What the user asked of every request, and what the model makes of it."""
 
     model: str
     stream: bool = True
     max_tokens: int | None = None
     temperature: float | None = None
     extra: Mapping[str, Any] = field(default_factory=dict)
+    traits: Traits = field(default_factory=Traits)
 
 
 class Decoder(Protocol):
@@ -43,17 +46,31 @@ class Codec(Protocol):
     """A message becomes any number of items of the request's history, or none if it is empty."""
 
     settings: Settings
-    path: str
     history_field: str
+
+    @property
+    def path(self) -> str:
+        """What follows the base URL, with any query string."""
+        ...
 
     def headers(self, key: str) -> dict[str, str]: ...
 
-    def opening(self, instructions: str | None, tools: Sequence[Definition]) -> JsonObject:
+    def tools(
+        self, tools: Sequence[Definition], provider_tools: Sequence[ProviderTool]
+    ) -> list[JsonObject]:
+        """The request's `tools`. Raises `UsageError` for a provider tool that it lacks."""
+        ...
+
+    def opening(self, instructions: str | None, tools: list[JsonObject]) -> JsonObject:
         """The body of a request before its first message."""
         ...
 
     def choice(self, choice: Choice) -> JsonObject:
-        """The fields that say what may be called, in a request that has tools."""
+        """The fields that say what may be called, as far as the model accepts them."""
+        ...
+
+    def enforces(self, choice: Choice) -> bool:
+        """Whether those fields hold the model to all of `choice`."""
         ...
 
     def prompt(self, prompt: Prompt) -> list[JsonObject]: ...

@@ -12,6 +12,7 @@ from callsheet.providers.presets import Endpoint
 from callsheet.providers.reader import ReplyReader
 from callsheet.providers.writer import RequestWriter, check_extra, encode_opening
 from callsheet.tools.definition import Definition
+from callsheet.tools.provider_tool import ProviderTool
 
 
 class HostedBackend:
@@ -28,8 +29,14 @@ class HostedBackend:
             timeout=timeout,
         )
 
-    def prefix(self, instructions: str | None, tools: Sequence[Definition]) -> "_Prefix":
-        return _Prefix(self, encode_opening(self.codec, instructions, tools), bool(tools))
+    def prefix(
+        self,
+        instructions: str | None,
+        tools: Sequence[Definition],
+        provider_tools: Sequence[ProviderTool] = (),
+    ) -> "_Prefix":
+        listed = self.codec.tools(tools, provider_tools)
+        return _Prefix(self, encode_opening(self.codec, instructions, listed), bool(listed))
 
     async def aclose(self) -> None:
         await self.transport.aclose()
@@ -43,6 +50,9 @@ class _Prefix:
 
     def converse(self) -> "_Conversation":
         return _Conversation(self)
+
+    def enforces(self, choice: Choice) -> bool:
+        return self.backend.codec.enforces(choice)
 
 
 class _Conversation:

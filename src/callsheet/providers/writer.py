@@ -12,7 +12,6 @@ from callsheet.messages import Message, Prompt, Reply
 from callsheet.providers.backend import Choice
 from callsheet.providers.codec import Codec
 from callsheet.text import JsonObject, clean_json, digest
-from callsheet.tools.definition import Definition
 
 _PORTABLE_ID = re.compile(r"[A-Za-z0-9_-]{1,40}")
 
@@ -30,7 +29,7 @@ def check_extra(codec: Codec) -> None:
         raise UsageError(f"extra must hold only JSON values. {error}") from None
 
 
-def encode_opening(codec: Codec, instructions: str | None, tools: Sequence[Definition]) -> bytes:
+def encode_opening(codec: Codec, instructions: str | None, tools: list[JsonObject]) -> bytes:
     """A request's body, left open at the end of its history."""
     fields = {**codec.opening(instructions, tools), **codec.settings.extra}
     fields[codec.history_field] = fields.pop(codec.history_field)

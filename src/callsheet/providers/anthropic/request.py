@@ -10,6 +10,7 @@ from callsheet.providers.codec import Settings
 from callsheet.text import JsonObject
 from callsheet.tools.definition import Definition
 from callsheet.tools.names import legal_name
+from callsheet.tools.provider_tool import ProviderTool
 
 DEFAULT_MAX_TOKENS = 16_000
 
@@ -28,20 +29,28 @@ class AnthropicCodec:
         self.settings = settings
 
     def headers(self, key: str) -> dict[str, str]:
-        fields = {*self.opening(None, ()), *self.settings.extra}
+        fields = {*self.opening(None, []), *self.settings.extra}
         samples = fields & {"temperature", "top_p", "top_k"}
         headers = {"anthropic-version": _VERSION_WITH_SAMPLING if samples else _VERSION}
         if key:
             headers["Authorization"] = f"Bearer {key}"
         return headers
 
-    def opening(self, instructions: str | None, tools: Sequence[Definition]) -> JsonObject:
+    def tools(
+        self, tools: Sequence[Definition], provider_tools: Sequence[ProviderTool]
+    ) -> list[JsonObject]:
+        return [_definition(tool) for tool in tools]
+
+    def enforces(self, choice: Choice) -> bool:
+        return self.settings.traits.enforces(choice)
+
+    def opening(self, instructions: str | None, tools: list[JsonObject]) -> JsonObject:
         fields = {
             "model": self.settings.model,
             "max_tokens": self.settings.max_tokens or DEFAULT_MAX_TOKENS,
             "temperature": self.settings.temperature,
             "stream": self.settings.stream or None,
-            "tools": [_definition(tool) for tool in tools] or None,
+            "tools": tools or None,
             "system": instructions if instructions and instructions.strip() else None,
             "messages": [],
         }

@@ -12,6 +12,7 @@ from callsheet.providers.codec import Settings
 from callsheet.text import JsonObject, clean_json
 from callsheet.tools.definition import Definition
 from callsheet.tools.names import legal_name
+from callsheet.tools.provider_tool import ProviderTool
 
 # Fields of a reply that are not fields of a request, where strict servers refuse them.
 _OUTPUT_ONLY = {"annotations", "audio", "channel", "function_call"}
@@ -27,14 +28,22 @@ class ChatCodec:
     def headers(self, key: str) -> dict[str, str]:
         return {"Authorization": f"Bearer {key}"} if key else {}
 
-    def opening(self, instructions: str | None, tools: Sequence[Definition]) -> JsonObject:
+    def tools(
+        self, tools: Sequence[Definition], provider_tools: Sequence[ProviderTool]
+    ) -> list[JsonObject]:
+        return [_definition(tool) for tool in tools]
+
+    def enforces(self, choice: Choice) -> bool:
+        return self.settings.traits.enforces(choice)
+
+    def opening(self, instructions: str | None, tools: list[JsonObject]) -> JsonObject:
         fields = {
             "model": self.settings.model,
             "max_completion_tokens": self.settings.max_tokens,
             "temperature": self.settings.temperature,
             "stream": self.settings.stream or None,
             "stream_options": {"include_usage": True} if self.settings.stream else None,
-            "tools": [_definition(tool) for tool in tools] or None,
+            "tools": tools or None,
             "messages": [{"role": "system", "content": instructions}] if instructions else [],
         }
         return {name: value for name, value in fields.items() if value is not None}

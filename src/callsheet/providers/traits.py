@@ -1,0 +1,57 @@
+"""One model's quirks on one server."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+from callsheet.providers.backend import Choice
+
+Row: TypeAlias = tuple[str, dict[str, Any]]
+"""A pattern sought in a model's name, and the traits of the models that it finds."""
+
+
+@dataclass(frozen=True, slots=True)
+class Traits:
+    """The defaults are those of a server that follows its protocol and has no strict mode."""
+
+    dialect: str = "plain"  # a key of `DIALECTS`
+    takes_tools: bool = True
+    takes_temperature: bool = True
+
+    forces_calls: bool = True  # obeys "call some tool"
+    forces_named: bool = True  # obeys "call this tool", provided that it forces calls at all
+    forbids_calls: bool = True  # obeys "call no tool"
+    allows_subset: bool = True
+    limits_parallel: bool = True
+
+    sees_images: bool = True
+    result_images: bool = True  # inside a tool's result, and not only in a prompt
+
+    binds_thinking: bool = False  # a signature holds only under the prefix it was made under
+    max_tokens_field: str = "max_completion_tokens"
+    stream_options: bool = True
+    short_ids: bool = False  # a call's id must be nine letters and digits
+    user_after_tool: bool = True  # a user message may directly follow a tool message
+    reasoning_field: str | None = None  # must be present on every assistant message with calls
+
+    def accepted(self, choice: Choice) -> Choice:
+        """As much of `choice` as this model can be held to."""
+        if choice.mode == "none":
+            return Choice("none" if self.forbids_calls else "auto")
+        forced = choice.mode == "required" and self.forces_calls
+        named = self.forces_named if forced and len(choice.names) == 1 else self.allows_subset
+        return Choice(
+            "required" if forced else "auto",
+            choice.names if named else (),
+            choice.parallel or not self.limits_parallel,
+        )
+
+    def enforces(self, choice: Choice) -> bool:
+        return self.forbids_calls if choice.mode == "none" else self.accepted(choice) == choice
+
+
+def resolve(rows: Iterable[Row], model: str) -> Traits:
+    """Every row that finds the model applies, a later one over an earlier."""
+    found = [traits for pattern, traits in rows if re.search(pattern, model, re.IGNORECASE)]
+    return Traits(**{name: value for traits in found for name, value in traits.items()})
