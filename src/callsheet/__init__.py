@@ -18,6 +18,7 @@ from callsheet.providers.model import Model
 from callsheet.runtime.limits import Limits
 from callsheet.runtime.run import Run
 from callsheet.tools.context import Context
+from callsheet.tools.provider_tool import ProviderTool
 from callsheet.tools.results import Result
 from callsheet.tools.tool import Tool, tool
 
@@ -32,6 +33,7 @@ __all__ = [
     "Message",
     "Model",
     "ProviderError",
+    "ProviderTool",
     "Reply",
     "Result",
     "Run",

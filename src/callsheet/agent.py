@@ -18,13 +18,15 @@ from callsheet.messages import Message
 from callsheet.policy.hooks import Hook
 from callsheet.providers.model import Model
 from callsheet.providers.prompts import PromptInput, as_prompt
+from callsheet.runtime.choices import ToolChoice, read_wish
 from callsheet.runtime.decisions import decide
+from callsheet.runtime.director import Director
 from callsheet.runtime.limits import Limits
 from callsheet.runtime.loop import Loop
-from callsheet.runtime.offers import Offers, catalog_of
-from callsheet.runtime.rules import Rules
+from callsheet.runtime.rules import Rules, ToolSource
 from callsheet.runtime.run import Run, snapshot
 from callsheet.runtime.session import Session
+from callsheet.tools.context import Context
 
 Emit: TypeAlias = Callable[[Event], None]
 
@@ -36,9 +38,13 @@ class Agent:
 
     Args:
         model: A `Model`, or the string that names one.
-        tools: Plain functions and `Tool`s.
+        tools: Plain functions, `Tool`s and `ProviderTool`s.
         instructions: The system prompt.
         limits: What one `run` or `resume` may use.
+        output: The type of `Run.output`, if not text.
+        tool_choice: `"auto"`, `"required"`, `"none"`, a tool to force, a list of those allowed, or
+            a function of the `Context` that gives one of these for each turn.
+        parallel: Whether one reply may make several calls.
         authorize: A check of `(call)` or `(call, ctx)` that every call must pass.
         hooks: Functions that see, block or rewrite each call.
         approver: Decides on calls that need approval, so that the run need not wait: it returns
@@ -49,27 +55,31 @@ class Agent:
     def __init__(
         self,
         model: Model | str,
-        tools: Iterable[Callable[..., Any]] = (),
+        tools: Iterable[ToolSource] = (),
         *,
         instructions: str | None = None,
         limits: Limits | None = None,
+        output: Any = None,
+        tool_choice: ToolChoice | Callable[[Context[Any]], ToolChoice] = "auto",
+        parallel: bool = True,
         authorize: Callable[..., Any] | None = None,
         hooks: Iterable[Hook] = (),
         approver: Callable[..., Any] | None = None,
         approval_expiry: float | None = None,
     ) -> None:
-        if not isinstance(instructions, str | None):
-            raise UsageError("instructions takes one string.")
         self._model = model if isinstance(model, Model) else Model(model)
         self._rules = Rules(
-            catalog_of(tools),
+            tools,
+            output=output,
             limits=limits,
             hooks=hooks,
             authorize=authorize,
             approver=approver,
             approval_expiry=approval_expiry,
         )
-        self._offers = Offers(self._model.backend, instructions, self._rules.catalog)
+        self._director = Director(
+            self._model.backend, self._rules, instructions, tool_choice, parallel
+        )
         self._store: Store | None = None
 
     def run(
@@ -79,9 +89,12 @@ class Agent:
         deps: Any = None,
         run_id: str | None = None,
         history: Sequence[Message] = (),
+        tool_choice: ToolChoice | None = None,
     ) -> Run:
         """Start a run, after the `messages` of another if `history` is given."""
-        return block(self.arun(prompt, deps=deps, run_id=run_id, history=history))
+        return block(
+            self.arun(prompt, deps=deps, run_id=run_id, history=history, tool_choice=tool_choice)
+        )
 
     async def arun(
         self,
@@ -90,8 +103,9 @@ class Agent:
         deps: Any = None,
         run_id: str | None = None,
         history: Sequence[Message] = (),
+        tool_choice: ToolChoice | None = None,
     ) -> Run:
-        return await self._start(prompt, deps, run_id, history)
+        return await self._start(prompt, deps, run_id, history, tool_choice)
 
     def resume(self, run: Run | str, prompt: PromptInput | None = None, *, deps: Any = None) -> Run:
         """Go on from the end of a run's journal, with a follow-up prompt or without."""
@@ -109,6 +123,7 @@ class Agent:
         deps: Any = None,
         run_id: str | None = None,
         history: Sequence[Message] = (),
+        tool_choice: ToolChoice | None = None,
         resume: Run | str | None = None,
     ) -> Generator[Event | Run, None, None]:
         """Start a run, or `resume` one, and yield its events, then the `Run`.
@@ -116,7 +131,14 @@ class Agent:
         Closing the generator cancels the run.
         """
         return iterate(
-            self.astream(prompt, deps=deps, run_id=run_id, history=history, resume=resume)
+            self.astream(
+                prompt,
+                deps=deps,
+                run_id=run_id,
+                history=history,
+                tool_choice=tool_choice,
+                resume=resume,
+            )
         )
 
     def astream(
@@ -126,12 +148,13 @@ class Agent:
         deps: Any = None,
         run_id: str | None = None,
         history: Sequence[Message] = (),
+        tool_choice: ToolChoice | None = None,
         resume: Run | str | None = None,
     ) -> AsyncGenerator[Event | Run, None]:
         if resume is None:
-            return feed(partial(self._start, prompt, deps, run_id, history))
-        if run_id or history:
-            raise UsageError("`run_id` and `history` are for a new run. Leave them out to resume.")
+            return feed(partial(self._start, prompt, deps, run_id, history, tool_choice))
+        if run_id or history or tool_choice:
+            raise UsageError("run_id, history and tool_choice are for a new run, not for `resume`.")
         return feed(partial(self._resume, resume, prompt, deps))
 
     def load(self, run: Run | str) -> Run:
@@ -143,7 +166,8 @@ class Agent:
         journal = await store.read(run_id)
         if journal is None:
             raise no_such_run(run_id)
-        return snapshot(run_id, RunState(journal.records), store, is_running=journal.is_running)
+        state = RunState(journal.records)
+        return snapshot(run_id, state, store, self._rules.output, is_running=journal.is_running)
 
     def approve(
         self,
@@ -203,15 +227,18 @@ class Agent:
         deps: Any,
         run_id: str | None,
         history: Sequence[Message],
+        tool_choice: ToolChoice | None,
         emit: Emit | None = None,
     ) -> Run:
-        first, began = as_prompt(prompt), Began(secrets.token_hex(16), mend_history(history or ()))
+        first = as_prompt(prompt)
+        wish = None if tool_choice is None else read_wish(tool_choice, self._rules.catalog)
+        began = Began(secrets.token_hex(16), mend_history(history or ()), wish)
         store = self._store or MemoryStore()
         run_id = f"run_{began.nonce[:16]}" if run_id is None else run_id
         lease = await store.acquire(run_id, new=True)
         async with Session(self._rules, store, run_id, lease, deps, emit) as session:
             session.record(began)
-            return await Loop(session, self._offers).advance(first)
+            return await Loop(session, self._director).advance(first)
 
     async def _resume(
         self, run: Run | str, prompt: PromptInput | None, deps: Any, emit: Emit | None = None
@@ -221,7 +248,7 @@ class Agent:
         lease = await store.acquire(run_id, new=False)
         async with Session(self._rules, store, run_id, lease, deps, emit) as session:
             session.record(Resumed())
-            return await Loop(session, self._offers).advance(follow_up)
+            return await Loop(session, self._director).advance(follow_up)
 
     def _locate(self, run: Run | str) -> tuple[Store, str]:
         if isinstance(run, Run):

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, TypeAlias
 
 from callsheet.calls import Call
-from callsheet.messages import Reply
+from callsheet.messages import ProviderCall, Reply
 
 if TYPE_CHECKING:
     from callsheet.runtime.run import Run
@@ -38,6 +38,13 @@ class Retrying:
     reason: str
     attempt: int
     delay: float
+
+
+@dataclass(frozen=True, slots=True)
+class ProviderCalled:
+    """The provider ran one of its own tools in this turn."""
+
+    call: ProviderCall
 
 
 @dataclass(frozen=True, slots=True)
@@ -83,6 +90,7 @@ Event: TypeAlias = (
     | TextDelta
     | ReasoningDelta
     | Retrying
+    | ProviderCalled
     | Replied
     | CallStarted
     | CallProgress

@@ -41,6 +41,8 @@ class Display:
                 self._replied(reply)
             case events.Retrying(reason, _, delay):
                 self._line("↻", "yellow", f"trying again in {delay:.1f}s", f": {reason}")
+            case events.ProviderCalled(provided):
+                self._line("◆", "blue", provided.name, f" {json_text(provided.arguments)}")
             case events.CallStarted(call):
                 self._call_started(call)
             case events.CallProgress(call_id, fraction, message) if call_id in self._running:

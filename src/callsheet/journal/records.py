@@ -20,6 +20,7 @@ class Began(_Timed):
 
     nonce: str
     history: tuple[Message, ...] = ()
+    tool_choice: str | tuple[str, ...] | None = None
 
 
 @dataclass(slots=True)
@@ -30,15 +31,22 @@ class Resumed(_Timed):
 @dataclass(slots=True)
 class Prompted(_Timed):
     prompt: Prompt
+    by_user: bool = True
 
 
 @dataclass(slots=True)
 class Proposed(_Timed):
-    """The model replied. `versions` has, by call id, each tool's version unless it was 1."""
+    """The model replied.
+
+    Attributes:
+        versions: By call id, each tool's version unless it was 1.
+        refusals: By call id, why a call is not to run whatever its arguments.
+    """
 
     reply: Reply
     duration: float = 0.0
     versions: dict[str, int] = field(default_factory=dict)
+    refusals: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass(slots=True)

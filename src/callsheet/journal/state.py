@@ -30,6 +30,7 @@ class CallState:
     proposal: ToolCall
     taint: Taint
     version: int = 1
+    refusal: str | None = None
     holds: int = 0
     held: Held | None = None
     decided: Decided | None = None
@@ -82,7 +83,11 @@ class RunState:
     """Everything that is known of a run.
 
     Attributes:
+        replies: The model's turns in this run, so none of those in its `history`.
         batch: The calls of the last reply, until their results are in `messages`.
+        recent: The calls answered since the user last spoke.
+        fruitless: How many replies in a row have had no call.
+        was_stopped: The run has stopped since the model last replied.
         unknown: The calls that may or may not have taken effect.
         final: The call whose value ends the run.
         ended: How the run last ended; `None` while it runs, and after a crash.
@@ -91,11 +96,17 @@ class RunState:
     def __init__(self, records: Iterable[Record] = ()) -> None:
         self.nonce = ""
         self.messages: list[Message] = []
+        self.replies: list[Reply] = []
         self.calls: dict[str, CallState] = {}
         self.call_ids: set[str] = set()
         self.batch: list[CallState] = []
+        self.recent: list[CallState] = []
         self.unknown: list[CallState] = []
         self.final: CallState | None = None
+        self.tool_choice: str | tuple[str, ...] | None = None
+        self.fruitless = 0
+        self.has_previews = False
+        self.was_stopped = False
         self.taint = CLEAN
         self.usage = Usage()
         self.ended: Ended | None = None
@@ -120,7 +131,8 @@ class RunState:
             case Answered():
                 self._close_batch(record)
             case Prompted():
-                self.final = None
+                if record.by_user:
+                    self.final, self.recent, self.fruitless = None, [], 0
                 self._add(record.prompt)
             case Held():
                 call = self.calls[record.call_id]
@@ -132,13 +144,13 @@ class RunState:
                 if call.is_pending and call.holds == record.hold:
                     call.decided = record
             case Began():
-                self.nonce = record.nonce
+                self.nonce, self.tool_choice = record.nonce, record.tool_choice
                 for message in record.history:
                     self._add(message)
             case Resumed():
-                self.ended = None
+                self.ended, self.fruitless = None, 0
             case Ended():
-                self.ended = record
+                self.ended, self.was_stopped = record, record.status == "stopped"
 
     def _add(self, message: Message) -> None:
         self.messages.append(message)
@@ -148,10 +160,14 @@ class RunState:
 
     def _open_batch(self, record: Proposed) -> None:
         self._add(record.reply)
+        self.replies.append(record.reply)
         self.usage += record.reply.usage
+        self.was_stopped = False
+        self.fruitless += 1
         self.batch = []
         for proposal in record.reply.calls:
-            call = CallState(proposal, self.taint, record.versions.get(proposal.id, 1))
+            version, refusal = record.versions.get(proposal.id, 1), record.refusals.get(proposal.id)
+            call = CallState(proposal, self.taint, version, refusal)
             self.calls[proposal.id] = call
             self.batch.append(call)
 
@@ -167,4 +183,7 @@ class RunState:
             if end.final and self.final is None:
                 self.final = call
         self._add(Results(tuple(results), taint))
+        self.has_previews |= bool(record.texts)
+        self.fruitless = 0
+        self.recent += self.batch
         self.batch = []

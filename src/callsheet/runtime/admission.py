@@ -10,7 +10,6 @@ from callsheet.concurrency.callbacks import call_quick
 from callsheet.errors import ToolError, UsageError
 from callsheet.messages import ToolCall
 from callsheet.runtime.bindings import restore
-from callsheet.runtime.bounds import read_result
 from callsheet.runtime.failures import Failure, blocked
 from callsheet.runtime.job import Job
 from callsheet.runtime.offers import available_tools
@@ -30,7 +29,7 @@ async def admit(job: Job) -> None:
         else:
             _check_parsed(job.history.proposal)
             job.arguments = tool.validate(job.given)
-            if tool is not read_result:
+            if not tool.is_builtin:
                 await _apply_hooks(job, tool)
     except ToolError as error:
         raise Failure("error", "invalid_arguments", str(error), error) from None

@@ -108,6 +108,13 @@ async def settle(session: Session, batch: Batch) -> bool:
     return all(call.finished for call in session.state.batch)
 
 
+async def withdraw(session: Session) -> None:
+    """Make way for something new. Of the open calls, only those that a person decided go on."""
+    if session.state.batch:
+        await Batch.reopen(session, withdraw=True).wait()
+        await give_up(session)
+
+
 async def give_up(session: Session) -> None:
     """Answer whatever is open without running it, so that the history is valid."""
     for call in session.state.batch:

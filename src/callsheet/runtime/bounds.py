@@ -9,7 +9,7 @@ from callsheet.errors import ToolError
 from callsheet.journal.records import Finished
 from callsheet.runtime.job import session_of
 from callsheet.tools.context import Context
-from callsheet.tools.tool import tool
+from callsheet.tools.tool import builtin, tool
 
 _RESULTS_PER_TURN = 5  # a turn's results together may be this many times `result_chars`
 _NOTICE_CHARS = 250  # room for what a preview or a page says about itself
@@ -46,6 +46,7 @@ def _text_room(chars: int) -> int:
     return max(chars - _NOTICE_CHARS, _LEAST_PREVIEW)
 
 
+@builtin
 @tool(effect="read")
 async def read_result(
     ctx: Context[Any], handle: str, offset: int = 0, search: str | None = None

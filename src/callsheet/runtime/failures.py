@@ -1,6 +1,7 @@
 """The ways a call can end badly, and what the model is told of each."""
 
 import re
+from asyncio import CancelledError
 from collections.abc import Iterator
 from contextlib import suppress
 
@@ -87,6 +88,11 @@ def describe(error: BaseException) -> str:
     except Exception:
         message = ""
     return f"{type(error).__name__}: {message}" if message else type(error).__name__
+
+
+def reason_for(error: BaseException) -> str:
+    """Why a run that `error` ended is stopped."""
+    return "cancelled" if isinstance(error, CancelledError | KeyboardInterrupt) else describe(error)
 
 
 def is_transient(error: BaseException) -> bool:

@@ -5,19 +5,21 @@ import threading
 from collections.abc import Callable
 from copy import copy
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from callsheet.calls import Call
 from callsheet.events import CallProgress
 from callsheet.journal.records import Binding, Record
 from callsheet.journal.state import CallState
-from callsheet.runtime.failures import Failure
+from callsheet.runtime.failures import Failure, not_started
 from callsheet.runtime.scheduler import Ticket
-from callsheet.runtime.session import Session
 from callsheet.text import JsonObject, digest
 from callsheet.tools.arguments import Arguments
 from callsheet.tools.context import Context
 from callsheet.tools.tool import Tool
+
+if TYPE_CHECKING:  # a session's rules hold our own tools, which import this
+    from callsheet.runtime.session import Session
 
 
 class Job:
@@ -34,7 +36,7 @@ class Job:
 
     def __init__(
         self,
-        session: Session,
+        session: "Session",
         history: CallState,
         record: Callable[[Record], None],
         refusal: Failure | None = None,
@@ -42,7 +44,7 @@ class Job:
         self.session = session
         self.history = copy(history)
         self.record = record
-        self.refusal = refusal
+        self.refusal = not_started(history.refusal) if history.refusal else refusal
         self.id = history.proposal.id
         self.ticket = Ticket(session.state.nonce, history.proposal)
         self.tool: Tool | None = session.rules.catalog.find(history.proposal.name)
@@ -101,7 +103,7 @@ class JobContext(Context[Any]):
         self._session = session
 
 
-def session_of(context: Context[Any]) -> Session:
+def session_of(context: Context[Any]) -> "Session":
     assert isinstance(context, JobContext)
     return context._session
 

@@ -19,6 +19,8 @@ class Limits:
         seconds: Wall time. Calls that are running then are interrupted.
         result_chars: The most of one result that the model is sent at once.
         concurrency: Tools running at once.
+        last_answer: At a limit other than `seconds`, make one more request with tools off, so
+            that `Run.text` holds the model's best answer.
     """
 
     turns: int | None = 20
@@ -27,6 +29,7 @@ class Limits:
     seconds: float | None = None
     result_chars: int = 20_000
     concurrency: int = 32
+    last_answer: bool = False
 
     def __post_init__(self) -> None:
         for name, least in _LEAST.items():

@@ -9,12 +9,14 @@ from callsheet.journal.records import Ended, Prompted
 from callsheet.messages import Prompt
 from callsheet.providers.backend import Choice, Conversation
 from callsheet.runtime import stalls
-from callsheet.runtime.batch import Batch, answer, give_up, settle
-from callsheet.runtime.failures import describe
-from callsheet.runtime.offers import Offers, unavailable_tools
+from callsheet.runtime.batch import Batch, answer, give_up, settle, withdraw
+from callsheet.runtime.choices import in_words
+from callsheet.runtime.director import Director
+from callsheet.runtime.failures import reason_for
+from callsheet.runtime.offers import unavailable_tools
 from callsheet.runtime.run import Run
 from callsheet.runtime.session import Session
-from callsheet.runtime.steps import next_step
+from callsheet.runtime.steps import LAST_ANSWER, next_step
 from callsheet.runtime.turn import Turn
 from callsheet.tools.tool import Tool
 
@@ -22,12 +24,13 @@ from callsheet.tools.tool import Tool
 class Loop:
     """Advances one run for one caller."""
 
-    def __init__(self, session: Session, offers: Offers) -> None:
+    def __init__(self, session: Session, director: Director) -> None:
         self._session = session
-        self._offers = offers
+        self._director = director
         self._stalls = stalls.Stalls()
         self._conversation: Conversation | None = None
         self._hidden: tuple[Tool, ...] = ()
+        self._choice = Choice()
 
     async def advance(self, prompt: Prompt | None) -> Run:
         """However this ends, the end is recorded and the run can be resumed."""
@@ -39,48 +42,49 @@ class Loop:
             async with asyncio.timeout(seconds) as deadline:
                 session.record(await self._until_ended(prompt))
         except BaseException as error:
-            out_of_time = isinstance(error, TimeoutError) and deadline.expired()
-            reason = f"reached the limit of {seconds:g} seconds" if out_of_time else _why(error)
+            is_late = isinstance(error, TimeoutError) and deadline.expired()
+            reason = f"reached the limit of {seconds:g} seconds" if is_late else reason_for(error)
             await give_up(session)
             session.record(Ended("stopped", reason))
             if isinstance(error, ProviderError):
                 error.run = session.snapshot()
-            if not out_of_time:
+            if not is_late:
                 raise
         return session.snapshot()
 
     async def _until_ended(self, prompt: Prompt | None) -> Ended:
         session = self._session
         if prompt:
-            await self._move_on(prompt)
+            await withdraw(session)
+            session.record(Prompted(prompt))
         elif session.state.batch and not await self._run_calls(Batch.reopen(session)):
             return self._waiting()
         while True:
-            step = next_step(session.state, just_resumed=session.budget.turns == 0)
+            # The reply is judged by the choice that it was asked under.
+            step = next_step(session.state, self._choice, session.rules.output)
             if isinstance(step, Ended):
                 return step
             if reason := self._stalls.reason_to_stop or session.budget.exhausted():
+                if session.rules.limits.last_answer:
+                    await self._take_turn(LAST_ANSWER, Choice("none"))
                 return Ended("stopped", reason)
-            if step:
-                session.record(Prompted(step))
-            if not await self._take_turn():
+            if not await self._take_turn(step):
                 return self._waiting()
 
-    async def _move_on(self, prompt: Prompt) -> None:
-        """A new prompt supersedes the open calls, except those that a person has decided."""
-        session = self._session
-        if session.state.batch:
-            await Batch.reopen(session, withdraw=True).wait()
-            await give_up(session)
-        session.record(Prompted(prompt))
-
-    async def _take_turn(self) -> bool:
+    async def _take_turn(self, nudge: str | None, choice: Choice | None = None) -> bool:
+        """One request and its calls. False means that a call waits for approval."""
         session = self._session
         conversation = await self._converse()
+        choice = choice or self._director.choice(session, self._hidden)
+        if choice != self._choice and not self._director.prefix(self._hidden).enforces(choice):
+            nudge = f"{nudge or ''} {in_words(choice)}".strip()
+        self._choice = choice
+        if nudge:
+            session.record(Prompted(Prompt(nudge), by_user=False))
         await session.lease.commit()
-        turn, began = Turn(session), time.monotonic()
+        turn, began = Turn(session, choice), time.monotonic()
         try:
-            reply = await conversation.reply(session.state.messages, Choice(), turn.hear)
+            reply = await conversation.reply(session.state.messages, choice, turn.hear)
             turn.conclude(reply, time.monotonic() - began)
             return not reply.calls or await self._run_calls(turn.batch)
         finally:
@@ -100,15 +104,9 @@ class Loop:
             if self._conversation and session.emit:
                 names = sorted(tool.full_name for tool in set(hidden) ^ set(self._hidden))
                 session.emit(PrefixChanged(f"the availability of {', '.join(names)} changed"))
-            self._conversation, self._hidden = self._offers.prefix(hidden).converse(), hidden
+            self._conversation, self._hidden = self._director.prefix(hidden).converse(), hidden
         return self._conversation
 
     def _waiting(self) -> Ended:
         names = ", ".join(call.snapshot().name for call in self._session.state.pending)
         return Ended("waiting", f"approval is needed for {names}")
-
-
-def _why(error: BaseException) -> str:
-    if isinstance(error, asyncio.CancelledError | KeyboardInterrupt):
-        return "cancelled"
-    return describe(error)

@@ -1,38 +1,17 @@
-"""Which tools a model is offered, and the encoded prefix that offers them."""
+"""Which tools a model is offered."""
 
 import logging
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from functools import lru_cache
-from typing import Any
 
 from callsheet.concurrency.callbacks import call_quick
-from callsheet.providers.backend import Backend, Prefix
 from callsheet.runtime.bounds import read_result
 from callsheet.runtime.session import Session
 from callsheet.tools.catalog import Catalog
 from callsheet.tools.definition import Definition
 from callsheet.tools.tool import Tool
 
-_CACHED_PREFIXES = 32
-
 log = logging.getLogger("callsheet")
-
-
-class Offers:
-    """An agent's prefixes: one for each set of tools that its runs find unavailable."""
-
-    def __init__(self, backend: Backend, instructions: str | None, catalog: Catalog) -> None:
-        def encode(hidden: tuple[Tool, ...]) -> Prefix:
-            return backend.prefix(instructions, definitions(catalog, hidden))
-
-        self.prefix = lru_cache(_CACHED_PREFIXES)(encode)
-
-
-def catalog_of(tools: Iterable[Callable[..., Any]]) -> Catalog:
-    """`read_result` is there from the start: adding it on demand would change the prefix."""
-    given = Catalog(tools).tools
-    return Catalog([*given, read_result] if given else [])
 
 
 def definitions(catalog: Catalog, hidden: Sequence[Tool] = ()) -> list[Definition]:

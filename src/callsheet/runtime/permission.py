@@ -8,7 +8,6 @@ from callsheet.errors import ToolError
 from callsheet.journal.records import Decided, Held
 from callsheet.journal.state import CallState
 from callsheet.policy.approval import decision, has_expired, taint_reason
-from callsheet.runtime.bounds import read_result
 from callsheet.runtime.failures import DO_NOT_RETRY, Failure, blocked
 from callsheet.runtime.job import Job
 from callsheet.runtime.offers import is_available
@@ -27,7 +26,7 @@ def check_decision(call: CallState) -> None:
 
 async def authorize(job: Job) -> None:
     tool, _ = job.valid
-    if tool is read_result:  # it shows only what an authorized call has returned
+    if tool.is_builtin:
         return
     if not await is_available(tool, job.session):
         raise Failure(

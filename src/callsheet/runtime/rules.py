@@ -6,11 +6,15 @@ from typing import Any, TypeAlias
 from callsheet.calls import Call
 from callsheet.errors import UsageError
 from callsheet.policy.hooks import Hook
+from callsheet.runtime.bounds import read_result
 from callsheet.runtime.limits import Limits
-from callsheet.tools.catalog import Catalog
+from callsheet.runtime.output import Output
+from callsheet.tools.catalog import Catalog, listed
 from callsheet.tools.context import Context, with_context
+from callsheet.tools.provider_tool import ProviderTool
 
 CallCallback: TypeAlias = Callable[[Call, Context[Any]], Any]
+ToolSource: TypeAlias = Callable[..., Any] | ProviderTool
 
 
 class Rules:
@@ -18,8 +22,9 @@ class Rules:
 
     def __init__(
         self,
-        catalog: Catalog,
+        tools: Iterable[ToolSource],
         *,
+        output: Any = None,
         limits: Limits | None,
         hooks: Iterable[Hook],
         authorize: Callable[..., Any] | None,
@@ -35,8 +40,14 @@ class Rules:
             isinstance(approval_expiry, int | float) and approval_expiry > 0
         ):
             raise UsageError("approval_expiry takes a number of seconds above 0, or None.")
-        self.catalog = catalog
-        self.gated = [tool for tool in catalog.tools if tool.options.available]
+        tools = listed(tools)
+        self.provider_tools = [tool for tool in tools if isinstance(tool, ProviderTool)]
+        self.output = None if output in (None, str) else Output(output)
+        ours = [tool for tool in tools if not isinstance(tool, ProviderTool)]
+        # `read_result` is there from the start: adding it on demand would change the prefix.
+        ours += [read_result] if ours else []
+        self.catalog = Catalog([*ours, self.output.tool] if self.output else ours)
+        self.gated = [tool for tool in self.catalog.tools if tool.options.available]
         self.limits = limits or Limits()
         self.before = [hook._before for hook in hooks if hook._before]
         self.after = [hook._after for hook in hooks if hook._after]

@@ -1,13 +1,16 @@
 """A run as the application sees it."""
 
+from contextlib import suppress
 from dataclasses import dataclass, field
+from decimal import Decimal
 from typing import Any, Literal
 
 from callsheet.calls import Call
-from callsheet.errors import RunNotDone
+from callsheet.errors import RunNotDone, ToolError
 from callsheet.journal.state import RunState
 from callsheet.journal.store import Store
 from callsheet.messages import Message, Reply, Usage
+from callsheet.runtime.output import Output
 
 _REMEDIES = {
     "waiting": "Approve or deny each call in `run.pending`, then resume the run.",
@@ -37,6 +40,7 @@ class Run:
     messages: list[Message] = field(repr=False)
     usage: Usage
     _output: Any = field(repr=False)
+    _replies: list[Reply] = field(repr=False)
     _store: Store = field(repr=False, compare=False)
 
     @property
@@ -47,8 +51,17 @@ class Run:
             raise RunNotDone(f"Run {self.id} is {self.status}{because}. {_REMEDIES[self.status]}")
         return self._output
 
+    @property
+    def cost(self) -> Decimal | None:
+        """An estimate in US dollars, or `None` for an unknown model. Needs the `prices` extra."""
+        from callsheet.providers.prices import cost
 
-def snapshot(run_id: str, state: RunState, store: Store, *, is_running: bool = False) -> Run:
+        return cost(self._replies)
+
+
+def snapshot(
+    run_id: str, state: RunState, store: Store, output: Output | None, *, is_running: bool
+) -> Run:
     status: Literal["done", "waiting", "stopped", "running"]
     if state.ended:
         status, reason = state.ended.status, state.ended.reason
@@ -56,8 +69,7 @@ def snapshot(run_id: str, state: RunState, store: Store, *, is_running: bool = F
         status, reason = "running", None
     else:
         status, reason = "stopped", "its process ended unexpectedly"
-    replies = (message for message in reversed(state.messages) if isinstance(message, Reply))
-    texts = (reply.text for reply in replies)
+    texts = (reply.text for reply in reversed(state.replies))
     answer = next(texts, "")
     return Run(
         run_id,
@@ -68,6 +80,14 @@ def snapshot(run_id: str, state: RunState, store: Store, *, is_running: bool = F
         pending=[call.snapshot() for call in state.pending],
         messages=list(state.messages),
         usage=state.usage,
-        _output=state.final.snapshot().value if state.final else answer,
+        _output=_output(state, answer, output) if status == "done" else None,
+        _replies=list(state.replies),
         _store=store,
     )
+
+
+def _output(state: RunState, answer: str, output: Output | None) -> Any:
+    if output:
+        with suppress(ToolError):  # the run was made by an agent with another type
+            return output.of(state, answer)
+    return state.final.snapshot().value if state.final else answer

@@ -54,4 +54,4 @@ class Session:
         return [call.snapshot() for call in list(self.state.calls.values())]
 
     def snapshot(self) -> Run:
-        return snapshot(self.run_id, self.state, self.store, is_running=True)
+        return snapshot(self.run_id, self.state, self.store, self.rules.output, is_running=True)

@@ -2,13 +2,14 @@
 
 from dataclasses import replace
 
-from callsheet.events import ReasoningDelta, Replied, Retrying, TextDelta
+from callsheet.events import ProviderCalled, ReasoningDelta, Replied, Retrying, TextDelta
 from callsheet.journal.history import CallIds
 from callsheet.journal.records import Proposed
 from callsheet.journal.state import CallState
-from callsheet.messages import Reply, ToolCall
+from callsheet.messages import Reply, Taint, ToolCall
+from callsheet.providers.backend import Choice
 from callsheet.runtime.batch import Batch
-from callsheet.runtime.failures import Failure, not_started
+from callsheet.runtime.choices import objection
 from callsheet.runtime.session import Session
 
 MAX_CALLS_PER_TURN = 1_000
@@ -17,14 +18,17 @@ MAX_CALLS_PER_TURN = 1_000
 class Turn:
     """Starts calls as soon as they are whole, and records the reply once it is."""
 
-    def __init__(self, session: Session) -> None:
+    def __init__(self, session: Session, choice: Choice) -> None:
         self._session = session
+        self._choice = choice
         self._discarded: list[Batch] = []
         self._begin()
 
     def hear(self, event: TextDelta | ReasoningDelta | Retrying | ToolCall) -> None:
         if isinstance(event, ToolCall):
-            self._propose(event)
+            # What a provider's own tools bring in is known only at the end, and may taint the call.
+            if not self._session.rules.provider_tools:
+                self._propose(event, self._session.state.taint)
             return
         if isinstance(event, Retrying):
             self._start_over()
@@ -36,13 +40,15 @@ class Turn:
         if self._calls and not reply.calls:
             self._start_over()
         for call in reply.calls[len(self._calls) :]:
-            self._propose(call)
+            self._propose(call, session.state.taint | reply.taint)
         if self._was_mended:
             reply = replace(reply, calls=tuple(self._calls))
-        session.record(Proposed(reply, duration))
+        session.record(Proposed(reply, duration, refusals=self._refusals))
         session.budget.spend(reply)
         self.batch.confirm()
         if session.emit:
+            for provided in reply.provider_calls:
+                session.emit(ProviderCalled(provided))
             session.emit(Replied(reply, duration))
 
     async def close(self) -> None:
@@ -53,6 +59,7 @@ class Turn:
         self.batch = Batch(self._session)
         self._ids = CallIds(self._session.state.call_ids)
         self._calls: list[ToolCall] = []
+        self._refusals: dict[str, str] = {}
         self._was_mended = False
 
     def _start_over(self) -> None:
@@ -60,16 +67,19 @@ class Turn:
         self._discarded.append(self.batch)
         self._begin()
 
-    def _propose(self, proposal: ToolCall) -> None:
+    def _propose(self, proposal: ToolCall, taint: Taint) -> None:
         call = self._ids.mend(proposal)
         self._was_mended |= call is not proposal
         self._calls.append(call)
-        self.batch.submit(CallState(call, self._session.state.taint), self._refusal())
+        if refusal := self._refusal(call, position=len(self._calls)):
+            self._refusals[call.id] = refusal
+        self.batch.submit(CallState(call, taint, refusal=refusal))
 
-    def _refusal(self) -> Failure | None:
-        budget, position = self._session.budget, len(self._calls)
+    def _refusal(self, call: ToolCall, position: int) -> str | None:
+        budget, catalog = self._session.budget, self._session.rules.catalog
         if position > MAX_CALLS_PER_TURN:
-            return not_started(f"one reply may make at most {MAX_CALLS_PER_TURN} calls")
+            return f"one reply may make at most {MAX_CALLS_PER_TURN} calls"
         if budget.limits.calls is not None and budget.calls + position > budget.limits.calls:
-            return not_started(f"the run reached its limit of {budget.limits.calls} calls")
-        return None
+            return f"the run reached its limit of {budget.limits.calls} calls"
+        tool = catalog.find(call.name)
+        return objection(self._choice, catalog.wire_name(tool) if tool else call.name, position)

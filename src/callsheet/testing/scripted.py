@@ -17,6 +17,7 @@ from callsheet.providers.model import Model
 from callsheet.testing import history
 from callsheet.testing.script import Request, Step
 from callsheet.tools.definition import Definition
+from callsheet.tools.provider_tool import ProviderTool
 
 _NAME = "scripted"
 _CHARS_PER_TOKEN = 4
@@ -67,7 +68,12 @@ class _Player:
         self.failure: str | None = None
         self._ids = count(1)
 
-    def prefix(self, instructions: str | None, tools: Sequence[Definition]) -> "_Conversation":
+    def prefix(
+        self,
+        instructions: str | None,
+        tools: Sequence[Definition],
+        provider_tools: Sequence[ProviderTool] = (),
+    ) -> "_Conversation":
         return _Conversation(self, instructions, tuple(tools))
 
     async def aclose(self) -> None:
@@ -121,6 +127,10 @@ class _Conversation:
 
     def converse(self) -> "_Conversation":
         return self
+
+    def enforces(self, choice: Choice) -> bool:
+        """A script is not told of a choice in words; `Request.choice` shows it."""
+        return True
 
     async def reply(self, messages: Sequence[Message], choice: Choice, listener: Listener) -> Reply:
         request = Request(self.instructions, self.tools, tuple(messages), choice)

@@ -1,7 +1,7 @@
 """A fixed set of tools, and the names by which a model calls them."""
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 from callsheet.errors import ToolError, UsageError
 from callsheet.tools.definition import Definition
@@ -9,17 +9,14 @@ from callsheet.tools.names import legal_name, wire_names
 from callsheet.tools.tool import Tool, as_tool
 from callsheet.tools.wording import listing, quote, suggestion
 
+T = TypeVar("T")
+
 
 class Catalog:
     """`tools` keeps the order given. No name, present or former, means two tools."""
 
     def __init__(self, tools: Iterable[Tool | Callable[..., Any]]) -> None:
-        if isinstance(tools, str | bytes) or not isinstance(tools, Iterable):
-            raise UsageError(
-                f"tools= takes a list of functions or tools, not a {type(tools).__name__}. "
-                "Write tools=[first, second]."
-            )
-        self.tools: tuple[Tool, ...] = tuple(map(as_tool, tools))
+        self.tools: tuple[Tool, ...] = tuple(map(as_tool, listed(tools)))
         self._wire_names = wire_names(tool.full_name for tool in self.tools)
         self._definitions: dict[str, Definition] = {}
         self._by_name: dict[str, Tool] = {}
@@ -57,6 +54,15 @@ class Catalog:
                 'tool(function, name="...") or tool(function, namespace="...").'
             )
         self._by_name[name] = tool
+
+
+def listed(tools: Iterable[T]) -> list[T]:
+    if isinstance(tools, str | bytes) or not isinstance(tools, Iterable):
+        raise UsageError(
+            f"tools= takes a list of functions or tools, not a {type(tools).__name__}. "
+            "Write tools=[first, second]."
+        )
+    return list(tools)
 
 
 def _former_names(tool: Tool) -> set[str]:

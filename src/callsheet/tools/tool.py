@@ -46,6 +46,8 @@ class Tool(Generic[P, R]):
         options: Everything that the tool declares.
     """
 
+    is_builtin = False
+
     def __init__(self, function: Callable[P, R], signature: Signature, options: Options) -> None:
         self.__wrapped__ = function
         self.__name__ = name_of(function)
@@ -202,6 +204,12 @@ def tool(function: Any = ..., /, **options: Unpack[ToolOptions]) -> Any:
     with _defining(options.get("name", declared.name)):
         declared = dataclasses.replace(declared, **read_options(options))
         return Tool(function, TypedSignature(function), declared)
+
+
+def builtin(own: Tool[P, R]) -> Tool[P, R]:
+    """Mark a tool of ours that acts only on its run, so that no hook or check is asked about it."""
+    own.is_builtin = True
+    return own
 
 
 def as_tool(candidate: Callable[..., Any]) -> Tool:
