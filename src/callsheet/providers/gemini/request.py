@@ -1,0 +1,159 @@
+"""A conversation as a generateContent request."""
+
+from base64 import b64encode
+from collections.abc import Sequence
+from urllib.parse import quote
+
+from callsheet.messages import Image, Prompt, Reply, Results, ToolCall, ToolResult
+from callsheet.providers.backend import Choice
+from callsheet.providers.codec import Settings
+from callsheet.providers.gemini.provider_tools import declaration
+from callsheet.providers.gemini.reply import GeminiDecoder
+from callsheet.text import JsonObject
+from callsheet.tools.definition import Definition
+from callsheet.tools.names import legal_name
+from callsheet.tools.provider_tool import ProviderTool
+
+# What the API accepts in place of a signature, on a call that the model did not make itself.
+PLACEHOLDER_SIGNATURE = b64encode(b"skip_thought_signature_validator").decode()
+
+
+class GeminiCodec:
+    history_field = "contents"
+
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self._model = settings.model.removeprefix("models/")
+        method = "streamGenerateContent?alt=sse" if settings.stream else "generateContent"
+        self.path = f"/v1beta/models/{quote(self._model, safe='')}:{method}"
+
+    def headers(self, key: str) -> dict[str, str]:
+        return {"x-goog-api-key": key} if key else {}
+
+    def tools(
+        self, tools: Sequence[Definition], provider_tools: Sequence[ProviderTool]
+    ) -> list[JsonObject]:
+        """The protocol has no strict flag: a mode constrains all tools or none."""
+        ours = [{"functionDeclarations": [_definition(tool) for tool in tools]}] if tools else []
+        return [*ours, *map(declaration, provider_tools)]
+
+    def opening(self, instructions: str | None, tools: list[JsonObject]) -> JsonObject:
+        generation = _given(
+            maxOutputTokens=self.settings.max_tokens, temperature=self.settings.temperature
+        )
+        # The API lets its own tools stand beside ours only if it may show their use.
+        mixed = len(tools) > 1 and "functionDeclarations" in tools[0]
+        return _given(
+            generationConfig=generation or None,
+            tools=tools or None,
+            toolConfig={"includeServerSideToolInvocations": True} if mixed else None,
+            systemInstruction={"parts": [{"text": instructions}]} if instructions else None,
+            contents=[],
+        )
+
+    def enforces(self, choice: Choice) -> bool:
+        """The protocol has no switch for parallel calls."""
+        if choice.mode == "none":
+            return True
+        config = self._calling_config(choice)
+        forced = choice.mode != "required" or config.get("mode") == "ANY"
+        narrowed = not choice.names or "allowedFunctionNames" in config
+        return forced and narrowed and choice.parallel
+
+    def choice(self, choice: Choice) -> JsonObject:
+        config = self._calling_config(choice)
+        return {"toolConfig": {"functionCallingConfig": config}} if config else {}
+
+    def prompt(self, prompt: Prompt) -> list[JsonObject]:
+        """The API refuses empty text."""
+        parts = _parts(prompt.text, prompt.images)
+        return _turn("user", parts or [{"text": "(empty)"}])
+
+    def own_reply(self, reply: Reply) -> list[JsonObject]:
+        calls = iter(reply.calls)
+        parts = []
+        for part in reply.native:
+            if "functionCall" not in part:
+                parts.append(part)
+            elif call := next(calls, None):
+                parts.append(part | {"functionCall": _mended(part["functionCall"], call)})
+        # Another of the provider's models may not have signed its calls.
+        return _turn("model", parts if reply.model == self._model else _signed(parts))
+
+    def foreign_reply(self, reply: Reply) -> list[JsonObject]:
+        calls = [{"functionCall": _function_call(call)} for call in reply.calls]
+        return _turn("model", _signed([*_parts(reply.text, ()), *calls]))
+
+    def results(self, results: Results) -> list[JsonObject]:
+        """Where a response cannot hold images, they follow in a turn of their own."""
+        inside = self.settings.traits.result_images
+        responses = [_function_response(r, r.images if inside else ()) for r in results.results]
+        following = [
+            part
+            for result in results.results
+            if result.images and not inside
+            for part in _parts(f"Images in the result of call {result.call_id}:", result.images)
+        ]
+        return _turn("user", responses) + _turn("user", following)
+
+    def decoder(self) -> GeminiDecoder:
+        return GeminiDecoder()
+
+    def _calling_config(self, choice: Choice) -> JsonObject:
+        traits = self.settings.traits
+        names = {"allowedFunctionNames": list(choice.names)} if choice.names else {}
+        if choice.mode == "none":
+            return {"mode": "NONE"}
+        if choice.mode == "required" and traits.forces_calls:
+            return {"mode": "ANY", **names}
+        return {"mode": "VALIDATED", **names} if names and traits.allows_subset else {}
+
+
+def _given(**fields: object) -> JsonObject:
+    return {name: value for name, value in fields.items() if value is not None}
+
+
+def _definition(tool: Definition) -> JsonObject:
+    schema = tool.parameters
+    return {"name": tool.name, "description": tool.description, "parametersJsonSchema": schema}
+
+
+def _turn(role: str, parts: list[JsonObject]) -> list[JsonObject]:
+    """The API refuses a turn without parts."""
+    return [{"role": role, "parts": parts}] if parts else []
+
+
+def _function_call(call: ToolCall) -> JsonObject:
+    return _given(id=call.id or None, name=legal_name(call.name), args=call.arguments)
+
+
+def _mended(sent: JsonObject, call: ToolCall) -> JsonObject:
+    """Sound arguments go back as the model sent them, though a dialect may have mapped them."""
+    sound = call.arguments and not call.repairs
+    return sent | _function_call(call) | ({"args": sent["args"]} if sound else {})
+
+
+def _signed(parts: list[JsonObject]) -> list[JsonObject]:
+    """The first call of a turn must have a signature."""
+    first = next((part for part in parts if "functionCall" in part), None)
+    placeholder = {"thoughtSignature": PLACEHOLDER_SIGNATURE}
+    return [placeholder | part if part is first else part for part in parts]
+
+
+def _function_response(result: ToolResult, images: Sequence[Image]) -> JsonObject:
+    response = _given(
+        id=result.call_id or None,
+        name=legal_name(result.name),
+        response={"error" if result.is_error else "output": result.text},
+        parts=_parts("", images) or None,
+    )
+    return {"functionResponse": response}
+
+
+def _parts(text: str, images: Sequence[Image]) -> list[JsonObject]:
+    words = [{"text": text}] if text else []
+    return [*words, *map(_image, images)]
+
+
+def _image(image: Image) -> JsonObject:
+    return {"inlineData": {"mimeType": image.media_type, "data": b64encode(image.data).decode()}}
