@@ -8,10 +8,11 @@ from typing import TYPE_CHECKING, Self
 
 from callsheet.concurrency.threads import in_thread
 from callsheet.errors import UsageError
-from callsheet.messages import Message, Reply
+from callsheet.messages import Message, Prompt, Reply
 from callsheet.providers.backend import Choice, Listener, Prefix
 from callsheet.providers.local.prompt import Request
 from callsheet.tools.definition import Definition
+from callsheet.tools.provider_tool import ProviderTool
 
 if TYPE_CHECKING:
     from callsheet.events import TextDelta
@@ -52,7 +53,16 @@ class LocalBackend:
         self._temperature = temperature or 0.0
         self._engine: Engine | None = None
 
-    def prefix(self, instructions: str | None, tools: Sequence[Definition]) -> Prefix:
+    def prefix(
+        self,
+        instructions: str | None,
+        tools: Sequence[Definition],
+        provider_tools: Sequence[ProviderTool] = (),
+    ) -> Prefix:
+        if provider_tools:
+            raise UsageError(
+                "The embedded model has no provider-run tools. Remove them, or use a hosted model."
+            )
         return _Prefix(self, instructions, tuple(tools))
 
     async def aclose(self) -> None:
@@ -61,7 +71,7 @@ class LocalBackend:
     async def reply(self, request: Request, listener: Listener) -> Reply:
         engine = self._engine = self._engine or await in_thread(_load, self._source)
         from callsheet.providers.local.engine import Job
-        from callsheet.providers.local.reply import write_reply
+        from callsheet.providers.local.reply import Writer
 
         job = Job(self._max_tokens, self._temperature)
         loop = asyncio.get_running_loop()
@@ -70,7 +80,7 @@ class LocalBackend:
         def emit(event: "TextDelta | ToolCall") -> None:
             loop.call_soon_threadsafe(events.put_nowait, event)
 
-        work = loop.create_task(in_thread(write_reply, engine, request, job, emit))
+        work = loop.create_task(in_thread(Writer(engine, request, job, emit).reply))
         work.add_done_callback(lambda _: events.put_nowait(None))
         try:
             while event := await events.get():
@@ -95,9 +105,14 @@ class _Prefix:
     instructions: str | None
     tools: tuple[Definition, ...]
 
+    def enforces(self, choice: Choice) -> bool:
+        return True
+
     def converse(self) -> Self:
         return self
 
     async def reply(self, messages: Sequence[Message], choice: Choice, listener: Listener) -> Reply:
+        if any(isinstance(message, Prompt) and message.images for message in messages):
+            raise UsageError("The embedded model cannot see images. Use a hosted model.")
         request = Request(self.instructions, self.tools, tuple(messages), choice)
         return await self.backend.reply(request, listener)

@@ -155,10 +155,12 @@ class _Llama:
 
     def _linear(self, state: str, name: str) -> str:
         matrix = self._weights[name]
+        quantized, scales = _quantize(matrix)
         return self._node(
             "MatMulNBits",
             state,
-            *map(self._constant, _quantize(matrix)),
+            self._constant(quantized),
+            self._constant(scales),
             domain=_CONTRIB,
             N=matrix.shape[0],
             K=matrix.shape[1],

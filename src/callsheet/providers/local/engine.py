@@ -2,10 +2,11 @@
 
 import codecs
 import threading
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from concurrent.futures import CancelledError
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from weakref import WeakValueDictionary
 
@@ -16,7 +17,7 @@ from callsheet.errors import ProviderError
 from callsheet.messages import Usage
 from callsheet.providers.local.cache import prepare
 from callsheet.providers.local.checkpoint import Architecture, Floats
-from callsheet.providers.local.network import Network
+from callsheet.providers.local.network import Memory, Network
 from callsheet.providers.local.prompt import Turn
 from callsheet.providers.local.tokenizer import Tokenizer
 
@@ -37,20 +38,51 @@ class Job:
 
 
 class Engine:
-    """Hold `lock` while generating: there is one attention cache."""
+    """Threads take turns. Each `topic` has its own attention cache, of its latest prompt."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self._architecture = Architecture.read(folder)
         self._tokenizer = Tokenizer(folder, self._architecture.vocabulary)
         self._random = np.random.default_rng()
-        self.lock = threading.Lock()
+        self._memories: dict[str, Memory] = defaultdict(partial(Memory, self._architecture))
+        self._lock = threading.Lock()
 
     @cached_property
     def _network(self) -> Network:
-        return Network(self._folder, self._architecture)
+        return Network(self._folder)
 
-    def encode(self, turns: Sequence[Turn], opening: str = "") -> list[int]:
+    def probability(self, topic: str, turns: Sequence[Turn], text: str, job: Job) -> float:
+        """How likely the model's next turn is to begin with the first token of `text`."""
+        prompt = self._encode(turns)
+        with self._lock:
+            logits = self._read_prompt(self._memories[topic], prompt, job)
+        weights = np.exp(logits - logits.max())
+        return float(weights[self._tokenizer.vocabulary.tokenize_str(text)[0]] / weights.sum())
+
+    def generate(
+        self, topic: str, turns: Sequence[Turn], opening: str, grammar: str, job: Job
+    ) -> Iterator[str]:
+        """The model's next turn after `opening`, until it, the grammar or a token limit ends it."""
+        prompt = self._encode(turns, opening)
+        vocabulary = self._tokenizer.vocabulary
+        matcher = LLMatcher(vocabulary, grammar, log_level=0)
+        decoder = codecs.getincrementaldecoder("utf-8")("replace")  # tokens split characters
+        with self._lock:
+            memory = self._memories[topic]
+            logits = self._read_prompt(memory, prompt, job)
+            for _ in range(min(job.max_tokens, self._architecture.context - len(prompt))):
+                token = self._choose(logits, matcher, job.temperature)
+                job.usage += Usage(output=1)
+                if token in vocabulary.eos_tokens:
+                    return
+                yield decoder.decode(vocabulary.decode_bytes([token]))
+                if matcher.is_stopped():
+                    return
+                logits = self._read(memory, [token], job)
+        job.cut_off = True
+
+    def _encode(self, turns: Sequence[Turn], opening: str = "") -> list[int]:
         """The prompt's tokens, if they leave room for a reply."""
         context = self._architecture.context
         if sum(len(turn.text) for turn in turns) <= context * _CHARACTERS_PER_TOKEN:
@@ -64,30 +96,16 @@ class Engine:
             kind="context_length",
         )
 
-    def generate(self, prompt: list[int], grammar: str, job: Job) -> Iterator[str]:
-        """Continue `prompt` until the grammar, the model or a token limit ends it."""
-        vocabulary = self._tokenizer.vocabulary
-        matcher = LLMatcher(vocabulary, grammar, log_level=0)
-        decoder = codecs.getincrementaldecoder("utf-8")("replace")  # tokens split characters
-        cached = self._network.rewind(prompt)
+    def _read_prompt(self, memory: Memory, prompt: list[int], job: Job) -> Floats:
+        cached = memory.rewind(prompt)
         job.usage += Usage(input=len(prompt), cached=cached)
-        unread = prompt[cached:]
-        for _ in range(min(job.max_tokens, self._architecture.context - len(prompt))):
-            token = self._choose(self._read(unread, job), matcher, job.temperature)
-            job.usage += Usage(output=1)
-            if token in vocabulary.eos_tokens:
-                return
-            yield decoder.decode(vocabulary.decode_bytes([token]))
-            if matcher.is_stopped():
-                return
-            unread = [token]
-        job.cut_off = True
+        return self._read(memory, prompt[cached:], job)
 
-    def _read(self, tokens: list[int], job: Job) -> Floats:
+    def _read(self, memory: Memory, tokens: list[int], job: Job) -> Floats:
         for start in range(0, len(tokens), _CHUNK):
             if job.cancelled.is_set():
                 raise CancelledError
-            logits = self._network.read(tokens[start : start + _CHUNK])
+            logits = self._network.read(memory, tokens[start : start + _CHUNK])
         return logits
 
     def _choose(self, logits: Floats, matcher: LLMatcher, temperature: float) -> int:

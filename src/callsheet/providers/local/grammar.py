@@ -25,12 +25,12 @@ TEXT: /[^<\s](?s:.*)/ & ~/(?s:.*)<tool_call(?s:.*)/
 """
 
 
-def call_list(tools: Sequence[Definition], *, required: bool, parallel: bool) -> str:
-    """A JSON list of calls to these tools."""
+def call_list(tools: Sequence[Definition], *, parallel: bool) -> str:
+    """A JSON list of one or more calls to these tools."""
     calls = 'call (", " call)*' if parallel else "call"
     rules = [
         _HEADER,
-        f'start: "[" ({calls}){"" if required else "?"} "]"',
+        f'start: "[" {calls} "]"',
         "call: " + " | ".join(f"call_{n}" for n in range(len(tools))),
     ]
     for n, tool in enumerate(tools):

@@ -3,55 +3,114 @@
 import json
 import re
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
 from typing import TypeAlias
 
 from callsheet.events import TextDelta
-from callsheet.messages import Reply, ToolCall
+from callsheet.messages import Reply, Stop, ToolCall
 from callsheet.providers.local import grammar
 from callsheet.providers.local.engine import Engine, Job
 from callsheet.providers.local.prompt import CALLS_OPENING, Request
 from callsheet.text import clean_json
+from callsheet.tools.definition import Definition
 
 Emit: TypeAlias = Callable[[TextDelta | ToolCall], None]
 
 _CALL_HEAD = re.compile(r'\{"name": "([^"]+)"(?:, "arguments": )?')
 _DECODER = json.JSONDecoder()
 
-
-def write_reply(engine: Engine, request: Request, job: Job, emit: Emit) -> Reply:
-    calls = _write_calls(engine, request, job, emit)
-    text = "" if calls or job.cut_off else _write_answer(engine, request, job, emit)
-    return Reply(text, tuple(calls), "length" if job.cut_off else "end", job.usage, origin="local")
+# Left to its likeliest token, the model calls too readily. It must be this sure that results
+# leave the question open, and that a tool can help.
+_SURE = 0.6
 
 
-def _write_calls(engine: Engine, request: Request, job: Job, emit: Emit) -> list[ToolCall]:
-    tools = request.callable_tools()
-    if not tools:
+@dataclass(frozen=True, slots=True)
+class Writer:
+    engine: Engine
+    request: Request
+    job: Job
+    emit: Emit
+
+    def reply(self) -> Reply:
+        calls = self._calls()
+        text = "" if calls or self.job.cut_off else self._answer()
+        stop: Stop = "length" if self.job.cut_off else "end"
+        return Reply(text, tuple(calls), stop, self.job.usage, origin="local")
+
+    def _calls(self) -> list[ToolCall]:
+        tools = self.request.callable_tools()
+        if not tools:
+            return []
+        if self.request.choice.mode == "required":
+            return self._announce(self._propose(tools))
+        for shortlist in self._shortlists(tools):
+            if self._wants_to_call(shortlist) and (calls := self._new_calls(shortlist)):
+                return calls
         return []
-    required = request.choice.mode == "required"
-    rules = grammar.call_list(tools, required=required, parallel=request.choice.parallel)
-    prompt = engine.encode(request.for_calls(), CALLS_OPENING)
-    # A small model with nothing left to ask tends to repeat itself instead of stopping.
-    made = [] if required else [(call.name, call.arguments) for call in request.calls_made()]
-    calls = []
-    with engine.lock:
-        for call, followed in read_calls(engine.generate(prompt, rules, job)):
-            if not call.fault and (call.name, call.arguments) in made:
-                continue
+
+    def _shortlists(self, tools: list[Definition]) -> list[list[Definition]]:
+        """The sets of tools worth offering, in order. Offered all, the model repeats itself."""
+        rounds = self.request.exchanges()[-1].rounds
+        if not rounds:
+            return [tools]
+        if self.engine.probability("check", self.request.for_check(), "No", self.job) < _SURE:
+            return []
+        just_used = {call.name for call, _ in rounds[-1]}
+        others = [tool for tool in tools if tool.name not in just_used]
+        return [others, tools] if 0 < len(others) < len(tools) else [tools]
+
+    def _wants_to_call(self, tools: list[Definition]) -> bool:
+        turns = self.request.for_calls(tools)
+        return self.engine.probability("calls", turns, CALLS_OPENING, self.job) >= _SURE
+
+    def _new_calls(self, tools: list[Definition]) -> list[ToolCall]:
+        """Drop what the model merely copies from the conversation.
+
+        A call made for an earlier prompt is meant again only if nothing new comes with it.
+        """
+        *earlier, last = self.request.exchanges()
+        old = [call for exchange in earlier for call in exchange.calls()]
+        again = []
+
+        def fresh() -> Iterator[tuple[ToolCall, bool]]:
+            for call, followed in self._propose(tools):
+                if _among(call, last.calls()):
+                    continue
+                if _among(call, old):
+                    again.append(call)
+                else:
+                    yield call, followed
+
+        return self._announce(fresh()) or again
+
+    def _propose(self, tools: list[Definition]) -> Iterator[tuple[ToolCall, bool]]:
+        rules = grammar.call_list(tools, parallel=self.request.choice.parallel)
+        turns = self.request.for_calls(tools)
+        return read_calls(self.engine.generate("calls", turns, CALLS_OPENING, rules, self.job))
+
+    def _announce(self, proposed: Iterable[tuple[ToolCall, bool]]) -> list[ToolCall]:
+        calls = []
+        for call, followed in proposed:
             calls.append(call)
             if followed:
-                emit(call)
-    return calls
+                self.emit(call)
+        return calls
+
+    def _answer(self) -> str:
+        turns = self.request.for_answer()
+        text = ""
+        for piece in filter(
+            None, self.engine.generate("answer", turns, "", grammar.PROSE, self.job)
+        ):
+            text += piece
+            self.emit(TextDelta(piece))
+        return text
 
 
-def _write_answer(engine: Engine, request: Request, job: Job, emit: Emit) -> str:
-    prompt = engine.encode(request.for_answer())
-    pieces = []
-    with engine.lock:
-        for piece in filter(None, engine.generate(prompt, grammar.PROSE, job)):
-            pieces.append(piece)
-            emit(TextDelta(piece))
-    return "".join(pieces)
+def _among(call: ToolCall, others: list[ToolCall]) -> bool:
+    return any(
+        (call.name, call.arguments, call.fault) == (c.name, c.arguments, c.fault) for c in others
+    )
 
 
 def read_calls(pieces: Iterable[str]) -> Iterator[tuple[ToolCall, bool]]:

@@ -30,9 +30,8 @@ class Tokenizer:
         ends = _end_tokens(folder, definition, self._names["eos_token"])
         self.vocabulary = LLTokenizer(json.dumps(definition), n_vocab=size, eos_token=ends)
         # llguidance finds added tokens in text even with `parse_special` off.
-        ordinary = [token for token in definition["added_tokens"] if not token["special"]]
-        plain = json.dumps(definition | {"added_tokens": ordinary})
-        self._plain = LLTokenizer(plain, n_vocab=size, eos_token=ends, slices=[])
+        plain = json.dumps(definition | {"added_tokens": []})
+        self._plain = LLTokenizer(plain, eos_token=0, slices=[])
 
     def encode(self, turns: Sequence[Turn], opening: str = "") -> list[int]:
         """The turns, then the start of the assistant's next one, which begins with `opening`."""
