@@ -1,0 +1,1 @@
+"""The OpenAI Responses protocol, used without state on the server."""

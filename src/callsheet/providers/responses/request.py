@@ -1,0 +1,166 @@
+"""A conversation as a Responses request, which carries all of it and has nothing stored."""
+
+from base64 import b64encode
+from collections.abc import Sequence
+
+from pydantic_core import to_json
+
+from callsheet.errors import UsageError
+from callsheet.messages import Image, Prompt, Reply, Results, ToolCall, ToolResult
+from callsheet.providers.backend import Choice
+from callsheet.providers.codec import Settings
+from callsheet.providers.responses.items import is_call
+from callsheet.providers.responses.reply import ResponsesDecoder
+from callsheet.text import JsonObject, clean_json, digest
+from callsheet.tools.definition import Definition
+from callsheet.tools.names import legal_name
+from callsheet.tools.provider_tool import ProviderTool
+
+_PROVIDER_TOOLS: dict[str, JsonObject] = {
+    "web_search": {"type": "web_search"},
+    "code_execution": {"type": "code_interpreter", "container": {"type": "auto"}},
+}
+
+
+class ResponsesCodec:
+    path = "/responses"
+    history_field = "input"
+
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+
+    def headers(self, key: str) -> dict[str, str]:
+        return {"Authorization": f"Bearer {key}"} if key else {}
+
+    def tools(
+        self, tools: Sequence[Definition], provider_tools: Sequence[ProviderTool]
+    ) -> list[JsonObject]:
+        return [*map(_definition, tools), *map(_provider_tool, provider_tools)]
+
+    def opening(self, instructions: str | None, tools: list[JsonObject]) -> JsonObject:
+        runs_code = any(tool["type"] == "code_interpreter" for tool in tools)
+        fields = {
+            "model": self.settings.model,
+            "store": False,
+            "max_output_tokens": self.settings.max_tokens,
+            "temperature": self.settings.temperature,
+            "stream": self.settings.stream or None,
+            # What the code printed can be replayed only if it is asked for.
+            "include": ["code_interpreter_call.outputs"] if runs_code else None,
+            "prompt_cache_key": digest(self.settings.model, instructions, tools),
+            "tools": tools or None,
+            "instructions": instructions or None,
+            "input": [],
+        }
+        return {name: value for name, value in fields.items() if value is not None}
+
+    def choice(self, choice: Choice) -> JsonObject:
+        choice = self.settings.traits.accepted(choice)
+        fields: JsonObject = {} if choice.parallel else {"parallel_tool_calls": False}
+        if (wire := _tool_choice(choice)) != "auto":
+            fields["tool_choice"] = wire
+        return fields
+
+    def enforces(self, choice: Choice) -> bool:
+        return self.settings.traits.enforces(choice)
+
+    def prompt(self, prompt: Prompt) -> list[JsonObject]:
+        return [_message("user", _content(prompt.text, prompt.images))]
+
+    def own_reply(self, reply: Reply) -> list[JsonObject]:
+        """The API refuses reasoning without the item that followed it, so that is left out."""
+        calls = iter(reply.calls)
+        items: list[JsonObject] = []
+        reasoning: list[JsonObject] = []
+        for item in reply.native:
+            if item["type"] == "reasoning":
+                reasoning.append(item)
+                continue
+            if not is_call(item):
+                items += [*reasoning, item]
+            elif call := next(calls, None):
+                items += [*reasoning, _function_call(call, item)]
+            reasoning = []
+        return items
+
+    def foreign_reply(self, reply: Reply) -> list[JsonObject]:
+        words = [_message("assistant", reply.text)] if reply.text else []
+        return [*words, *(_function_call(call, {}) for call in reply.calls)]
+
+    def results(self, results: Results) -> list[JsonObject]:
+        """Where a result can hold only text, its images follow in a user message."""
+        if self.settings.traits.result_images:
+            return [_call_output(result, result.images) for result in results.results]
+        outputs = [_call_output(result, ()) for result in results.results]
+        images = [
+            part
+            for result in results.results
+            if result.images
+            for part in _parts(f"Images in the result of call {result.call_id}:", result.images)
+        ]
+        return [*outputs, _message("user", images)] if images else outputs
+
+    def decoder(self) -> ResponsesDecoder:
+        return ResponsesDecoder()
+
+
+def _definition(tool: Definition) -> JsonObject:
+    return {
+        "type": "function",
+        "name": tool.name,
+        "description": tool.description,
+        "parameters": tool.parameters,
+        "strict": tool.strict,  # left out, it would let the server make the schema strict
+    }
+
+
+def _provider_tool(tool: ProviderTool) -> JsonObject:
+    if tool.kind not in _PROVIDER_TOOLS:
+        raise UsageError(
+            f"The Responses protocol has no {tool.kind} tool. "
+            "Use web_search, which can open pages, or a tool of your own."
+        )
+    return _PROVIDER_TOOLS[tool.kind] | tool.options
+
+
+def _tool_choice(choice: Choice) -> str | JsonObject:
+    if not choice.names:
+        return choice.mode
+    tools = [{"type": "function", "name": name} for name in choice.names]
+    if choice.mode == "required" and len(tools) == 1:
+        return tools[0]
+    return {"type": "allowed_tools", "mode": choice.mode, "tools": tools}
+
+
+def _function_call(call: ToolCall, own: JsonObject) -> JsonObject:
+    """`own` is the call as this server sent it. Sound arguments go back as the very same text."""
+    text = own.get("arguments")
+    if call.fault or call.repairs or not isinstance(text, str) or not text.lstrip().startswith("{"):
+        text = to_json(clean_json(call.arguments)).decode()
+    name = legal_name(call.name)
+    return own | {"type": "function_call", "call_id": call.id, "name": name, "arguments": text}
+
+
+def _call_output(result: ToolResult, images: Sequence[Image]) -> JsonObject:
+    # The protocol has no flag for a failure.
+    unmarked = result.is_error and not result.text.startswith("Error")
+    output = _content(f"Error: {result.text}" if unmarked else result.text, images)
+    return {"type": "function_call_output", "call_id": result.call_id, "output": output}
+
+
+def _message(role: str, content: str | list[JsonObject]) -> JsonObject:
+    return {"type": "message", "role": role, "content": content}
+
+
+def _content(text: str, images: Sequence[Image]) -> str | list[JsonObject]:
+    return _parts(text, images) if images else text
+
+
+def _parts(text: str, images: Sequence[Image]) -> list[JsonObject]:
+    words = [{"type": "input_text", "text": text}] if text else []
+    return [*words, *map(_image, images)]
+
+
+def _image(image: Image) -> JsonObject:
+    url = f"data:{image.media_type};base64,{b64encode(image.data).decode()}"
+    return {"type": "input_image", "image_url": url, "detail": "auto"}
