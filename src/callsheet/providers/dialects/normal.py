@@ -1,0 +1,197 @@
+"""Any schema, however old or faulty, as valid draft 2020-12 with its references in one place."""
+
+import json
+from typing import Any
+
+from callsheet.providers.dialects.keywords import (
+    ANNOTATIONS,
+    COMBINATORS,
+    described,
+    is_valid,
+    map_children,
+    remarked,
+    types,
+)
+from callsheet.providers.dialects.merging import flat_root, intersection
+from callsheet.text import JsonObject, digest
+from callsheet.tools.mending import mend, object_root
+from callsheet.tools.names import legal_name
+from callsheet.tools.schemas import _resolve
+
+MAX_DEPTH = 100
+MAX_VALUES = 50_000
+MAX_CHARS = 1_000_000
+ROOT = "$"
+DEFS = "#/$defs/"
+
+_BOOKKEEPING = frozenset(
+    {"$defs", "definitions", "$id", "id", "$anchor", "$comment", "discriminator"}
+)
+
+
+class Unusable(Exception):
+    """A schema that cannot be sent as it is, with the reason."""
+
+
+class NormalForm:
+    """`root` is a plain object, and each `$ref` is a key of `definitions` after `DEFS`.
+
+    Its making adds `notes`, and `obstacles` to strict mode. `recursive` has the references that
+    close a cycle, as (the definition that holds one, its target).
+    """
+
+    def __init__(self, source: Any) -> None:
+        self.definitions: JsonObject = {}
+        self.names: set[str] = set()
+        self.recursive: set[tuple[str, str]] = set()
+        self.notes: list[str] = []
+        self.obstacles: list[str] = []
+        self._source = object_root(_bounded_copy(source))
+        self._keys: dict[str, str] = {}  # by reference
+        self._open: dict[str, str] = {}  # the definitions being read, with the path into each
+        self._sizes: dict[str, int] = {}
+        self._size = 0  # in subschemas, as if references were written out
+        self._depth = 0
+        self.root = self._read_root()
+
+    def _read_root(self) -> JsonObject:
+        source = mend(self._source)
+        if is_valid("type", source.get("type")) and "object" not in types(source):
+            raise Unusable("its arguments are not an object")
+        root = self._visit({**source, "type": "object"}, ROOT)
+        if "$ref" in root:
+            root = {**root, "allOf": [*root.get("allOf", ()), {"$ref": root["$ref"]}]}
+            del root["$ref"]
+        if any(keyword in root for keyword in COMBINATORS):
+            self.obstacles.append(f"{ROOT} has alternatives, which are sent as one object")
+        return flat_root(root, self.definitions)
+
+    def _visit(self, schema: Any, path: str) -> JsonObject:
+        self._grow(1)
+        if self._depth >= MAX_DEPTH:
+            raise Unusable(f"its references nest over {MAX_DEPTH} levels deep")
+        self._depth += 1
+        node = self._merged(self._valid(schema, path), path)
+        node = map_children(node, path, self._visit)
+        if "required" in node:
+            node["required"] = list(dict.fromkeys(node["required"]))
+        self.names.update(node.get("properties", ()), node.get("required", ()))
+        if "$ref" in node:
+            node = self._linked(node, path)
+        self._depth -= 1
+        return node
+
+    def _valid(self, schema: Any, path: str) -> JsonObject:
+        if isinstance(schema, bool):
+            return {} if schema else {"not": {}}
+        if not isinstance(schema, dict):
+            self.notes.append(f"{path} is not a schema, so any value is allowed")
+            return {}
+        node = {keyword: value for keyword, value in schema.items() if keyword not in _BOOKKEEPING}
+        faulty = [keyword for keyword, value in node.items() if not is_valid(keyword, value)]
+        if faulty:
+            self.notes.append(f"{path}: cannot send {', '.join(faulty)} as given")
+        if "patternProperties" in faulty:
+            node["additionalProperties"] = True
+        return described(node, faulty)
+
+    def _merged(self, node: JsonObject, path: str, seen: tuple[str, ...] = ()) -> JsonObject:
+        """The node with `allOf`, and a reference that has rules beside it, worked in if possible."""
+        if "allOf" not in node and ("$ref" not in node or node.keys() - ANNOTATIONS == {"$ref"}):
+            return node
+        merged: JsonObject | None = {k: v for k, v in node.items() if k not in ("allOf", "$ref")}
+        parts = [*node.get("allOf", ()), *([{"$ref": node["$ref"]}] if "$ref" in node else ())]
+        alone = len(parts) == 1 and node.keys() - ANNOTATIONS == {"allOf"}
+        for part in parts:
+            valid = self._valid(part, path)
+            expanded = (
+                self._merged(valid, path, seen) if alone else self._inlined(valid, path, seen)
+            )
+            merged = None if merged is None else intersection(merged, expanded)
+        return node if merged is None else merged
+
+    def _inlined(self, part: JsonObject, path: str, seen: tuple[str, ...]) -> JsonObject:
+        self._grow(1)
+        reference = part.get("$ref", "")
+        target = _resolve(reference, self._source)
+        if target is None or part.keys() - ANNOTATIONS != {"$ref"}:
+            return self._merged(part, path, seen)
+        if reference in seen or self._keys.get(reference) in self._open or len(seen) > MAX_DEPTH:
+            return part
+        return self._inlined(self._valid(mend(target), path), path, (*seen, reference))
+
+    def _linked(self, node: JsonObject, path: str) -> JsonObject:
+        reference = node.pop("$ref")
+        target = _resolve(reference, self._source)
+        key = self._key(reference)
+        if target is None or self._open.get(key) == path:
+            self.notes.append(f"{path}: the reference {reference!r} leads nowhere")
+            return remarked(node, f"(See {reference}.)")
+        if key in self._open:
+            self.recursive.add((next(reversed(self._open)), key))
+        elif key in self.definitions:
+            self._grow(self._sizes[key])
+        else:
+            before, self._open[key] = self._size, path
+            self.definitions[key] = self._visit(mend(target), path)
+            self._sizes[key] = self._size - before
+            del self._open[key]
+        return {**node, "$ref": DEFS + key}
+
+    def _key(self, reference: str) -> str:
+        if reference not in self._keys:
+            key = legal_name(reference.rpartition("/")[2].lstrip("#") or "root")
+            taken = key in self.definitions or key in self._open
+            self._keys[reference] = f"{key}_{digest(reference)[:8]}" if taken else key
+        return self._keys[reference]
+
+    def _grow(self, size: int) -> None:
+        self._size += size
+        if self._size > MAX_VALUES:
+            raise Unusable(f"its references expand to over {MAX_VALUES:,} schemas")
+
+
+def outline(source: Any) -> Any:
+    """The top-level properties with only their types and descriptions."""
+    root = object_root(source) if isinstance(source, dict) else {}
+    if not isinstance(root.get("properties"), dict):
+        return source
+    properties = {name: _label(child) for name, child in root["properties"].items()}
+    kept = {"properties": properties, "required": root.get("required")}
+    return {**_label(root), **kept, "additionalProperties": True}
+
+
+def _label(schema: Any) -> JsonObject:
+    keywords = ("type", "description") if isinstance(schema, dict) else ()
+    return {keyword: schema[keyword] for keyword in keywords if type(schema.get(keyword)) is str}
+
+
+def _bounded_copy(source: Any) -> JsonObject:
+    if not isinstance(source, dict):
+        raise Unusable("it is not a JSON object")
+    level: list[Any] = [source]
+    values = 0
+    for _ in range(MAX_DEPTH):
+        values += sum(map(len, level))
+        if values > MAX_VALUES:
+            raise Unusable(f"it has over {MAX_VALUES:,} values")
+        level = [
+            child
+            for parent in level
+            for child in (parent.values() if isinstance(parent, dict) else parent)
+            if isinstance(child, (dict, list, tuple))
+        ]
+        if not level:
+            return _as_json(source)
+    raise Unusable(f"it nests over {MAX_DEPTH} levels deep")
+
+
+def _as_json(source: JsonObject) -> JsonObject:
+    try:
+        text = json.dumps(source, ensure_ascii=False)
+    except (TypeError, ValueError) as error:
+        raise Unusable(f"it is not JSON ({error})") from error
+    if len(text) > MAX_CHARS:
+        raise Unusable(f"it has over {MAX_CHARS:,} characters")
+    copy: JsonObject = json.loads(text, parse_constant=str)  # NaN cannot be sent as a number
+    return copy
