@@ -41,10 +41,15 @@ class GeminiDecoder:
         self._last_arguments = ""
         self._announcing = True
 
-    def feed(self, event: JsonObject | list[JsonObject]) -> list[Delta]:
-        """A stream that is not sent as server-sent events is one array of them."""
-        events = event if isinstance(event, list) else [event]
-        return [delta for each in events for delta in self._take_event(each)]
+    def feed(self, event: JsonObject) -> list[Delta]:
+        self._model = event.get("modelVersion") or self._model
+        self._usage |= event.get("usageMetadata") or {}
+        if (event.get("promptFeedback") or {}).get("blockReason"):
+            self._stop, self.stopped = "refusal", True
+        for candidate in event.get("candidates") or ():
+            if not candidate.get("index"):
+                return self._take_candidate(candidate)
+        return []
 
     def finish(self, origin: str) -> Reply:
         calls = [] if self._stop in _WITHOUT_CALLS else self._calls
@@ -65,18 +70,6 @@ class GeminiDecoder:
             taint(native, sources),
             provider_calls(native, sources),
         )
-
-    def _take_event(self, event: JsonObject) -> list[Delta]:
-        if event.get("error"):
-            raise failure_in_reply(event)
-        self._model = event.get("modelVersion") or self._model
-        self._usage |= event.get("usageMetadata") or {}
-        if (event.get("promptFeedback") or {}).get("blockReason"):
-            self._stop, self.stopped = "refusal", True
-        for candidate in event.get("candidates") or ():
-            if not candidate.get("index"):
-                return self._take_candidate(candidate)
-        return []
 
     def _take_candidate(self, candidate: JsonObject) -> list[Delta]:
         reason = candidate.get("finishReason")

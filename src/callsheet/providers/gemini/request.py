@@ -1,9 +1,13 @@
 """A conversation as a generateContent request."""
 
 from base64 import b64encode
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from urllib.parse import quote
 
+from pydantic.alias_generators import to_camel
+
+from callsheet.errors import UsageError
 from callsheet.messages import Image, Prompt, Reply, Results, ToolCall, ToolResult
 from callsheet.providers.backend import Choice
 from callsheet.providers.codec import Settings
@@ -17,12 +21,14 @@ from callsheet.tools.provider_tool import ProviderTool
 # What the API accepts in place of a signature, on a call that the model did not make itself.
 PLACEHOLDER_SIGNATURE = b64encode(b"skip_thought_signature_validator").decode()
 
+_MODES = {"auto": "VALIDATED", "required": "ANY", "none": "NONE"}
+
 
 class GeminiCodec:
     history_field = "contents"
 
     def __init__(self, settings: Settings) -> None:
-        self.settings = settings
+        self.settings = _with_generation_config(settings)
         self._model = settings.model.removeprefix("models/")
         method = "streamGenerateContent?alt=sse" if settings.stream else "generateContent"
         self.path = f"/v1beta/models/{quote(self._model, safe='')}:{method}"
@@ -38,13 +44,9 @@ class GeminiCodec:
         return [*ours, *map(declaration, provider_tools)]
 
     def opening(self, instructions: str | None, tools: list[JsonObject]) -> JsonObject:
-        generation = _given(
-            maxOutputTokens=self.settings.max_tokens, temperature=self.settings.temperature
-        )
         # The API lets its own tools stand beside ours only if it may show their use.
         mixed = len(tools) > 1 and "functionDeclarations" in tools[0]
         return _given(
-            generationConfig=generation or None,
             tools=tools or None,
             toolConfig={"includeServerSideToolInvocations": True} if mixed else None,
             systemInstruction={"parts": [{"text": instructions}]} if instructions else None,
@@ -53,16 +55,16 @@ class GeminiCodec:
 
     def enforces(self, choice: Choice) -> bool:
         """The protocol has no switch for parallel calls."""
-        if choice.mode == "none":
-            return True
-        config = self._calling_config(choice)
-        forced = choice.mode != "required" or config.get("mode") == "ANY"
-        narrowed = not choice.names or "allowedFunctionNames" in config
-        return forced and narrowed and choice.parallel
+        one_at_a_time = not choice.parallel and choice.mode != "none"
+        return self.settings.traits.enforces(choice) and not one_at_a_time
 
     def choice(self, choice: Choice) -> JsonObject:
-        config = self._calling_config(choice)
-        return {"toolConfig": {"functionCallingConfig": config}} if config else {}
+        """`AUTO` takes no names, and `VALIDATED` is the mode that does and still allows text."""
+        choice = self.settings.traits.accepted(choice)
+        if choice.mode == "auto" and not choice.names:
+            return {}
+        config = _given(mode=_MODES[choice.mode], allowedFunctionNames=list(choice.names) or None)
+        return {"toolConfig": {"functionCallingConfig": config}}
 
     def prompt(self, prompt: Prompt) -> list[JsonObject]:
         """The API refuses empty text."""
@@ -99,14 +101,18 @@ class GeminiCodec:
     def decoder(self) -> GeminiDecoder:
         return GeminiDecoder()
 
-    def _calling_config(self, choice: Choice) -> JsonObject:
-        traits = self.settings.traits
-        names = {"allowedFunctionNames": list(choice.names)} if choice.names else {}
-        if choice.mode == "none":
-            return {"mode": "NONE"}
-        if choice.mode == "required" and traits.forces_calls:
-            return {"mode": "ANY", **names}
-        return {"mode": "VALIDATED", **names} if names and traits.allows_subset else {}
+
+def _with_generation_config(settings: Settings) -> Settings:
+    """The token limit and the temperature share one field with much of what `extra` is for."""
+    extra = dict(settings.extra)
+    if extra.keys() & {"toolConfig", "tool_config"}:
+        raise UsageError("extra cannot set toolConfig. Use the tool_choice of Agent instead.")
+    config = _given(maxOutputTokens=settings.max_tokens, temperature=settings.temperature)
+    for spelling in ("generation_config", "generationConfig"):
+        if not isinstance(given := extra.pop(spelling, {}), Mapping):
+            raise UsageError(f"{spelling} in extra must be a dict, not {type(given).__name__}.")
+        config |= {to_camel(name): value for name, value in given.items()}
+    return replace(settings, extra=extra | _given(generationConfig=config or None))
 
 
 def _given(**fields: object) -> JsonObject:
