@@ -8,6 +8,9 @@ from callsheet.text import JsonObject
 
 
 def is_call(item: JsonObject) -> bool:
+    """Whether the item is a call that the provider leaves to the application."""
+    if item["type"] == "tool_search_call":
+        return item.get("execution") == "client"
     return bool(item["type"] == "function_call")
 
 
@@ -15,7 +18,7 @@ def call_of(item: JsonObject, *, cut_off: bool = False) -> ToolCall:
     """A result names its call by `call_id`. The item's `id` is another thing."""
     return parse_call(
         item.get("call_id") or "",
-        item.get("name") or "",
+        "tool_search" if item["type"] == "tool_search_call" else item.get("name") or "",
         argument_text(item.get("arguments")),
         cut_off=cut_off or item.get("status") == "incomplete",
     )
@@ -61,7 +64,7 @@ def _provider_call(item: JsonObject) -> ProviderCall | None:
             name, arguments = "code_execution", {"code": item.get("code") or ""}
         case "file_search_call":
             name, arguments = "file_search", {"queries": item.get("queries") or []}
-        case "tool_search_call" if item.get("execution") != "client":
+        case "tool_search_call" if not is_call(item):
             name, arguments = "tool_search", call_of(item).arguments
         case "mcp_call":
             name, arguments = item.get("name") or "mcp", call_of(item).arguments

@@ -79,13 +79,13 @@ class ResponsesCodec:
             if not is_call(item):
                 items += [*reasoning, item]
             elif call := next(calls, None):
-                items += [*reasoning, _function_call(call, item)]
+                items += [*reasoning, _call(call, item)]
             reasoning = []
         return items
 
     def foreign_reply(self, reply: Reply) -> list[JsonObject]:
         words = [_message("assistant", reply.text)] if reply.text else []
-        return [*words, *(_function_call(call, {}) for call in reply.calls)]
+        return [*words, *(_call(call, {}) for call in reply.calls)]
 
     def results(self, results: Results) -> list[JsonObject]:
         """Where a result can hold only text, its images follow in a user message."""
@@ -132,8 +132,10 @@ def _tool_choice(choice: Choice) -> str | JsonObject:
     return {"type": "allowed_tools", "mode": choice.mode, "tools": tools}
 
 
-def _function_call(call: ToolCall, own: JsonObject) -> JsonObject:
+def _call(call: ToolCall, own: JsonObject) -> JsonObject:
     """`own` is the call as this server sent it. Sound arguments go back as the very same text."""
+    if own.get("type") == "tool_search_call":
+        return own | {"call_id": call.id}
     text = own.get("arguments")
     if call.fault or call.repairs or not isinstance(text, str) or not text.lstrip().startswith("{"):
         text = to_json(clean_json(call.arguments)).decode()
