@@ -1,8 +1,14 @@
-"""Builders for replies in the Responses protocol."""
+"""Builders for replies in the Responses protocol, and its codec without a server."""
 
 import json
 
 from wire import sse, whole
+
+from callsheet.providers.backend import Choice
+from callsheet.providers.codec import Settings
+from callsheet.providers.reader import ReplyReader
+from callsheet.providers.responses.request import ResponsesCodec
+from callsheet.providers.writer import RequestWriter, encode_opening
 
 USAGE = {"input_tokens": 10, "output_tokens": 5}
 
@@ -63,6 +69,33 @@ def reasoning(secret, *summaries):
     summary = [{"type": "summary_text", "text": text} for text in summaries]
     item = {"type": "reasoning", "id": f"rs_{secret}", "summary": summary}
     return item | {"encrypted_content": secret}
+
+
+def codec(**settings):
+    return ResponsesCodec(Settings("test", **settings))
+
+
+def reader(content_type="text/event-stream"):
+    return ReplyReader(codec(), "here", content_type)
+
+
+def read(answer):
+    """The reply and its deltas, fed in the answer's own chunks."""
+    reading = reader(answer.content_type)
+    deltas = [delta for chunk in answer.chunks for delta in reading.feed(chunk)]
+    last, reply = reading.finish()
+    return reply, deltas + last
+
+
+def request(*messages, tools=(), provided=(), choice=None, instructions=None, **settings):
+    writing = codec(**settings)
+    opening = encode_opening(writing, instructions, writing.tools(tools, provided))
+    writer = RequestWriter(writing, "here", opening, has_tools=bool(tools))
+    return json.loads(writer.body(messages, choice or Choice()))
+
+
+def replay(*messages, **settings):
+    return request(*messages, **settings)["input"]
 
 
 def _item_events(item):

@@ -8,9 +8,14 @@ import pytest
 from pydantic import TypeAdapter
 from wire import Response, anthropic_reply, decode, encode, sse, whole
 from wire_responses import (
+    codec,
     function_call,
     message,
+    read,
+    reader,
     reasoning,
+    replay,
+    request,
     response,
     responses_events,
     responses_output,
@@ -32,11 +37,7 @@ from callsheet.messages import (
     Usage,
 )
 from callsheet.providers.backend import Choice
-from callsheet.providers.codec import Settings
-from callsheet.providers.reader import ReplyReader
-from callsheet.providers.responses.request import ResponsesCodec
 from callsheet.providers.traits import Traits
-from callsheet.providers.writer import RequestWriter, encode_opening
 from callsheet.tools.definition import Definition
 from callsheet.tools.provider_tool import ProviderTool
 
@@ -60,33 +61,6 @@ OPAQUE = [
     function_call("c1", "ping", '{ "host":  "é" }', namespace="net", caller=CALLER),
     function_call("c2", "ping", {"host": "b"}),
 ]
-
-
-def codec(**settings):
-    return ResponsesCodec(Settings("test", **settings))
-
-
-def reader(content_type="text/event-stream"):
-    return ReplyReader(codec(), "here", content_type)
-
-
-def read(answer):
-    """The reply and its deltas, fed in the answer's own chunks."""
-    reading = reader(answer.content_type)
-    deltas = [delta for chunk in answer.chunks for delta in reading.feed(chunk)]
-    last, reply = reading.finish()
-    return reply, deltas + last
-
-
-def request(*messages, tools=(), provided=(), choice=None, instructions=None, **settings):
-    writing = codec(**settings)
-    opening = encode_opening(writing, instructions, writing.tools(tools, provided))
-    writer = RequestWriter(writing, "here", opening, has_tools=bool(tools))
-    return json.loads(writer.body(messages, choice or Choice()))
-
-
-def replay(*messages, **settings):
-    return request(*messages, **settings)["input"]
 
 
 def results_for(reply):
