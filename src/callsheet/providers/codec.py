@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Protocol, TypeAlias
+from typing import Any, Protocol, TypeAlias, runtime_checkable
 
 from callsheet.events import ReasoningDelta, TextDelta
 from callsheet.messages import Prompt, Reply, Results, ToolCall
@@ -86,3 +86,12 @@ class Codec(Protocol):
     def results(self, results: Results) -> list[JsonObject]: ...
 
     def decoder(self) -> Decoder: ...
+
+
+@runtime_checkable
+class Continuing(Protocol):
+    """A codec whose provider can leave work unfinished, and needs more than history to go on."""
+
+    def continuation(self, reply: Reply) -> JsonObject:
+        """The fields of the request that follows this reply of its own."""
+        ...

@@ -34,24 +34,39 @@ _KIND_BY_STATUS: dict[int, ProviderErrorKind] = {
     429: "rate_limit",
 }
 
-# Wording that says more than the status does. It is sought in the error's type, code and message.
+# Wording that says more than the status does. It is sought in the error's type, code, message and
+# details, and the first kind found is the one.
 _KIND_BY_WORDING: dict[ProviderErrorKind, str] = {
-    "quota": r"insufficient_quota|billing_error|credit balance",
-    "bad_call": r"tool_use_failed",
-    "context_length": (
-        r"context[_ ](length|size|window)|prompt (is )?too long|too_many_prompt_tokens"
+    "bad_call": (
+        r"tool_use_failed|output_parse_failed|error parsing tool call|Failed to parse input at pos"
     ),
-    "bad_request": r"requires --jinja|input is not supported|Cannot use both",
+    "auth": r"API_KEY_INVALID|API key (not valid|expired)|invalid_api_key|organization_on_hold",
+    "quota": (
+        r"insufficient_quota|credit balance|billing_(error|required|unavailable|hard_limit)"
+        r"|spend_limit_reached|reached your specified.* usage limits|Key limit exceeded"
+        r"|'quotaId': '\w*PerDay|Quota exceeded for metric: \S+ limit: 0\b"
+    ),
+    "context_length": (
+        r"context[_ ](length|size|window|limit)|prompt (is )?too long|too_many_prompt_tokens"
+        r"|input token count.* exceeds|Request too large"
+    ),
+    "bad_request": (
+        r"requires --jinja|input is not supported|Cannot use both|cannot make GET request"
+        r"|Jinja Exception|JSON schema conversion failed|does not support tools"
+    ),
 }
 
-# An error inside a 200 may have only a type to go by.
-_STATUS_BY_TYPE = {
-    "invalid_request_error": 400,
-    "authentication_error": 401,
-    "permission_error": 403,
-    "not_found_error": 404,
-    "rate_limit_error": 429,
+# An error inside a 200 may have only a type or a code to go by.
+_STATUS_BY_LABEL = {
+    r"authentication_error": 401,
+    r"permission_error": 403,
+    r"not_found": 404,
+    r"request_too_large": 413,
+    r"rate_limit|too_many_requests": 429,
+    r"invalid_|unsupported_|image_|_policy|_violation": 400,
 }
+
+_ABOUT_SCHEMAS = re.compile(r"schema|strict\b|grammar|\btools[.\[]\d", re.IGNORECASE)
 
 
 def failure_in_status(status: int, headers: Mapping[str, str], body: bytes) -> ProviderError:
@@ -70,7 +85,7 @@ def failure_in_status(status: int, headers: Mapping[str, str], body: bytes) -> P
         kind=kind,
         status=status,
         retryable=advice == "true" or (advice != "false" and kind in _TRANSIENT),
-        retry_after=_retry_after(headers),
+        retry_after=_retry_after(headers, details),
     )
 
 
@@ -79,13 +94,33 @@ def failure_in_reply(event: JsonObject) -> ProviderError:
     details = _details(event)
     code = str(details.get("status_code") or details.get("code"))
     status = int(code) if re.fullmatch(r"[45]\d\d", code) else None
-    kind = _kind(status or _STATUS_BY_TYPE.get(str(details.get("type")), 500), details)
-    return ProviderError(_message(details), kind=kind, status=status, retryable=kind in _TRANSIENT)
+    kind = _kind(status or _implied_status(details), details)
+    return ProviderError(
+        _message(details),
+        kind=kind,
+        status=status,
+        retryable=kind in _TRANSIENT,
+        retry_after=_retry_after({}, details),
+    )
+
+
+def blames_schemas(failure: ProviderError) -> bool:
+    """Whether the request was refused for its tools' schemas, and might pass if not strict."""
+    return failure.kind == "bad_request" and bool(_ABOUT_SCHEMAS.search(str(failure)))
 
 
 def _details(body: Any) -> JsonObject:
-    error = (body.get("error") or body) if isinstance(body, dict) else body
-    return error if isinstance(error, dict) else {"message": error}
+    match body:
+        case [{"error": error}] | {"response": {"error": error}} | {"error": error} if error:
+            body = error
+    return body if isinstance(body, dict) else {"message": body}
+
+
+def _implied_status(details: JsonObject) -> int:
+    label = f"{details.get('type')} {details.get('code')}"
+    return next(
+        (status for known, status in _STATUS_BY_LABEL.items() if re.search(known, label)), 500
+    )
 
 
 def _message(details: JsonObject) -> str:
@@ -94,24 +129,36 @@ def _message(details: JsonObject) -> str:
 
 def _kind(status: int, details: JsonObject) -> ProviderErrorKind:
     wording = f"{details.get('type')} {details.get('code')} {_message(details)}"
+    wording += f" {details.get('details')}"
     for kind, pattern in _KIND_BY_WORDING.items():
         if re.search(pattern, wording):
             return kind
     return _KIND_BY_STATUS.get(status, "server" if status >= 500 else "bad_request")
 
 
-def _retry_after(headers: Mapping[str, str]) -> float | None:
+def _retry_after(headers: Mapping[str, str], details: JsonObject) -> float | None:
     from email.utils import parsedate_to_datetime
 
-    for header, to_seconds in (
+    given = {name.lower(): value for name, value in headers.items()} | _retry_info(details)
+    for name, to_seconds in (
         ("retry-after-ms", lambda value: float(value) / 1000),
         ("retry-after", float),
         ("retry-after", lambda value: parsedate_to_datetime(value).timestamp() - time.time()),
+        ("retryDelay", lambda value: float(value.removesuffix("s"))),
     ):
         try:
-            seconds: float = to_seconds(headers[header])
+            seconds: float = to_seconds(given[name])
         except (KeyError, ValueError, OverflowError):
             continue
         if math.isfinite(seconds):
             return max(seconds, 0.0)
     return None
+
+
+def _retry_info(details: JsonObject) -> dict[str, str]:
+    """Google gives the delay in the body."""
+    entries = details.get("details")
+    for entry in entries if isinstance(entries, list) else ():
+        if isinstance(entry, dict) and "retryDelay" in entry:
+            return {"retryDelay": str(entry["retryDelay"])}
+    return {}

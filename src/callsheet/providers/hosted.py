@@ -1,28 +1,48 @@
-"""A model behind HTTP: a codec joined to the transport."""
+"""A model behind HTTP: a codec and a dialect joined to the transport."""
 
+import logging
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
-from callsheet.messages import Message, Reply
+from callsheet.errors import ProviderError
+from callsheet.events import ReasoningDelta, Retrying, TextDelta
+from callsheet.messages import Message, Reply, ToolCall
+from callsheet.providers.adapter import Adapter
 from callsheet.providers.backend import Choice, Listener
 from callsheet.providers.codec import Codec
+from callsheet.providers.dialects import Adapted
+from callsheet.providers.failures import blames_schemas
 from callsheet.providers.http.transport import Transport
 from callsheet.providers.presets import Endpoint
+from callsheet.providers.prose import ProseCalls
 from callsheet.providers.reader import ReplyReader
 from callsheet.providers.writer import RequestWriter, check_extra, encode_opening
 from callsheet.tools.definition import Definition
 from callsheet.tools.provider_tool import ProviderTool
 
+log = logging.getLogger("callsheet")
+
 
 class HostedBackend:
-    def __init__(self, codec: Codec, endpoint: Endpoint, *, retries: int, timeout: float) -> None:
+    def __init__(
+        self,
+        codec: Codec,
+        endpoint: Endpoint,
+        *,
+        strict: bool,
+        recover_calls: bool,
+        retries: int,
+        timeout: float,
+    ) -> None:
         check_extra(codec)
         self.codec = codec
+        self.adapter = Adapter(codec.settings, strict=strict)
+        self.prose = ProseCalls(codec.settings.model, recover=recover_calls)
         # Servers that share a protocol do not accept each other's signatures and extra fields.
         self.origin = f"{endpoint.provider}@{endpoint.url.hostname}"
         self.transport = Transport(
-            endpoint.url._replace(path=endpoint.url.path.rstrip("/") + codec.path),
+            endpoint.locate(codec.path),
             codec.headers(endpoint.key),
             secret=endpoint.key,
             retries=retries,
@@ -35,18 +55,53 @@ class HostedBackend:
         tools: Sequence[Definition],
         provider_tools: Sequence[ProviderTool] = (),
     ) -> "_Prefix":
-        listed = self.codec.tools(tools, provider_tools)
-        return _Prefix(self, encode_opening(self.codec, instructions, listed), bool(listed))
+        return _Prefix(self, instructions, tools, provider_tools)
 
     async def aclose(self) -> None:
         await self.transport.aclose()
 
 
 @dataclass(frozen=True, slots=True)
-class _Prefix:
-    backend: HostedBackend
+class _Offer:
+    """A prefix in one form, strict or not."""
+
+    adapted: Adapted
+    names: frozenset[str]
     opening: bytes
     has_tools: bool
+
+    @property
+    def is_strict(self) -> bool:
+        return any(tool.strict for tool in self.adapted.definitions)
+
+    def narrowed(self, choice: Choice) -> Choice:
+        """A request cannot name a tool that was set aside."""
+        if self.names.issuperset(choice.names):
+            return choice
+        names = tuple(name for name in choice.names if name in self.names)
+        return replace(choice, names=names) if names else Choice("none")
+
+    def restored(self, call: ToolCall) -> ToolCall:
+        if call.fault or call.name not in self.names:
+            return call
+        arguments = self.adapted.restore(call.name, call.arguments)
+        return call if arguments is call.arguments else replace(call, arguments=arguments)
+
+
+class _Prefix:
+    def __init__(
+        self,
+        backend: HostedBackend,
+        instructions: str | None,
+        tools: Sequence[Definition],
+        provider_tools: Sequence[ProviderTool],
+    ) -> None:
+        self.backend = backend
+        self._instructions = instructions
+        self._tools = tools
+        self._provider_tools = provider_tools
+        self.offer = self._encode(backend.adapter.adapt(tools))
+        backend.adapter.report(tools, self.offer.adapted)
 
     def converse(self) -> "_Conversation":
         return _Conversation(self)
@@ -54,14 +109,59 @@ class _Prefix:
     def enforces(self, choice: Choice) -> bool:
         return self.backend.codec.enforces(choice)
 
+    def give_up_strict(self, refusal: ProviderError) -> None:
+        if self.offer.is_strict:  # or else another conversation was refused first
+            self.offer = self._encode(self.backend.adapter.adapt(self._tools, strict=False))
+            log.warning(
+                "Strict mode is now off for these tools, whose arguments are still validated here. "
+                "Model(strict=False) saves the refused request. %s",
+                refusal,
+            )
+
+    def _encode(self, adapted: Adapted) -> _Offer:
+        listed = self.backend.codec.tools(adapted.definitions, self._provider_tools)
+        opening = encode_opening(self.backend.codec, self._instructions, listed)
+        names = frozenset(tool.name for tool in adapted.definitions)
+        return _Offer(adapted, names, opening, bool(listed))
+
 
 class _Conversation:
     def __init__(self, prefix: _Prefix) -> None:
-        codec, origin = prefix.backend.codec, prefix.backend.origin
-        self._writer = RequestWriter(codec, origin, prefix.opening, has_tools=prefix.has_tools)
-        self._new_reader = partial(ReplyReader, codec, origin)
-        self._transport = prefix.backend.transport
+        self._prefix = prefix
+        self._backend = prefix.backend
+        self._new_reader = partial(ReplyReader, self._backend.codec, self._backend.origin)
+        self._begin()
 
     async def reply(self, messages: Sequence[Message], choice: Choice, listener: Listener) -> Reply:
-        body = self._writer.body(messages, choice)
-        return await self._transport.request(body, self._new_reader, listener)
+        try:
+            reply = await self._request(messages, choice, listener)
+        except ProviderError as failure:
+            if failure.kind == "bad_call":
+                log.info("The provider refused its model's call. %s", failure)
+                model = self._backend.codec.settings.model
+                return Reply(stop="invalid", model=model, origin=self._backend.origin)
+            if not (self._offer.is_strict and blames_schemas(failure)):
+                raise
+            self._prefix.give_up_strict(failure)
+            self._begin()
+            listener(Retrying("The provider refused the strict schemas", 1, 0.0))
+            return await self.reply(messages, choice, listener)
+        if not reply.calls and choice.mode != "none":
+            reply = self._backend.prose.review(reply, self._offer.names, messages)
+        calls = tuple(map(self._offer.restored, reply.calls))
+        return reply if calls == reply.calls else replace(reply, calls=calls)
+
+    def _begin(self) -> None:
+        offer = self._offer = self._prefix.offer
+        self._writer = RequestWriter(
+            self._backend.codec, self._backend.origin, offer.opening, has_tools=offer.has_tools
+        )
+
+    async def _request(
+        self, messages: Sequence[Message], choice: Choice, listener: Listener
+    ) -> Reply:
+        def hear(event: TextDelta | ReasoningDelta | Retrying | ToolCall) -> None:
+            listener(self._offer.restored(event) if isinstance(event, ToolCall) else event)
+
+        body = self._writer.body(messages, self._offer.narrowed(choice))
+        return await self._backend.transport.request(body, self._new_reader, hear)

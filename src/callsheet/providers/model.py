@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
-from typing import Any, Self
+from typing import Any, Self, TypeAlias
 
 from callsheet.concurrency.blocking import block
 from callsheet.errors import UsageError
@@ -12,20 +12,25 @@ from callsheet.providers.codec import Settings
 from callsheet.providers.hosted import HostedBackend
 from callsheet.providers.presets import PRESETS
 from callsheet.providers.prompts import PromptInput, as_prompt
-from callsheet.tools.catalog import Catalog
+from callsheet.tools.catalog import Catalog, listed
+from callsheet.tools.provider_tool import ProviderTool
+
+_Tools: TypeAlias = Iterable[Callable[..., Any] | ProviderTool]
 
 
 class Model:
     """A model, safe to share between agents, threads and event loops.
 
     Args:
-        name: `"anthropic:NAME"`, `"openai-chat:NAME"`, `"local"` or `"local:REPO_OR_FOLDER"`.
+        name: `"PROVIDER:NAME"`, like `"openai:gpt-6-luna"`, or `"local"`.
         base_url: Another server that speaks the protocol, written as for the vendor's SDK.
         api_key: By default, from the vendor's environment variable. `""` sends none.
         stream: Whether to ask for the reply as it is written.
         max_tokens: The most that one reply may hold.
-        temperature: Sent only if given.
+        temperature: Sent only if given. A model known to reject it is refused here.
         extra: More fields for the body of every request.
+        strict: Whether the provider holds calls to their schemas, wherever that loses nothing.
+        recover_calls: Whether a reply that is only a call written as text counts as that call.
         retries: How many times a request is made again after a transient failure.
         timeout: The seconds of silence after which a connection counts as stalled.
     """
@@ -43,6 +48,8 @@ class Model:
         max_tokens: int | None = None,
         temperature: float | None = None,
         extra: Mapping[str, Any] | None = None,
+        strict: bool = True,
+        recover_calls: bool = False,
         retries: int = 3,
         timeout: float = 600.0,
     ) -> None:
@@ -53,7 +60,7 @@ class Model:
             if base_url or api_key or extra:
                 raise UsageError(
                     "A local model runs in this process and takes no base_url, api_key or extra. "
-                    "For a server on this machine, use 'openai-chat:NAME' with base_url."
+                    "For a server on this machine, use a name like 'ollama:NAME' or 'vllm:NAME'."
                 )
             from callsheet.providers.local import LocalBackend
 
@@ -62,25 +69,45 @@ class Model:
             )
         else:
             preset = PRESETS[provider]
+            extra = dict(extra or {})
+            traits = preset.quirks.traits(model, extra)
+            if temperature is not None and not traits.takes_temperature:
+                raise UsageError(
+                    f"{model} rejects a temperature, as recent models do, above all while they "
+                    "reason. Leave temperature= out."
+                )
             self.backend = HostedBackend(
-                preset.codec(Settings(model, stream, max_tokens, temperature, dict(extra or {}))),
+                preset.codec(Settings(model, stream, max_tokens, temperature, extra, traits)),
                 preset.endpoint(base_url, api_key),
+                strict=strict,
+                recover_calls=recover_calls,
                 retries=retries,
                 timeout=timeout,
             )
 
-    def reply(self, prompt: PromptInput, *, tools: Iterable[Callable[..., Any]] = ()) -> Reply:
+    def reply(self, prompt: PromptInput, *, tools: _Tools = ()) -> Reply:
         """Make one request. The calls in the reply are neither validated nor run."""
         return block(self.areply(prompt, tools=tools))
 
-    async def areply(
-        self, prompt: PromptInput, *, tools: Iterable[Callable[..., Any]] = ()
-    ) -> Reply:
+    async def areply(self, prompt: PromptInput, *, tools: _Tools = ()) -> Reply:
         """The async form of `reply`."""
-        catalog = Catalog(tools)
-        prefix = self.backend.prefix(None, [catalog.definition(tool) for tool in catalog.tools])
+        catalog, provider_tools = _sorted_out(tools)
+        definitions = [catalog.definition(tool) for tool in catalog.tools]
+        prefix = self.backend.prefix(None, definitions, provider_tools)
         reply = await prefix.converse().reply([as_prompt(prompt)], Choice(), lambda _: None)
         return replace(reply, calls=_as_declared(reply.calls, catalog))
+
+    def explain(self, tools: _Tools) -> dict[str, tuple[str, ...]]:
+        """By tool name: how its schema is changed for this model, and why it is not strict.
+
+        No request is made. A tool that is sent as it is has no notes.
+        """
+        catalog, _ = _sorted_out(tools)
+        definitions = {tool.full_name: catalog.definition(tool) for tool in catalog.tools}
+        notes: Mapping[str, tuple[str, ...]] = {}
+        if isinstance(self.backend, HostedBackend):
+            notes = self.backend.adapter.adapt(list(definitions.values())).notes
+        return {name: notes.get(sent.name, ()) for name, sent in definitions.items()}
 
     def close(self) -> None:
         """Release connections and memory. A later request takes them again."""
@@ -124,6 +151,12 @@ def _check_numbers(max_tokens: int | None, retries: int, timeout: float) -> None
         raise UsageError(f"retries must be a whole number, 0 or more, not {retries!r}.")
     if not (isinstance(timeout, int | float) and 0 < timeout < float("inf")):
         raise UsageError(f"timeout must be a number of seconds above 0, not {timeout!r}.")
+
+
+def _sorted_out(tools: _Tools) -> tuple[Catalog, list[ProviderTool]]:
+    given = listed(tools)
+    ours = Catalog(tool for tool in given if not isinstance(tool, ProviderTool))
+    return ours, [tool for tool in given if isinstance(tool, ProviderTool)]
 
 
 def _as_declared(calls: Iterable[ToolCall], catalog: Catalog) -> tuple[ToolCall, ...]:

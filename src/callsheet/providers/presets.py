@@ -6,9 +6,13 @@ from dataclasses import dataclass, field
 from urllib.parse import SplitResult, urlsplit
 
 from callsheet.errors import UsageError
+from callsheet.providers import quirks
 from callsheet.providers.anthropic.request import AnthropicCodec
 from callsheet.providers.chat.request import ChatCodec
 from callsheet.providers.codec import Codec, Settings
+from callsheet.providers.gemini.request import GeminiCodec
+from callsheet.providers.responses.request import ResponsesCodec
+from callsheet.providers.traits import Quirks
 
 
 @dataclass(frozen=True, slots=True)
@@ -19,14 +23,23 @@ class Endpoint:
     url: SplitResult
     key: str = field(repr=False)
 
+    def locate(self, path: str) -> SplitResult:
+        """The URL of a codec's path. Both may have a query."""
+        path, _, query = path.partition("?")
+        query = "&".join(filter(None, (self.url.query, query)))
+        return self.url._replace(path=self.url.path.rstrip("/") + path, query=query)
+
 
 @dataclass(frozen=True, slots=True)
 class Preset:
     name: str
     codec: Callable[[Settings], Codec]
+    quirks: Quirks
     base_url: str
     url_variable: str
     key_variables: tuple[str, ...]
+    self_hosted: bool = False  # needs no key, and may be given as a bare host
+    per_customer: bool = False  # has no default address, so `base_url` is only an example
 
     def endpoint(self, base_url: str | None, api_key: str | None) -> Endpoint:
         """As in the vendors' SDKs: an argument, then the environment, then the default."""
@@ -34,7 +47,12 @@ class Preset:
         if api_key is None:
             api_key = next(filter(None, map(os.environ.get, self.key_variables)), "")
         key = api_key.strip()
-        if not (key or base_url):
+        if self.per_customer and not base_url:
+            raise UsageError(
+                f"No address for {self.name}. Set {self.url_variable} or pass base_url=, "
+                f"like {self.base_url}."
+            )
+        if not (key or base_url or self.self_hosted):
             raise UsageError(
                 f"No API key for {self.name}. Set {self.key_variables[0]} or pass api_key=. "
                 "A server given by base_url= needs none, and neither does the model 'local'."
@@ -48,7 +66,7 @@ class Preset:
 
     def _parse_url(self, base_url: str) -> SplitResult:
         try:
-            url = urlsplit(base_url.strip())
+            url = self._completed(base_url.strip())
             usable = url.scheme in ("http", "https") and url.hostname and url.port != 0
         except ValueError:
             usable = False
@@ -60,6 +78,19 @@ class Preset:
             )
         return url
 
+    def _completed(self, base_url: str) -> SplitResult:
+        """Where an address is usually written without them, add the scheme, port and path."""
+        usual = urlsplit(self.base_url)
+        if self.self_hosted and "://" not in base_url:
+            url = urlsplit(f"http://{base_url}")
+            if url.port is None:
+                url = url._replace(netloc=f"{url.netloc}:{usual.port}")
+        else:
+            url = urlsplit(base_url)
+        if (self.self_hosted or self.per_customer) and not url.path.strip("/"):
+            return url._replace(path=usual.path)
+        return url
+
 
 PRESETS = {
     preset.name: preset
@@ -67,16 +98,102 @@ PRESETS = {
         Preset(
             "anthropic",
             AnthropicCodec,
+            quirks.ANTHROPIC,
             base_url="https://api.anthropic.com",
             url_variable="ANTHROPIC_BASE_URL",
             key_variables=("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN"),
         ),
         Preset(
-            "openai-chat",
-            ChatCodec,
+            "openai",
+            ResponsesCodec,
+            quirks.OPENAI,
             base_url="https://api.openai.com/v1",
             url_variable="OPENAI_BASE_URL",
             key_variables=("OPENAI_API_KEY",),
+        ),
+        Preset(
+            "openai-chat",
+            ChatCodec,
+            quirks.OPENAI_CHAT,
+            base_url="https://api.openai.com/v1",
+            url_variable="OPENAI_BASE_URL",
+            key_variables=("OPENAI_API_KEY",),
+        ),
+        Preset(
+            "gemini",
+            GeminiCodec,
+            quirks.GEMINI,
+            base_url="https://generativelanguage.googleapis.com",
+            url_variable="GOOGLE_GEMINI_BASE_URL",
+            key_variables=("GOOGLE_API_KEY", "GEMINI_API_KEY"),
+        ),
+        Preset(
+            "azure",
+            ResponsesCodec,
+            quirks.OPENAI,
+            base_url="https://RESOURCE.openai.azure.com/openai/v1",
+            url_variable="AZURE_OPENAI_ENDPOINT",
+            key_variables=("AZURE_OPENAI_API_KEY", "AZURE_OPENAI_AD_TOKEN"),
+            per_customer=True,
+        ),
+        Preset(
+            "ollama",
+            ChatCodec,
+            quirks.OLLAMA,
+            base_url="http://localhost:11434/v1",
+            url_variable="OLLAMA_HOST",
+            key_variables=("OLLAMA_API_KEY",),
+            self_hosted=True,
+        ),
+        Preset(
+            "llama.cpp",
+            ChatCodec,
+            quirks.LLAMA_CPP,
+            base_url="http://localhost:8080/v1",
+            url_variable="LLAMA_BASE_URL",
+            key_variables=("LLAMA_API_KEY",),
+            self_hosted=True,
+        ),
+        Preset(
+            "vllm",
+            ChatCodec,
+            quirks.VLLM,
+            base_url="http://localhost:8000/v1",
+            url_variable="VLLM_BASE_URL",
+            key_variables=("VLLM_API_KEY",),
+            self_hosted=True,
+        ),
+        Preset(
+            "groq",
+            ChatCodec,
+            quirks.GROQ,
+            base_url="https://api.groq.com/openai/v1",
+            url_variable="GROQ_BASE_URL",
+            key_variables=("GROQ_API_KEY",),
+        ),
+        Preset(
+            "mistral",
+            ChatCodec,
+            quirks.MISTRAL,
+            base_url="https://api.mistral.ai/v1",
+            url_variable="MISTRAL_BASE_URL",
+            key_variables=("MISTRAL_API_KEY",),
+        ),
+        Preset(
+            "deepseek",
+            ChatCodec,
+            quirks.DEEPSEEK,
+            base_url="https://api.deepseek.com",
+            url_variable="DEEPSEEK_BASE_URL",
+            key_variables=("DEEPSEEK_API_KEY",),
+        ),
+        Preset(
+            "openrouter",
+            ChatCodec,
+            quirks.OPENROUTER,
+            base_url="https://openrouter.ai/api/v1",
+            url_variable="OPENROUTER_BASE_URL",
+            key_variables=("OPENROUTER_API_KEY",),
         ),
     )
 }

@@ -10,6 +10,7 @@ from callsheet.messages import Reply
 from callsheet.providers.codec import Codec, Delta
 from callsheet.providers.failures import failure_in_reply
 from callsheet.providers.sse import EventStream
+from callsheet.text import JsonObject
 
 MAX_REPLY_BYTES = 64 * 2**20
 
@@ -46,7 +47,7 @@ class ReplyReader:
             deltas = self._decode(rest)
         except ProviderError as error:
             unparsable = isinstance(error.__cause__, json.JSONDecodeError)
-            if unparsable and (self._stream or rest.startswith(b"{")):
+            if unparsable and (self._stream or rest.startswith((b"{", b"["))):
                 raise _ended_early() from None
             raise
         if not (self._done or self._decoder.stopped):
@@ -62,12 +63,17 @@ class ReplyReader:
         if self._done or not data:
             return []
         try:
-            event = _parse(data)
-            if event.get("error") or event.get("object") == "error":
-                raise failure_in_reply(event)
-            return self._decoder.feed(event)
+            parsed = _parse(data)
+            if isinstance(parsed, list):  # Gemini's stream, when it is not asked for events
+                return [delta for event in parsed for delta in self._take(event)]
+            return self._take(parsed)
         except _WRONG_SHAPE as error:
             raise _not_the_protocol(data) from error
+
+    def _take(self, event: JsonObject) -> list[Delta]:
+        if event.get("error") or event.get("object") == "error":
+            raise failure_in_reply(event)
+        return self._decoder.feed(event)
 
 
 def _parse(data: bytes) -> Any:

@@ -1,7 +1,7 @@
 """One model's quirks on one server."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -16,6 +16,7 @@ class Traits:
     """The defaults are those of a server that follows its protocol and has no strict mode."""
 
     dialect: str = "plain"  # a key of `DIALECTS`
+    takes_strict: bool = True
     takes_tools: bool = True
     takes_temperature: bool = True
 
@@ -28,6 +29,8 @@ class Traits:
     sees_images: bool = True
     result_images: bool = True  # inside a tool's result, and not only in a prompt
 
+    reasons: bool = False  # unless the request says otherwise
+    caches_on_request: bool = False  # a server of Chat Completions that reads `cache_control`
     binds_thinking: bool = False  # a signature holds only under the prefix it was made under
     max_tokens_field: str = "max_completion_tokens"
     stream_options: bool = True
@@ -51,7 +54,29 @@ class Traits:
         return self.forbids_calls if choice.mode == "none" else self.accepted(choice) == choice
 
 
-def resolve(rows: Iterable[Row], model: str) -> Traits:
-    """Every row that finds the model applies, a later one over an earlier."""
+@dataclass(frozen=True, slots=True)
+class Quirks:
+    """Every row that finds a model applies to it, a later one over an earlier."""
+
+    rows: tuple[Row, ...]
+    while_reasoning: tuple[Row, ...] = ()
+
+    def traits(self, model: str, extra: Mapping[str, Any]) -> Traits:
+        traits = _resolve(self.rows, model)
+        if _is_reasoning(extra, by_default=traits.reasons):
+            return _resolve((*self.rows, *self.while_reasoning), model)
+        return traits
+
+
+def _resolve(rows: Iterable[Row], model: str) -> Traits:
     found = [traits for pattern, traits in rows if re.search(pattern, model, re.IGNORECASE)]
     return Traits(**{name: value for traits in found for name, value in traits.items()})
+
+
+def _is_reasoning(extra: Mapping[str, Any], *, by_default: bool) -> bool:
+    match extra:
+        case {"thinking": {"type": "enabled" | "disabled" as switch}}:
+            return bool(switch == "enabled")
+        case {"reasoning": {"effort": str(effort)}} | {"reasoning_effort": str(effort)}:
+            return effort != "none"
+    return by_default

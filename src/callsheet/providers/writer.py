@@ -1,19 +1,23 @@
 """From a conversation to request bodies, encoding each message and definition once."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeVar
 
 from pydantic_core import PydanticSerializationError, to_json
 
 from callsheet.errors import UsageError
-from callsheet.messages import Message, Prompt, Reply
+from callsheet.messages import Message, Prompt, Reply, Results
 from callsheet.providers.backend import Choice
-from callsheet.providers.codec import Codec
+from callsheet.providers.codec import Codec, Continuing
 from callsheet.text import JsonObject, clean_json, digest
 
+_Paired = TypeVar("_Paired", Reply, Results)
+
 _PORTABLE_ID = re.compile(r"[A-Za-z0-9_-]{1,40}")
+_SHORT_ID = re.compile(r"[A-Za-z0-9]{9}")
+_ACKNOWLEDGEMENT = Reply("OK.")
 
 
 def check_extra(codec: Codec) -> None:
@@ -41,29 +45,43 @@ def portable_id(call_id: str) -> str:
     return call_id if _PORTABLE_ID.fullmatch(call_id) else f"call_{digest(call_id)}"
 
 
+def _short_id(call_id: str) -> str:
+    return call_id if _SHORT_ID.fullmatch(call_id) else digest(call_id)[:9]
+
+
 class RequestWriter:
     """The bodies of one conversation's requests."""
 
     def __init__(self, codec: Codec, origin: str, opening: bytes, *, has_tools: bool) -> None:
         self._codec = codec
+        self._continuing = codec if isinstance(codec, Continuing) else None
         self._origin = origin
         self._has_tools = has_tools
         self._parts = [opening]
         self._comma = b"" if opening.endswith(b"[") else b","
         self._written = 0
-        self._after_own_reply = False
+        self._last_role: str | None = None
+        self._own_reply: Reply | None = None  # the latest reply, if this provider wrote it
 
     def body(self, messages: Sequence[Message], choice: Choice) -> bytes:
         """`messages` must extend those of the call before."""
         for message in messages[self._written :]:
             for item in self._items(message):
-                self._parts.append(self._comma + _encode(item))
-                self._comma = b","
+                self._append(item)
             self._written += 1
         return b"".join((*self._parts, self._closing(choice)))
 
+    def _append(self, item: JsonObject) -> None:
+        roles = self._last_role, item.get("role")
+        if roles == ("tool", "user") and not self._codec.settings.traits.user_after_tool:
+            self._append(*self._codec.foreign_reply(_ACKNOWLEDGEMENT))
+        self._parts.append(self._comma + _encode(item))
+        self._comma, self._last_role = b",", item.get("role")
+
     def _closing(self, choice: Choice) -> bytes:
         fields = self._codec.choice(choice) if self._has_tools else {}
+        if self._continuing and self._own_reply:
+            fields = fields | self._continuing.continuation(self._own_reply)
         extra = self._codec.settings.extra
         fields = {name: value for name, value in fields.items() if name not in extra}
         return b"]," + _encode(fields).removeprefix(b"{") if fields else b"]}"
@@ -71,16 +89,24 @@ class RequestWriter:
     def _items(self, message: Message) -> list[JsonObject]:
         if isinstance(message, Prompt):
             return self._codec.prompt(message)
-        if isinstance(message, Reply):
-            self._after_own_reply = message.origin == self._origin and message.native is not None
-            if self._after_own_reply:
-                return self._codec.own_reply(message)
-            calls = tuple(replace(call, id=portable_id(call.id)) for call in message.calls)
-            return self._codec.foreign_reply(replace(message, calls=calls))
-        if self._after_own_reply:
-            return self._codec.results(message)
-        results = tuple(replace(r, call_id=portable_id(r.call_id)) for r in message.results)
-        return self._codec.results(replace(message, results=results))
+        if isinstance(message, Results):
+            return self._codec.results(self._with_legal_ids(message))
+        is_own = message.origin == self._origin and message.native is not None
+        self._own_reply = message if is_own else None
+        encode = self._codec.own_reply if is_own else self._codec.foreign_reply
+        return encode(self._with_legal_ids(message))
+
+    def _with_legal_ids(self, message: _Paired) -> _Paired:
+        if self._codec.settings.traits.short_ids:
+            return _with_ids(message, _short_id)
+        return message if self._own_reply else _with_ids(message, portable_id)
+
+
+def _with_ids(message: _Paired, legal: Callable[[str], str]) -> _Paired:
+    if isinstance(message, Reply):
+        return replace(message, calls=tuple(replace(c, id=legal(c.id)) for c in message.calls))
+    results = tuple(replace(result, call_id=legal(result.call_id)) for result in message.results)
+    return replace(message, results=results)
 
 
 def _encode(value: Any) -> bytes:

@@ -3,11 +3,15 @@
 from collections import defaultdict
 
 from callsheet.events import ReasoningDelta, TextDelta
-from callsheet.messages import Reply, Stop, ToolCall, Usage
+from callsheet.messages import CLEAN, ProviderCall, Reply, Stop, Taint, ToolCall, Usage
 from callsheet.providers.arguments import argument_text, join_fragments, parse_call
 from callsheet.providers.codec import Delta
 from callsheet.text import JsonObject, clean_json, clean_text
 
+PROVIDER_CALLS = ("server_tool_use", "mcp_tool_use")
+CONTAINER = "container"  # the type of a last block in `native` that is ours, and is never sent
+
+_UNTRUSTED = ("web_search_tool_result", "web_fetch_tool_result", "mcp_tool_result")
 _STOPS: dict[str | None, Stop] = {
     "max_tokens": "length",
     "model_context_window_exceeded": "length",
@@ -23,6 +27,7 @@ class AnthropicDecoder:
         self.stopped = False
         self._model = ""
         self._reason: str | None = None
+        self._container: str | None = None
         self._usage: JsonObject = {}
         self._blocks: list[_Block] = []
         self._by_index: dict[int, _Block] = {}
@@ -44,7 +49,7 @@ class AnthropicDecoder:
                 self.stopped = True
                 return self._start(event)
             case "message_delta":
-                self._note(event["delta"].get("stop_reason"), event.get("usage"))
+                self._note(event["delta"], event.get("usage"))
                 self.stopped = self._reason is not None
             case "message_stop":
                 self.stopped = True
@@ -58,17 +63,25 @@ class AnthropicDecoder:
             stop = "invalid"
         native = [block.whole() for block in self._blocks]
         text = "".join(block["text"] for block in native if block["type"] == "text")
-        return Reply(text, calls, stop, _usage(self._usage), self._model, origin, native)
+        ran = _provider_calls(native)
+        taint = _taint(native, ran)
+        if self._reason == "schema_enforcement_failed":
+            text, native = "", []
+        elif self._container:
+            native.append({"type": CONTAINER, "id": clean_text(self._container)})
+        usage = _usage(self._usage)
+        return Reply(text, calls, stop, usage, self._model, origin, native, taint, ran)
 
     def _start(self, message: JsonObject) -> list[Delta]:
         self._model = clean_text(message.get("model") or "")
-        self._note(message.get("stop_reason"), message.get("usage"))
+        self._note(message, message.get("usage"))
         blocks = [self._add(fields) for fields in message.get("content") or ()]
         self._announcing = not any(block.is_call for block in blocks)
         return [delta for block in blocks for delta in _deltas(block.fields)]
 
-    def _note(self, reason: str | None, usage: JsonObject | None) -> None:
-        self._reason = reason or self._reason
+    def _note(self, fields: JsonObject, usage: JsonObject | None) -> None:
+        self._reason = fields.get("stop_reason") or self._reason
+        self._container = (fields.get("container") or {}).get("id") or self._container
         self._usage |= {name: count for name, count in (usage or {}).items() if count}
 
     def _add(self, fields: JsonObject) -> "_Block":
@@ -132,6 +145,23 @@ def _deltas(fields: JsonObject) -> list[Delta]:
     if thinking := fields.get("thinking"):
         return [ReasoningDelta(clean_text(thinking))]
     return []
+
+
+def _provider_calls(blocks: list[JsonObject]) -> tuple[ProviderCall, ...]:
+    return tuple(
+        ProviderCall(block["id"], block["name"], block.get("input") or {})
+        for block in blocks
+        if block["type"] in PROVIDER_CALLS
+    )
+
+
+def _taint(blocks: list[JsonObject], ran: tuple[ProviderCall, ...]) -> Taint:
+    """After a pause, a result's call is in the reply before."""
+    for block in blocks:
+        if block["type"] in _UNTRUSTED:
+            names = (call.name for call in ran if call.id == block.get("tool_use_id"))
+            return Taint(untrusted=next(names, block["type"].removesuffix("_tool_result")))
+    return CLEAN
 
 
 def _usage(counts: JsonObject) -> Usage:

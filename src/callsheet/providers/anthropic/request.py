@@ -2,9 +2,10 @@
 
 from base64 import b64encode
 from collections.abc import Sequence
+from dataclasses import replace
 
 from callsheet.messages import Image, Prompt, Reply, Results, ToolCall, ToolResult
-from callsheet.providers.anthropic.reply import AnthropicDecoder
+from callsheet.providers.anthropic.reply import CONTAINER, PROVIDER_CALLS, AnthropicDecoder
 from callsheet.providers.backend import Choice
 from callsheet.providers.codec import Settings
 from callsheet.text import JsonObject
@@ -17,6 +18,14 @@ DEFAULT_MAX_TOKENS = 16_000
 _VERSION = "2026-10-21"
 _VERSION_WITH_SAMPLING = "2023-06-01"  # the later one refuses every sampling parameter
 _THINKING = ("thinking", "redacted_thinking")
+_BINDING_BETA = "thinking-binding-controls-2026-08-01"
+
+# The versions that the most models have. A tool's `type` option picks another.
+_PROVIDER_TOOLS = {
+    "web_search": "web_search_20250305",
+    "web_fetch": "web_fetch_20250910",
+    "code_execution": "code_execution_20250825",
+}
 
 
 class AnthropicCodec:
@@ -26,12 +35,14 @@ class AnthropicCodec:
     history_field = "messages"
 
     def __init__(self, settings: Settings) -> None:
-        self.settings = settings
+        self.settings = _tolerating_edits(settings) if settings.traits.binds_thinking else settings
 
     def headers(self, key: str) -> dict[str, str]:
         fields = {*self.opening(None, []), *self.settings.extra}
         samples = fields & {"temperature", "top_p", "top_k"}
         headers = {"anthropic-version": _VERSION_WITH_SAMPLING if samples else _VERSION}
+        if self.settings.traits.binds_thinking:
+            headers["anthropic-beta"] = _BINDING_BETA
         if key:
             headers["Authorization"] = f"Bearer {key}"
         return headers
@@ -39,25 +50,30 @@ class AnthropicCodec:
     def tools(
         self, tools: Sequence[Definition], provider_tools: Sequence[ProviderTool]
     ) -> list[JsonObject]:
-        return [_definition(tool) for tool in tools]
+        return [*map(_definition, tools), *map(_provider_tool, provider_tools)]
 
     def enforces(self, choice: Choice) -> bool:
         return self.settings.traits.enforces(choice)
 
     def opening(self, instructions: str | None, tools: list[JsonObject]) -> JsonObject:
+        """One cache mark follows the conversation; another ends the prefix that all runs share."""
+        mark = self.settings.extra.get("cache_control", {"type": "ephemeral"})
+        system = [{"type": "text", "text": instructions}] if (instructions or "").strip() else []
         fields = {
             "model": self.settings.model,
             "max_tokens": self.settings.max_tokens or DEFAULT_MAX_TOKENS,
             "temperature": self.settings.temperature,
             "stream": self.settings.stream or None,
-            "tools": tools or None,
-            "system": instructions if instructions and instructions.strip() else None,
+            "cache_control": mark,
+            "tools": (tools if system else _cached(tools, mark)) or None,
+            "system": _cached(system, mark) or None,
             "messages": [],
         }
         return {name: value for name, value in fields.items() if value is not None}
 
     def choice(self, choice: Choice) -> JsonObject:
         """The protocol has no way to name a subset, other than one required tool."""
+        choice = self.settings.traits.accepted(choice)
         if choice.mode == "none":
             return {"tool_choice": {"type": "none"}}
         wire: JsonObject = {"type": "auto"}
@@ -74,12 +90,18 @@ class AnthropicCodec:
     def own_reply(self, reply: Reply) -> list[JsonObject]:
         calls = iter(reply.calls)
         blocks = []
-        for block in reply.native:
-            if block["type"] != "tool_use":
+        for block in reply.native if _goes_on(reply) else _without_unanswered(reply.native):
+            if block["type"] not in ("tool_use", CONTAINER):
                 blocks.append(block)
-            elif call := next(calls, None):
-                blocks.append(block | _tool_use(call))
+            elif block["type"] == "tool_use" and (call := next(calls, None)):
+                blocks.append(block | _tool_use(call) | {"input": block["input"]})
         return _assistant(blocks)
+
+    def continuation(self, reply: Reply) -> JsonObject:
+        """A container is kept until the turn ends. Asking for one that has expired would fail."""
+        if reply.native and reply.native[-1]["type"] == CONTAINER and _goes_on(reply):
+            return {"container": reply.native[-1]["id"]}
+        return {}
 
     def foreign_reply(self, reply: Reply) -> list[JsonObject]:
         return _assistant([{"type": "text", "text": reply.text}, *map(_tool_use, reply.calls)])
@@ -92,8 +114,39 @@ class AnthropicCodec:
         return AnthropicDecoder()
 
 
+def _tolerating_edits(settings: Settings) -> Settings:
+    """Have the API drop thinking made under other tools or instructions, and not answer 400.
+
+    These models think adaptively by default, so saying so changes nothing else.
+    """
+    thinking = settings.extra.get("thinking") or {"type": "adaptive"}
+    if not isinstance(thinking, dict) or thinking.get("type") == "disabled":
+        return settings
+    thinking = {"block_binding": {"prefix_mismatch_behavior": "drop_block"}} | thinking
+    return replace(settings, extra={**settings.extra, "thinking": thinking})
+
+
 def _definition(tool: Definition) -> JsonObject:
-    return {"name": tool.name, "description": tool.description, "input_schema": tool.parameters}
+    fields = {"name": tool.name, "description": tool.description, "input_schema": tool.parameters}
+    return {**fields, "strict": True} if tool.strict else fields
+
+
+def _provider_tool(tool: ProviderTool) -> JsonObject:
+    return {"type": _PROVIDER_TOOLS[tool.kind], "name": tool.kind, **tool.options}
+
+
+def _cached(blocks: Sequence[JsonObject], mark: JsonObject | None) -> Sequence[JsonObject]:
+    return [*blocks[:-1], {"cache_control": mark} | blocks[-1]] if blocks and mark else blocks
+
+
+def _goes_on(reply: Reply) -> bool:
+    return bool(reply.calls) or reply.stop == "pause"
+
+
+def _without_unanswered(blocks: list[JsonObject]) -> list[JsonObject]:
+    """The API refuses a call of its own tools that a finished turn left without a result."""
+    answered = {block.get("tool_use_id") for block in blocks}
+    return [b for b in blocks if b["type"] not in PROVIDER_CALLS or b.get("id") in answered]
 
 
 def _assistant(blocks: list[JsonObject]) -> list[JsonObject]:

@@ -5,8 +5,8 @@ from itertools import groupby
 from typing import Any
 
 from callsheet.events import ReasoningDelta, TextDelta
-from callsheet.messages import Reply, Stop, Usage
-from callsheet.providers.arguments import join_fragments
+from callsheet.messages import CLEAN, ProviderCall, Reply, Stop, Taint, Usage
+from callsheet.providers.arguments import argument_text, join_fragments, parse_call
 from callsheet.providers.chat.calls import CallAssembler
 from callsheet.providers.codec import Delta
 from callsheet.providers.failures import failure_in_reply
@@ -31,10 +31,12 @@ class ChatDecoder:
         self._lists: defaultdict[str, list[Any]] = defaultdict(list)
         self._calls = CallAssembler()
         self._streamed = False
+        self._cites_sources = False
 
     def feed(self, event: JsonObject) -> list[Delta]:
         self._model = event.get("model") or self._model
         self._usage = event.get("usage") or self._usage
+        self._cites_sources |= bool(event.get("citations") or event.get("search_results"))
         if not (choices := event.get("choices")) or (choice := choices[0]).get("index"):
             return []
         if reason := choice.get("finish_reason"):
@@ -58,7 +60,11 @@ class ChatDecoder:
             stop = "invalid"
         native = clean_json(message)
         text, model = native["content"] or "", clean_text(self._model)
-        return Reply(text, calls, stop, _usage(self._usage), model, origin, native)
+        ran = _provider_calls(native.get("executed_tools", []))
+        searched = self._cites_sources or _has_citations(native)
+        source = "web_search" if searched else next((call.name for call in ran), None)
+        taint = Taint(untrusted=source) if source else CLEAN
+        return Reply(text, calls, stop, _usage(self._usage), model, origin, native, taint, ran)
 
     def _take_message(self, message: JsonObject) -> list[Delta]:
         self.stopped = True
@@ -110,6 +116,21 @@ def _join_details(fragments: list[JsonObject]) -> list[JsonObject]:
         merged = parts[0] | {name: v for part in parts for name, v in part.items() if v}
         details.append(merged | {field: join_fragments(part.get(field) or "" for part in parts)})
     return details
+
+
+def _provider_calls(executed: list[JsonObject]) -> tuple[ProviderCall, ...]:
+    """Groq's own tools, which can reach the web. A stream has each before and after it ran."""
+    calls = {
+        tool.get("index"): parse_call(
+            str(tool.get("index")), tool["type"], argument_text(tool.get("arguments"))
+        )
+        for tool in executed
+    }
+    return tuple(ProviderCall(call.id, call.name, call.arguments) for call in calls.values())
+
+
+def _has_citations(message: JsonObject) -> bool:
+    return any(note.get("type") == "url_citation" for note in message.get("annotations", ()))
 
 
 def _usage(counts: JsonObject) -> Usage:

@@ -2,9 +2,11 @@
 
 from base64 import b64encode
 from collections.abc import Sequence
+from dataclasses import replace
 
 from pydantic_core import to_json
 
+from callsheet.errors import UsageError
 from callsheet.messages import Image, Prompt, Reply, Results, ToolCall, ToolResult
 from callsheet.providers.backend import Choice
 from callsheet.providers.chat.reply import ChatDecoder
@@ -15,7 +17,7 @@ from callsheet.tools.names import legal_name
 from callsheet.tools.provider_tool import ProviderTool
 
 # Fields of a reply that are not fields of a request, where strict servers refuse them.
-_OUTPUT_ONLY = {"annotations", "audio", "channel", "function_call"}
+_OUTPUT_ONLY = {"annotations", "audio", "channel", "executed_tools", "function_call"}
 
 
 class ChatCodec:
@@ -31,30 +33,49 @@ class ChatCodec:
     def tools(
         self, tools: Sequence[Definition], provider_tools: Sequence[ProviderTool]
     ) -> list[JsonObject]:
+        if provider_tools:
+            raise UsageError(
+                f"Chat Completions has no {provider_tools[0].kind} tool. Use a model of "
+                "'anthropic', 'openai' or 'gemini', or give the agent a tool of your own."
+            )
+        if tools and not self.settings.traits.takes_tools:
+            raise UsageError(
+                f"{self.settings.model} takes no tools over Chat Completions while it reasons. "
+                f"Use 'openai:{self.settings.model}', or, if the model can do without reasoning, "
+                'extra={"reasoning_effort": "none"}.'
+            )
         return [_definition(tool) for tool in tools]
 
     def enforces(self, choice: Choice) -> bool:
         return self.settings.traits.enforces(choice)
 
     def opening(self, instructions: str | None, tools: list[JsonObject]) -> JsonObject:
+        traits = self.settings.traits
+        asks_usage = self.settings.stream and traits.stream_options
         fields = {
             "model": self.settings.model,
-            "max_completion_tokens": self.settings.max_tokens,
+            traits.max_tokens_field: self.settings.max_tokens,
             "temperature": self.settings.temperature,
             "stream": self.settings.stream or None,
-            "stream_options": {"include_usage": True} if self.settings.stream else None,
+            "stream_options": {"include_usage": True} if asks_usage else None,
+            "cache_control": {"type": "ephemeral"} if traits.caches_on_request else None,
             "tools": tools or None,
             "messages": [{"role": "system", "content": instructions}] if instructions else [],
         }
         return {name: value for name, value in fields.items() if value is not None}
 
     def choice(self, choice: Choice) -> JsonObject:
+        choice = self.settings.traits.accepted(choice)
         fields: JsonObject = {} if choice.parallel else {"parallel_tool_calls": False}
         if (wire := _tool_choice(choice)) != "auto":
             fields["tool_choice"] = wire
         return fields
 
     def prompt(self, prompt: Prompt) -> list[JsonObject]:
+        if prompt.images and not self.settings.traits.sees_images:
+            raise UsageError(
+                f"{self.settings.model} takes no images. Leave them out, or use another model."
+            )
         content = _parts(prompt.text, prompt.images) if prompt.images else prompt.text
         return [{"role": "user", "content": content}]
 
@@ -66,14 +87,16 @@ class ChatCodec:
         }
         sent = fields.pop("tool_calls", ())
         calls = [_tool_call(call, own) for call, own in zip(reply.calls, sent, strict=False)]
-        return _assistant(fields, calls)
+        return self._assistant(fields, calls)
 
     def foreign_reply(self, reply: Reply) -> list[JsonObject]:
         calls = [_tool_call(call, {"function": {}}) for call in reply.calls]
-        return _assistant({"content": reply.text or None}, calls)
+        return self._assistant({"content": reply.text or None}, calls)
 
     def results(self, results: Results) -> list[JsonObject]:
         """A tool message holds only text, so images follow in a user message."""
+        if not self.settings.traits.sees_images:
+            return [_tool_message(_without_images(result)) for result in results.results]
         messages = [_tool_message(result) for result in results.results]
         images = [
             part
@@ -86,10 +109,22 @@ class ChatCodec:
     def decoder(self) -> ChatDecoder:
         return ChatDecoder()
 
+    def _assistant(self, fields: JsonObject, calls: list[JsonObject]) -> list[JsonObject]:
+        """Servers refuse a message with neither content nor calls, and an empty list of calls."""
+        message = {"content": None, **fields, "role": "assistant"}
+        if not calls:
+            return [message] if message["content"] else []
+        if required := self.settings.traits.reasoning_field:
+            message.setdefault(required, "")
+        return [message | {"tool_calls": calls}]
+
 
 def _definition(tool: Definition) -> JsonObject:
     function = {"name": tool.name, "description": tool.description, "parameters": tool.parameters}
-    return {"type": "function", "function": function}
+    return {
+        "type": "function",
+        "function": {**function, "strict": True} if tool.strict else function,
+    }
 
 
 def _tool_choice(choice: Choice) -> str | JsonObject:
@@ -101,21 +136,13 @@ def _tool_choice(choice: Choice) -> str | JsonObject:
     return {"type": "allowed_tools", "allowed_tools": {"mode": choice.mode, "tools": tools}}
 
 
-def _assistant(fields: JsonObject, calls: list[JsonObject]) -> list[JsonObject]:
-    """Servers refuse a message with neither content nor calls, and an empty list of calls."""
-    message = {"content": None, **fields, "role": "assistant"}
-    if calls:
-        return [message | {"tool_calls": calls}]
-    return [message] if message["content"] else []
-
-
 def _tool_call(call: ToolCall, own: JsonObject) -> JsonObject:
     """`own` is the call as this server sent it. Sound arguments go back as the very same text."""
-    sound = call.arguments and not call.repairs
-    text = own["function"].get("arguments") if sound else None
+    text = own["function"].get("arguments", "")
+    sound = "{" in text and not (call.fault or call.repairs)
     function = own["function"] | {
         "name": legal_name(call.name),
-        "arguments": text or to_json(clean_json(call.arguments)).decode(),
+        "arguments": text if sound else to_json(clean_json(call.arguments)).decode(),
     }
     return own | {"id": call.id, "type": "function", "function": function}
 
@@ -125,6 +152,11 @@ def _tool_message(result: ToolResult) -> JsonObject:
     unmarked = result.is_error and not result.text.startswith("Error")
     text = f"Error: {result.text}" if unmarked else result.text
     return {"role": "tool", "tool_call_id": result.call_id, "content": text}
+
+
+def _without_images(result: ToolResult) -> ToolResult:
+    note = "\n(This result's images are left out, as this model cannot see them.)"
+    return replace(result, text=result.text + note) if result.images else result
 
 
 def _parts(text: str, images: Sequence[Image]) -> list[JsonObject]:

@@ -1,0 +1,45 @@
+"""Tools as one model is offered them, and what the developer is told of the changes."""
+
+import logging
+from collections.abc import Sequence
+
+from callsheet.providers.codec import Settings
+from callsheet.providers.dialects import DIALECTS, Adapted, adapt
+from callsheet.tools.definition import Definition
+
+log = logging.getLogger("callsheet")
+
+
+class Adapter:
+    """Applies a model's dialect, and logs what it changes in a tool only once."""
+
+    def __init__(self, settings: Settings, *, strict: bool) -> None:
+        self._model = settings.model
+        self._dialect = DIALECTS[settings.traits.dialect]
+        self._strict = strict and settings.traits.takes_strict
+        self._logged: set[tuple[str, tuple[str, ...]]] = set()
+
+    def adapt(self, tools: Sequence[Definition], *, strict: bool = True) -> Adapted:
+        return adapt(tools, self._dialect, strict=strict and self._strict)
+
+    def report(self, tools: Sequence[Definition], adapted: Adapted) -> None:
+        """A tool that is set aside, or that is not strict only because of others, is a warning."""
+        sent = {tool.name: tool for tool in adapted.definitions}
+        warnings = []
+        for tool in tools:
+            notes = adapted.notes.get(tool.name)
+            if not notes or (tool.name, notes) in self._logged:
+                continue
+            self._logged.add((tool.name, notes))
+            line = f"{tool.name}: {'; '.join(notes)}"
+            if tool.name not in sent or (not sent[tool.name].strict and self._strict_alone(tool)):
+                warnings.append(line)
+            else:
+                log.debug("For %s, %r", self._model, line)
+        if warnings:
+            log.warning(
+                "Some tools are not strict, or not offered, on %s: %r", self._model, warnings
+            )
+
+    def _strict_alone(self, tool: Definition) -> bool:
+        return any(alone.strict for alone in self.adapt([tool]).definitions)

@@ -1,0 +1,72 @@
+"""A protocol with no transport, for an application that makes its own requests."""
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from pydantic_core import to_json
+
+from callsheet.errors import ProviderError, UsageError
+from callsheet.messages import Reply, Results
+from callsheet.providers.adapter import Adapter
+from callsheet.providers.codec import Settings
+from callsheet.providers.presets import PRESETS
+from callsheet.providers.reader import ReplyReader
+from callsheet.text import JsonObject
+from callsheet.tools.definition import Definition
+from callsheet.tools.provider_tool import ProviderTool
+
+
+class Translator:
+    def __init__(
+        self, protocol: str, tools: Sequence[Definition], provider_tools: Sequence[ProviderTool]
+    ) -> None:
+        provider, _, model = str(protocol).partition(":")
+        if provider not in PRESETS:
+            raise UsageError(f"{protocol!r} is no protocol. Give one of: {', '.join(PRESETS)}.")
+        preset = PRESETS[provider]
+        settings = Settings(model, stream=False, traits=preset.quirks.traits(model, {}))
+        adapter = Adapter(settings, strict=True)
+        self._provider = provider
+        self._codec = preset.codec(settings)
+        self._adapted = adapter.adapt(tools)
+        self._tools = to_json(self._codec.tools(self._adapted.definitions, provider_tools))
+        adapter.report(tools, self._adapted)
+
+    def tools(self) -> list[JsonObject]:
+        """A new copy each time, since SDKs change what they are given."""
+        return list(json.loads(self._tools))
+
+    def read(self, response: Any) -> Reply:
+        reader = ReplyReader(self._codec, self._provider, "application/json")
+        try:
+            reader.feed(json.dumps(_as_sent(response)).encode())
+            _, reply = reader.finish()
+        except ProviderError as error:
+            if error.kind not in ("bad_reply", "connection"):
+                raise
+            raise UsageError(
+                f"This is not a whole {self._provider} response. Check the protocol, and for a "
+                "stream pass the SDK's final response."
+            ) from error
+        restore = self._adapted.restore
+        calls = (
+            call if call.fault else replace(call, arguments=restore(call.name, call.arguments))
+            for call in reply.calls
+        )
+        return replace(reply, calls=tuple(calls))
+
+    def write(self, reply: Reply, results: Results | None) -> list[JsonObject]:
+        items = self._codec.own_reply(reply) + (self._codec.results(results) if results else [])
+        return list(json.loads(to_json(items)))
+
+
+def _as_sent(response: Any) -> Any:
+    if hasattr(response, "model_dump"):
+        return response.model_dump(mode="json", by_alias=True, exclude_none=True, warnings=False)
+    if not isinstance(response, Mapping):
+        raise UsageError(
+            f"Pass the SDK's response object or its dict, not a {type(response).__name__}."
+        )
+    return response
