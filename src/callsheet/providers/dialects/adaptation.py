@@ -48,9 +48,24 @@ class _Request:
         self._spent: Counter[str] = Counter()
 
     def add(self, definition: Definition) -> Definition | None:
-        notes = self.notes[definition.name] = []
-        if (form := _read(definition.parameters, notes)) is None:
+        """The tool with its whole schema; failing that, with an outline; failing that, nothing."""
+        try:
+            return self._rewritten(definition, definition.parameters)
+        except Unusable as error:
+            fault = str(error)
+        except RecursionError:
+            fault = "its references nest too deeply"
+        try:
+            outlined = self._rewritten(definition, outline(definition.parameters))
+        except Unusable:
+            self.notes[definition.name] = [f"set aside: the schema cannot be sent, because {fault}"]
             return None
+        self.notes[definition.name].append(f"only the schema's outline is sent, because {fault}")
+        return outlined
+
+    def _rewritten(self, definition: Definition, parameters: JsonObject) -> Definition:
+        notes = self.notes[definition.name] = []
+        form = NormalForm(parameters)
         aliases = Aliases(form, self._dialect.property_name)
         if aliases.by_name:
             self.aliases[definition.name] = aliases
@@ -79,18 +94,3 @@ class _Request:
             return [f"the request would have over {limit}" for limit in over]
         self._spent = total
         return []
-
-
-def _read(parameters: JsonObject, notes: list[str]) -> NormalForm | None:
-    """The schema in normal form; failing that, its outline; failing that, nothing."""
-    try:
-        return NormalForm(parameters)
-    except Unusable as error:
-        fault = str(error)
-    try:
-        form = NormalForm(outline(parameters))
-    except Unusable:
-        notes.append(f"set aside: the schema cannot be sent, because {fault}")
-        return None
-    notes.append(f"only the top level of the schema is sent, because {fault}")
-    return form

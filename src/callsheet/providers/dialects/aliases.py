@@ -39,7 +39,7 @@ class Aliases:
             )
         restored = {}
         for key, item in value.items():
-            name = self._by_alias.get(key, key)
+            name: str = self._by_alias.get(key, str(key))
             listed = any(name in form["properties"] or name in form["required"] for form in forms)
             if not listed or name in value:  # with both spellings, validation reports the stray one
                 name = key

@@ -1,4 +1,4 @@
-"""JSON Schema's keywords: which hold schemas, which values are valid, and how to say one in text."""
+"""JSON Schema's keywords: which hold schemas, which values are valid, and how to word one."""
 
 import json
 import re

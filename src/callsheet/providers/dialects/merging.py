@@ -10,6 +10,7 @@ _GROUPS = (
     {"if", "then", "else"},
     {"contains", "minContains", "maxContains"},
 )
+_MAX_FORMS = 256
 _REFUSED_AT_ROOT = (*COMBINATORS, "enum", "const", "not")
 
 
@@ -39,6 +40,8 @@ def flat_root(root: JsonObject, definitions: JsonObject) -> JsonObject:
     if not any(keyword in root for keyword in COMBINATORS):
         return flat
     forms = shapes(root, {"$defs": definitions})
+    if len(forms) > _MAX_FORMS:
+        return flat
     names = dict.fromkeys(name for form in forms for name in form.get("properties", ()))
     required = [
         name

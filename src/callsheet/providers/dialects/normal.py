@@ -1,6 +1,7 @@
 """Any schema, however old or faulty, as valid draft 2020-12 with its references in one place."""
 
 import json
+from itertools import islice
 from typing import Any
 
 from callsheet.providers.dialects.keywords import (
@@ -24,6 +25,8 @@ MAX_CHARS = 1_000_000
 ROOT = "$"
 DEFS = "#/$defs/"
 
+_OUTLINE_PROPERTIES = 1_000
+_OUTLINE_CHARS = 500
 _BOOKKEEPING = frozenset(
     {"$defs", "definitions", "$id", "id", "$anchor", "$comment", "discriminator"}
 )
@@ -51,7 +54,7 @@ class NormalForm:
         self._open: dict[str, str] = {}  # the definitions being read, with the path into each
         self._sizes: dict[str, int] = {}
         self._size = 0  # in subschemas, as if references were written out
-        self._depth = 0
+        self._ancestors: list[JsonObject] = []
         self.root = self._read_root()
 
     def _read_root(self) -> JsonObject:
@@ -68,17 +71,19 @@ class NormalForm:
 
     def _visit(self, schema: Any, path: str) -> JsonObject:
         self._grow(1)
-        if self._depth >= MAX_DEPTH:
+        if len(self._ancestors) >= MAX_DEPTH:
             raise Unusable(f"its references nest over {MAX_DEPTH} levels deep")
-        self._depth += 1
-        node = self._merged(self._valid(schema, path), path)
+        valid = self._valid(schema, path)
+        # A schema met inside itself is recursive, and merging it again would never end.
+        node = valid if valid in self._ancestors else self._merged(valid, path)
+        self._ancestors.append(valid)
         node = map_children(node, path, self._visit)
         if "required" in node:
             node["required"] = list(dict.fromkeys(node["required"]))
         self.names.update(node.get("properties", ()), node.get("required", ()))
         if "$ref" in node:
             node = self._linked(node, path)
-        self._depth -= 1
+        self._ancestors.pop()
         return node
 
     def _valid(self, schema: Any, path: str) -> JsonObject:
@@ -96,7 +101,7 @@ class NormalForm:
         return described(node, faulty)
 
     def _merged(self, node: JsonObject, path: str, seen: tuple[str, ...] = ()) -> JsonObject:
-        """The node with `allOf`, and a reference that has rules beside it, worked in if possible."""
+        """The node with `allOf`, and a reference with rules beside it, worked in if possible."""
         if "allOf" not in node and ("$ref" not in node or node.keys() - ANNOTATIONS == {"$ref"}):
             return node
         merged: JsonObject | None = {k: v for k, v in node.items() if k not in ("allOf", "$ref")}
@@ -152,18 +157,25 @@ class NormalForm:
 
 
 def outline(source: Any) -> Any:
-    """The top-level properties with only their types and descriptions."""
-    root = object_root(source) if isinstance(source, dict) else {}
-    if not isinstance(root.get("properties"), dict):
+    """An open object with only the types and descriptions of the first top-level properties."""
+    if not isinstance(source, dict):
         return source
-    properties = {name: _label(child) for name, child in root["properties"].items()}
-    kept = {"properties": properties, "required": root.get("required")}
-    return {**_label(root), **kept, "additionalProperties": True}
+    root = object_root(source)
+    listed, required = root.get("properties"), root.get("required")
+    first = islice(listed.items(), _OUTLINE_PROPERTIES) if isinstance(listed, dict) else ()
+    properties = {name: _label(child) for name, child in first}
+    names = {name for name in required if isinstance(name, str)} if type(required) is list else ()
+    return {
+        **_label(root),
+        "properties": properties,
+        "required": [name for name in properties if name in names],
+        "additionalProperties": True,
+    }
 
 
 def _label(schema: Any) -> JsonObject:
     keywords = ("type", "description") if isinstance(schema, dict) else ()
-    return {keyword: schema[keyword] for keyword in keywords if type(schema.get(keyword)) is str}
+    return {k: schema[k][:_OUTLINE_CHARS] for k in keywords if isinstance(schema.get(k), str)}
 
 
 def _bounded_copy(source: Any) -> JsonObject:

@@ -48,10 +48,11 @@ class Rewrite:
 
     def _translated(self, source: JsonObject) -> JsonObject:
         """A copy, with keywords that the grammar lacks put as ones that it has."""
-        node, keywords = dict(source), self._grammar.keywords
-        if "oneOf" in node and "oneOf" not in keywords and "anyOf" not in node:
+        node = dict(source)
+        if "oneOf" in node and "anyOf" not in node:
+            node = remarked(node, "(Must fit exactly one alternative.)")
             node["anyOf"] = node.pop("oneOf")
-        if "const" in node and "const" not in keywords:
+        if "const" in node and "const" not in self._grammar.keywords:
             node["enum"] = [node.pop("const")]
         if "type" not in node and (values := _literals(node)):
             kinds = list(dict.fromkeys(map(type_of, values)))
@@ -131,7 +132,9 @@ def _literals(node: JsonObject) -> list[Any]:
 
 
 def _or_null(schema: JsonObject) -> JsonObject:
-    labels = {keyword: schema[keyword] for keyword in ("title", "description") if keyword in schema}
+    labels: JsonObject = {
+        keyword: schema[keyword] for keyword in ("title", "description") if keyword in schema
+    }
     rules = {keyword: value for keyword, value in schema.items() if keyword not in labels}
     members = rules["anyOf"] if rules.keys() == {"anyOf"} else [rules]
     return {**labels, "anyOf": [*members, {"type": "null"}]}

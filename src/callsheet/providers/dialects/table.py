@@ -10,7 +10,7 @@ class Grammar:
     """The schemas of one mode. Keywords that it lacks are moved into descriptions.
 
     `values` narrows a keyword to some values, and `patterns` to those that a regex matches.
-    The rest concerns strict modes, whose limits are on the quantities that `size.measure` counts.
+    The limits are on the quantities that `size.measure` counts.
     """
 
     keywords: frozenset[str]
@@ -38,13 +38,13 @@ _CORE = frozenset(
 )
 _RANGES = frozenset({"minimum", "maximum", "minItems", "maxItems"})
 _NUMBERS = _RANGES | {"exclusiveMinimum", "exclusiveMaximum", "multipleOf"}
+# No grammar has `not`, `if` or `oneOf`: under those, loosening a part would narrow the whole.
 _STANDARD = Grammar(
     _CORE
     | _NUMBERS
     | {"const", "default", "examples", "format", "pattern", "minLength", "maxLength"}
-    | {"prefixItems", "contains", "minContains", "maxContains", "uniqueItems"}
+    | {"prefixItems", "contains", "minContains", "uniqueItems", "allOf"}
     | {"patternProperties", "minProperties", "maxProperties"}
-    | {"oneOf", "allOf", "not", "if", "then", "else"}
 )
 _SCALARS = ("string", "integer", "number", "boolean", "null")
 _FORMATS = ("date-time", "time", "date", "duration", "email", "hostname", "ipv4", "ipv6", "uuid")
