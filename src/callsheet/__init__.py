@@ -17,6 +17,7 @@ from callsheet.policy.hooks import Hook
 from callsheet.providers.model import Model
 from callsheet.runtime.limits import Limits
 from callsheet.runtime.run import Run
+from callsheet.toolbox import Toolbox
 from callsheet.tools.context import Context
 from callsheet.tools.provider_tool import ProviderTool
 from callsheet.tools.results import Result
@@ -42,6 +43,7 @@ __all__ = [
     "StoreError",
     "Tool",
     "ToolError",
+    "Toolbox",
     "Usage",
     "UsageError",
     "events",

@@ -3,9 +3,10 @@
 import secrets
 from collections.abc import AsyncGenerator, Callable, Generator, Iterable, Mapping, Sequence
 from functools import partial
-from typing import Any, Self, TypeAlias
+from typing import Any, TypeAlias
 
 from callsheet.concurrency.blocking import block, iterate
+from callsheet.concurrency.closing import Closing
 from callsheet.concurrency.feeds import feed
 from callsheet.errors import UsageError
 from callsheet.events import Event
@@ -31,7 +32,7 @@ from callsheet.tools.context import Context
 Emit: TypeAlias = Callable[[Event], None]
 
 
-class Agent:
+class Agent(Closing):
     """Immutable configuration, safe to share between threads and tasks.
 
     Each blocking method has an async twin whose name starts with `a`.
@@ -202,24 +203,8 @@ class Agent:
     ) -> None:
         await decide(*self._locate(run), call_id, False, by=by, reason=reason)
 
-    def close(self) -> None:
-        """Release connections. Using the agent again opens new ones."""
-        block(self.aclose())
-
     async def aclose(self) -> None:
         await self._model.aclose()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
-
-    async def __aenter__(self) -> Self:
-        return self
-
-    async def __aexit__(self, *_: object) -> None:
-        await self.aclose()
 
     async def _start(
         self,

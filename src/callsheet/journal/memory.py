@@ -16,7 +16,7 @@ class MemoryStore:
         self._leased: set[str] = set()
         self._claims: dict[str, Claim] = {}
 
-    async def acquire(self, run_id: str, *, new: bool) -> Lease:
+    async def acquire(self, run_id: str, *, new: bool | None) -> Lease:
         with self._lock:
             if new == (run_id in self._journals):
                 raise run_exists(run_id) if new else no_such_run(run_id)

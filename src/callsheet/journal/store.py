@@ -38,8 +38,8 @@ class Lease(Protocol):
 
 
 class Store(Protocol):
-    async def acquire(self, run_id: str, *, new: bool) -> Lease:
-        """Take a run, or raise `run_busy`, `run_exists` or `no_such_run`."""
+    async def acquire(self, run_id: str, *, new: bool | None) -> Lease:
+        """Take a run, or raise `run_busy`, `run_exists` or `no_such_run`. `None` allows both."""
         ...
 
     async def read(self, run_id: str) -> Journal | None: ...

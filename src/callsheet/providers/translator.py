@@ -1,7 +1,9 @@
 """A protocol with no transport, for an application that makes its own requests."""
 
 import json
-from collections.abc import Mapping, Sequence
+import re
+from base64 import b64encode
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -16,6 +18,8 @@ from callsheet.providers.reader import ReplyReader
 from callsheet.text import JsonObject
 from callsheet.tools.definition import Definition
 from callsheet.tools.provider_tool import ProviderTool
+
+_ARGUMENTS = ("input", "args", "arguments")  # the model's own JSON, which no SDK changes
 
 
 class Translator:
@@ -40,8 +44,9 @@ class Translator:
 
     def read(self, response: Any) -> Reply:
         reader = ReplyReader(self._codec, self._provider, "application/json")
+        body = _as_sent(_as_dict(response), _camel_case if self._provider == "gemini" else str)
         try:
-            reader.feed(json.dumps(_as_sent(response)).encode())
+            reader.feed(json.dumps(body, default=str).encode())
             _, reply = reader.finish()
         except ProviderError as error:
             if error.kind not in ("bad_reply", "connection"):
@@ -62,11 +67,28 @@ class Translator:
         return list(json.loads(to_json(items)))
 
 
-def _as_sent(response: Any) -> Any:
+def _as_dict(response: Any) -> Mapping[str, Any]:
     if hasattr(response, "model_dump"):
-        return response.model_dump(mode="json", by_alias=True, exclude_none=True, warnings=False)
+        response = response.model_dump(by_alias=True, warnings=False)
     if not isinstance(response, Mapping):
         raise UsageError(
             f"Pass the SDK's response object or its dict, not a {type(response).__name__}."
         )
     return response
+
+
+def _as_sent(value: Any, spell: Callable[[str], str]) -> Any:
+    """Undo an SDK's parsing, which adds empty fields, decodes signatures and renames keys."""
+    if isinstance(value, Mapping):
+        return {
+            spell(key): item if key in _ARGUMENTS else _as_sent(item, spell)
+            for key, item in value.items()
+            if item is not None
+        }
+    if isinstance(value, list):
+        return [_as_sent(item, spell) for item in value]
+    return b64encode(value).decode() if isinstance(value, bytes) else value
+
+
+def _camel_case(key: str) -> str:
+    return re.sub(r"_([a-z])", lambda match: match[1].upper(), key)

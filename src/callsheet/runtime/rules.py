@@ -29,7 +29,7 @@ class Rules:
         hooks: Iterable[Hook],
         authorize: Callable[..., Any] | None,
         approver: Callable[..., Any] | None,
-        approval_expiry: float | None,
+        approval_expiry: float | None = None,
     ) -> None:
         hooks = list(hooks) if isinstance(hooks, Iterable) else [hooks]
         if not all(isinstance(hook, Hook) for hook in hooks):
