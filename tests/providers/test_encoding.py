@@ -153,7 +153,7 @@ F = {"type": "function", "function": {"name": "f"}}
     ("choice", "anthropic", "chat"),
     [
         (Choice(), None, None),
-        (Choice("none", parallel=False), {"type": "none"}, "none"),
+        (Choice("none"), {"type": "none"}, "none"),
         (Choice("required"), {"type": "any"}, "required"),
         (Choice("required", ("f",)), {"type": "tool", "name": "f"}, F),
         (

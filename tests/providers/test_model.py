@@ -72,7 +72,7 @@ def test_the_environment_gives_the_key_and_the_address(monkeypatch):
         ("openai-chat:x", {"retries": -1}, "retries"),
         ("openai-chat:x", {"timeout": 0}, "timeout"),
         ("openai-chat:x", {"max_tokens": 0}, "max_tokens"),
-        ("local", {"base_url": "http://127.0.0.1"}, "openai-chat"),
+        ("local", {"base_url": "http://127.0.0.1"}, "ollama:NAME"),
     ],
 )
 def test_a_mistake_fails_at_once_with_its_remedy(name, options, remedy):

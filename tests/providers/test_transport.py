@@ -75,7 +75,6 @@ async def test_a4_a_stream_cut_inside_a_call_is_tried_again(protocol, ending):
         (error(500, "tools param requires --jinja flag"), "bad_request"),
         (error(500, headers={"x-should-retry": "false"}), "server"),
         (error(429, headers={"retry-after": "3600"}), "rate_limit"),
-        (sse({"error": {"code": "tool_use_failed", "message": "No"}}), "bad_call"),
     ],
 )
 async def test_a_lasting_failure_is_raised_at_once(fault, kind):

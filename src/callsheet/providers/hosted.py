@@ -17,7 +17,7 @@ from callsheet.providers.http.transport import Transport
 from callsheet.providers.presets import Endpoint
 from callsheet.providers.prose import ProseCalls
 from callsheet.providers.reader import ReplyReader
-from callsheet.providers.writer import RequestWriter, check_extra, encode_opening
+from callsheet.providers.writer import Opening, RequestWriter, check_extra, encode_opening
 from callsheet.tools.definition import Definition
 from callsheet.tools.provider_tool import ProviderTool
 
@@ -67,7 +67,7 @@ class _Offer:
 
     adapted: Adapted
     names: frozenset[str]
-    opening: bytes
+    opening: Opening
     has_tools: bool
 
     @property
@@ -140,16 +140,24 @@ class _Conversation:
                 log.info("The provider refused its model's call. %s", failure)
                 model = self._backend.codec.settings.model
                 return Reply(stop="invalid", model=model, origin=self._backend.origin)
-            if not (self._offer.is_strict and blames_schemas(failure)):
+            if (reason := self._back_down(failure)) is None:
                 raise
-            self._prefix.give_up_strict(failure)
-            self._begin()
-            listener(Retrying("The provider refused the strict schemas", 1, 0.0))
+            listener(Retrying(reason, 1, 0.0))
             return await self.reply(messages, choice, listener)
         if not reply.calls and choice.mode != "none":
             reply = self._backend.prose.review(reply, self._offer.names, messages)
         calls = tuple(map(self._offer.restored, reply.calls))
         return reply if calls == reply.calls else replace(reply, calls=calls)
+
+    def _back_down(self, failure: ProviderError) -> str | None:
+        """Give up what the provider refused, if the request can do without it, and say what."""
+        if failure.kind == "bad_request" and self._writer.drop_continuation(str(failure)):
+            return "The provider no longer has what its last reply left behind"
+        if self._offer.is_strict and blames_schemas(failure):
+            self._prefix.give_up_strict(failure)
+            self._begin()
+            return "The provider refused the strict schemas"
+        return None
 
     def _begin(self) -> None:
         offer = self._offer = self._prefix.offer

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 from pydantic_core import PydanticSerializationError, to_json
@@ -33,11 +33,19 @@ def check_extra(codec: Codec) -> None:
         raise UsageError(f"extra must hold only JSON values. {error}") from None
 
 
-def encode_opening(codec: Codec, instructions: str | None, tools: list[JsonObject]) -> bytes:
-    """A request's body, left open at the end of its history."""
+@dataclass(frozen=True, slots=True)
+class Opening:
+    """A request's body, left open at the end of its history, and fields kept for its closing."""
+
+    head: bytes
+    held: JsonObject  # objects to which a choice adds, and which cannot be written twice
+
+
+def encode_opening(codec: Codec, instructions: str | None, tools: list[JsonObject]) -> Opening:
     fields = {**codec.opening(instructions, tools), **codec.settings.extra}
+    held = {name: fields.pop(name) for name in codec.choice(Choice("none")) if name in fields}
     fields[codec.history_field] = fields.pop(codec.history_field)
-    return _encode(fields).removesuffix(b"]}")
+    return Opening(_encode(fields).removesuffix(b"]}"), held)
 
 
 def portable_id(call_id: str) -> str:
@@ -52,16 +60,18 @@ def _short_id(call_id: str) -> str:
 class RequestWriter:
     """The bodies of one conversation's requests."""
 
-    def __init__(self, codec: Codec, origin: str, opening: bytes, *, has_tools: bool) -> None:
+    def __init__(self, codec: Codec, origin: str, opening: Opening, *, has_tools: bool) -> None:
         self._codec = codec
         self._continuing = codec if isinstance(codec, Continuing) else None
         self._origin = origin
         self._has_tools = has_tools
-        self._parts = [opening]
-        self._comma = b"" if opening.endswith(b"[") else b","
+        self._parts = [opening.head]
+        self._held = opening.held
+        self._comma = b"" if opening.head.endswith(b"[") else b","
         self._written = 0
+        self._continuation: JsonObject = {}
         self._last_role: str | None = None
-        self._own_reply: Reply | None = None  # the latest reply, if this provider wrote it
+        self._after_own_reply = False
 
     def body(self, messages: Sequence[Message], choice: Choice) -> bytes:
         """`messages` must extend those of the call before."""
@@ -71,6 +81,12 @@ class RequestWriter:
             self._written += 1
         return b"".join((*self._parts, self._closing(choice)))
 
+    def drop_continuation(self, refusal: str) -> bool:
+        """Go on without fields that a refusal names, such as an expired container, if it does."""
+        if named := any(field in refusal.lower() for field in self._continuation):
+            self._continuation = {}
+        return named
+
     def _append(self, item: JsonObject) -> None:
         roles = self._last_role, item.get("role")
         if roles == ("tool", "user") and not self._codec.settings.traits.user_after_tool:
@@ -79,11 +95,10 @@ class RequestWriter:
         self._comma, self._last_role = b",", item.get("role")
 
     def _closing(self, choice: Choice) -> bytes:
-        fields = self._codec.choice(choice) if self._has_tools else {}
-        if self._continuing and self._own_reply:
-            fields = fields | self._continuing.continuation(self._own_reply)
+        fields = (self._codec.choice(choice) if self._has_tools else {}) | self._continuation
         extra = self._codec.settings.extra
         fields = {name: value for name, value in fields.items() if name not in extra}
+        fields |= {name: held | fields.get(name, {}) for name, held in self._held.items()}
         return b"]," + _encode(fields).removeprefix(b"{") if fields else b"]}"
 
     def _items(self, message: Message) -> list[JsonObject]:
@@ -92,14 +107,16 @@ class RequestWriter:
         if isinstance(message, Results):
             return self._codec.results(self._with_legal_ids(message))
         is_own = message.origin == self._origin and message.native is not None
-        self._own_reply = message if is_own else None
+        self._after_own_reply = is_own
+        if is_own and self._continuing:
+            self._continuation = self._continuing.continuation(message)
         encode = self._codec.own_reply if is_own else self._codec.foreign_reply
         return encode(self._with_legal_ids(message))
 
     def _with_legal_ids(self, message: _Paired) -> _Paired:
         if self._codec.settings.traits.short_ids:
             return _with_ids(message, _short_id)
-        return message if self._own_reply else _with_ids(message, portable_id)
+        return message if self._after_own_reply else _with_ids(message, portable_id)
 
 
 def _with_ids(message: _Paired, legal: Callable[[str], str]) -> _Paired:

@@ -90,7 +90,8 @@ class AnthropicCodec:
     def own_reply(self, reply: Reply) -> list[JsonObject]:
         calls = iter(reply.calls)
         blocks = []
-        for block in reply.native if _goes_on(reply) else _without_unanswered(reply.native):
+        goes_on = reply.calls or reply.stop == "pause"
+        for block in reply.native if goes_on else _without_unanswered(reply.native):
             if block["type"] not in ("tool_use", CONTAINER):
                 blocks.append(block)
             elif block["type"] == "tool_use" and (call := next(calls, None)):
@@ -98,8 +99,8 @@ class AnthropicCodec:
         return _assistant(blocks)
 
     def continuation(self, reply: Reply) -> JsonObject:
-        """A container is kept until the turn ends. Asking for one that has expired would fail."""
-        if reply.native and reply.native[-1]["type"] == CONTAINER and _goes_on(reply):
+        """The container in which code last ran, with its files and any paused work."""
+        if reply.native and reply.native[-1]["type"] == CONTAINER:
             return {"container": reply.native[-1]["id"]}
         return {}
 
@@ -137,10 +138,6 @@ def _provider_tool(tool: ProviderTool) -> JsonObject:
 
 def _cached(blocks: Sequence[JsonObject], mark: JsonObject | None) -> Sequence[JsonObject]:
     return [*blocks[:-1], {"cache_control": mark} | blocks[-1]] if blocks and mark else blocks
-
-
-def _goes_on(reply: Reply) -> bool:
-    return bool(reply.calls) or reply.stop == "pause"
 
 
 def _without_unanswered(blocks: list[JsonObject]) -> list[JsonObject]:
