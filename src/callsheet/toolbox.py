@@ -9,11 +9,10 @@ from typing import Any
 from callsheet.concurrency.blocking import block
 from callsheet.concurrency.closing import Closing
 from callsheet.errors import RunBusy, ToolError
-from callsheet.journal.history import CallIds
 from callsheet.journal.memory import MemoryStore
 from callsheet.journal.records import Began, Ended, Resumed
 from callsheet.journal.store import Lease, Store
-from callsheet.messages import Reply, Results
+from callsheet.messages import Reply, Results, ToolCall
 from callsheet.policy.hooks import Hook
 from callsheet.providers.backend import Choice
 from callsheet.providers.translator import Translator
@@ -68,7 +67,7 @@ class Toolbox(Closing):
         self, protocol: str, response: Any, *, deps: Any = None, run_id: str | None = None
     ) -> list[JsonObject]:
         translator = self._translator(protocol)
-        reply = translator.read(response)
+        reply = _with_ids(translator.read(response))
         run_id = run_id or self._run_id
         lease = await self._take_turn(run_id)
         async with Session(self._rules, self._store, run_id, lease, deps) as session:
@@ -79,9 +78,9 @@ class Toolbox(Closing):
                 await give_up(session)
                 session.record(Ended("done"))
         last = session.state.messages[-1]
-        if isinstance(last, Results):
-            return translator.write(*_with_own_ids(reply, last))
-        return translator.write(reply, None)
+        return translator.write(
+            reply, _answering(reply, last) if isinstance(last, Results) else None
+        )
 
     async def aclose(self) -> None:
         await self._store.aclose()
@@ -109,11 +108,19 @@ async def _run_calls(session: Session, reply: Reply) -> None:
         answer(session)
 
 
-def _with_own_ids(reply: Reply, results: Results) -> tuple[Reply, Results]:
-    """One run may serve many conversations, so an id need only be unique in its reply."""
-    calls = tuple(map(CallIds(set()).mend, reply.calls))
-    answers = (replace(r, call_id=call.id) for r, call in zip(results.results, calls, strict=True))
-    return replace(reply, calls=calls), Results(tuple(answers))
+def _with_ids(reply: Reply) -> Reply:
+    """A missing or repeated id gets one that no earlier turn, which we cannot see, has used."""
+    calls: dict[str, ToolCall] = {}
+    for call in reply.calls:
+        call_id = call.id if call.id and call.id not in calls else f"call_{secrets.token_hex(8)}"
+        calls[call_id] = replace(call, id=call_id)
+    return replace(reply, calls=tuple(calls.values()))
+
+
+def _answering(reply: Reply, results: Results) -> Results:
+    """One run may serve many conversations, so its journal may know a call by another id."""
+    pairs = zip(reply.calls, results.results, strict=True)
+    return Results(tuple(replace(result, call_id=call.id) for call, result in pairs))
 
 
 def _nobody(_: object) -> None:

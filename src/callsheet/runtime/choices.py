@@ -1,7 +1,7 @@
 """`tool_choice`: what the model may call in a turn, and holding it to that."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from typing import Any, Final, TypeAlias
 
 from callsheet.errors import UsageError
 from callsheet.journal.state import RunState
@@ -16,7 +16,7 @@ ToolChoice: TypeAlias = str | Tool | Sequence[str | Callable[..., Any]]
 Wish: TypeAlias = str | tuple[str, ...]
 """A `ToolChoice` with its tools by full name, as it is stored."""
 
-_MODES = ("auto", "required", "none")
+_MODES: Final = ("auto", "required", "none")
 
 
 def read_wish(given: ToolChoice, catalog: Catalog) -> Wish:
@@ -32,8 +32,9 @@ def read_wish(given: ToolChoice, catalog: Catalog) -> Wish:
 def choice_for(
     wish: Wish, catalog: Catalog, offered: Callable[[Tool], bool], parallel: bool
 ) -> Choice:
-    if wish == "auto" or wish == "required" or wish == "none":
-        return Choice(wish, parallel=parallel)
+    for mode in _MODES:
+        if wish == mode:
+            return Choice(mode, parallel=parallel)
     tools = map(catalog.find, [wish] if isinstance(wish, str) else wish)
     names = tuple(catalog.wire_name(tool) for tool in tools if tool and offered(tool))
     if isinstance(wish, str):  # a tool that is not available yet is forced once it is
