@@ -98,7 +98,8 @@ def test_h3_a_reply_goes_back_with_all_that_the_next_request_carried(data_dir, p
                 continue
             reply, _ = decode(protocol, response_of(exchange))
             carried = opaque_fields(following["request"]) - opaque_fields(exchange["request"])
-            if '"namespace"' not in exchange["response"]:  # one client makes it up from the name
+            if not re.search(r'"namespace": ?"', exchange["response"]):
+                # Where the provider sent none, one client makes it up from the tool's name.
                 carried -= opaque_fields([call.name for call in reply.calls], "namespace")
             checked += len(carried)
             lost += [(name, f[:50]) for f in carried - opaque_fields(encode(protocol, [reply]))]
