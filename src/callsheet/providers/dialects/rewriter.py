@@ -103,8 +103,8 @@ class Rewrite:
                 continue
             if not strictness.takes_null(child, self._document):
                 node["properties"][name] = _or_null(node["properties"][name])
-            elif "default" not in child:
-                self.obstacles.append(f"{path}.{name} may be null or omitted, and has no default")
+            elif not strictness.default_stands_in(child, source):
+                self.obstacles.append(f"{path}.{name} may be null or omitted, and the two differ")
         node["required"] = list(node["properties"])
 
     def _rename(self, node: JsonObject) -> None:

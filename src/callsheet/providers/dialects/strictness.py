@@ -8,6 +8,7 @@ from callsheet.text import JsonObject
 from callsheet.tools.schemas import is_closed, shapes, takes
 
 _STRUCTURE = frozenset({"properties", "required", "items", "additionalProperties", "$ref"})
+_PRESENCE_RULES = frozenset({"not", "maxProperties", "dependentRequired", "propertyNames"})
 _MAX_COMPARED = 100
 
 
@@ -35,31 +36,38 @@ def takes_null(schema: JsonObject, document: JsonObject) -> bool:
     return takes(shapes(schema, document), "null")
 
 
+def default_stands_in(child: JsonObject, parent: JsonObject) -> bool:
+    """Whether sending a property's default means the same as omitting it."""
+    return "default" in child and not _PRESENCE_RULES & parent.keys()
+
+
 def confuses_null(union: JsonObject, document: JsonObject) -> bool:
     """Whether a null meant as "omitted" in one alternative could be read by another's rules."""
-    objects = _objects(union, document)
-    if len(objects) > _MAX_COMPARED:
-        return True
-    return any(
+    forms = shapes(union, document)
+    if len(items := _items(forms)) > 1:
+        inner = shapes({"anyOf": items}, document)
+        if len(_items(inner)) > 1:
+            return True
+        forms += inner
+    objects = [form for form in forms if form.get("properties")]
+    return len(objects) > _MAX_COMPARED or any(
         _passes_for(one, other) and _omits(one, document) for one, other in permutations(objects, 2)
     )
 
 
-def _objects(union: JsonObject, document: JsonObject) -> list[JsonObject]:
-    """The objects among the alternatives, and among their items if several are arrays."""
-    forms = shapes(union, document)
-    items = [form["items"] for form in forms if "items" in form]
-    if len(items) > 1:
-        forms += shapes({"anyOf": items}, document)
-    return [form for form in forms if form.get("properties")]
+def _items(forms: list[JsonObject]) -> list[JsonObject]:
+    return [form["items"] for form in forms if "items" in form]
 
 
 def _passes_for(one: JsonObject, other: JsonObject) -> bool:
+    """Whether an object with all the properties of `one` might be valid as `other`."""
     ours, theirs = one["properties"], other["properties"]
-    if not theirs.keys() >= ours.keys() >= {*other.get("required", ())}:
+    if not ours.keys() >= {*other.get("required", ())}:
         return False
-    tags = (name for name in one.get("required", ()) if "const" in ours.get(name, ()))
-    return all(theirs[tag].get("const", ours[tag]["const"]) == ours[tag]["const"] for tag in tags)
+    if other.get("additionalProperties") is False and not theirs.keys() >= ours.keys():
+        return False
+    tags = {n: ours[n]["const"] for n in one.get("required", ()) if "const" in ours.get(n, ())}
+    return all(theirs.get(name, {}).get("const", tag) == tag for name, tag in tags.items())
 
 
 def _omits(shape: JsonObject, document: JsonObject) -> bool:
