@@ -11,10 +11,10 @@ from callsheet.concurrency.feeds import feed
 from callsheet.errors import UsageError
 from callsheet.events import Event
 from callsheet.journal.history import mend_history
-from callsheet.journal.memory import MemoryStore
+from callsheet.journal.memory import MemoryStorage
 from callsheet.journal.records import Began, Resumed
 from callsheet.journal.state import RunState
-from callsheet.journal.store import Store, no_such_run
+from callsheet.journal.storage import Storage, no_such_run
 from callsheet.messages import Message
 from callsheet.policy.hooks import Hook
 from callsheet.providers.model import Model
@@ -81,7 +81,7 @@ class Agent(Closing):
         self._director = Director(
             self._model.backend, self._rules, instructions, tool_choice, parallel
         )
-        self._store: Store | None = None
+        self._store: Storage | None = None
 
     def run(
         self,
@@ -218,7 +218,7 @@ class Agent(Closing):
         first = as_prompt(prompt)
         wish = None if tool_choice is None else read_wish(tool_choice, self._rules.catalog)
         began = Began(secrets.token_hex(16), mend_history(history or ()), wish)
-        store = self._store or MemoryStore()
+        store = self._store or MemoryStorage()
         run_id = f"run_{began.nonce[:16]}" if run_id is None else run_id
         lease = await store.acquire(run_id, new=True)
         async with Session(self._rules, store, run_id, lease, deps, emit) as session:
@@ -235,7 +235,7 @@ class Agent(Closing):
             session.record(Resumed())
             return await Loop(session, self._director).advance(follow_up)
 
-    def _locate(self, run: Run | str) -> tuple[Store, str]:
+    def _locate(self, run: Run | str) -> tuple[Storage, str]:
         if isinstance(run, Run):
             return self._store or run._store, run.id
         if self._store is None:

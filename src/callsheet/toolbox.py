@@ -9,9 +9,9 @@ from typing import Any
 from callsheet.concurrency.blocking import block
 from callsheet.concurrency.closing import Closing
 from callsheet.errors import RunBusy, ToolError
-from callsheet.journal.memory import MemoryStore
+from callsheet.journal.memory import MemoryStorage
 from callsheet.journal.records import Began, Ended, Resumed
-from callsheet.journal.store import Lease, Store
+from callsheet.journal.storage import Lease, Storage
 from callsheet.messages import Reply, Results, ToolCall
 from callsheet.policy.hooks import Hook
 from callsheet.providers.backend import Choice
@@ -46,7 +46,7 @@ class Toolbox(Closing):
         self._rules = Rules(
             tools, limits=limits, hooks=hooks, authorize=authorize, approver=approver or _nobody
         )
-        self._store: Store = MemoryStore()
+        self._store: Storage = MemoryStorage()
         self._run_id = f"toolbox_{secrets.token_hex(8)}"
         self._translators: dict[str, Translator] = {}
 

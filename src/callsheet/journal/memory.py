@@ -4,11 +4,11 @@ import threading
 from collections.abc import Callable, Sequence
 
 from callsheet.journal.records import Decided, Record
-from callsheet.journal.store import Claim, Journal, Lease, no_such_run, run_busy, run_exists
+from callsheet.journal.storage import Claim, Journal, Lease, no_such_run, run_busy, run_exists
 
 
-class MemoryStore:
-    """A `Store` in this process. An agent without a store gives each run one of its own."""
+class MemoryStorage:
+    """A `Storage` in this process. An agent without a store gives each run one of its own."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()

@@ -117,6 +117,11 @@ class RunState:
     def pending(self) -> list[CallState]:
         return [call for call in self.batch if call.is_pending]
 
+    @property
+    def is_paused(self) -> bool:
+        last = self.messages[-1]
+        return isinstance(last, Reply) and last.stop == "pause"
+
     def apply(self, record: Record) -> None:
         match record:
             case Started():

@@ -6,13 +6,13 @@ from typing import Any
 from callsheet.errors import ToolError, UsageError
 from callsheet.journal.records import Decided, Record
 from callsheet.journal.state import CallState, RunState
-from callsheet.journal.store import Store
+from callsheet.journal.storage import Storage
 from callsheet.policy.approval import decision
 from callsheet.tools.catalog import Catalog
 
 
 async def decide(
-    store: Store,
+    store: Storage,
     run_id: str,
     call_id: str,
     approved: bool,

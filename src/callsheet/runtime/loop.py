@@ -79,7 +79,7 @@ class Loop:
         if choice != self._choice and not self._director.prefix(self._hidden).enforces(choice):
             nudge = f"{nudge or ''} {in_words(choice)}".strip()
         self._choice = choice
-        if nudge:
+        if nudge and not session.state.is_paused:  # a paused reply must go back as the last message
             session.record(Prompted(Prompt(nudge), by_user=False))
         await session.lease.commit()
         turn, began = Turn(session, choice), time.monotonic()

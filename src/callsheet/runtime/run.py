@@ -8,7 +8,7 @@ from typing import Any, Literal
 from callsheet.calls import Call
 from callsheet.errors import RunNotDone, ToolError
 from callsheet.journal.state import RunState
-from callsheet.journal.store import Store
+from callsheet.journal.storage import Storage
 from callsheet.messages import Message, Reply, Usage
 from callsheet.runtime.output import Output
 
@@ -41,7 +41,7 @@ class Run:
     usage: Usage
     _output: Any = field(repr=False)
     _replies: list[Reply] = field(repr=False)
-    _store: Store = field(repr=False, compare=False)
+    _store: Storage = field(repr=False, compare=False)
 
     @property
     def output(self) -> Any:
@@ -60,7 +60,7 @@ class Run:
 
 
 def snapshot(
-    run_id: str, state: RunState, store: Store, output: Output | None, *, is_running: bool
+    run_id: str, state: RunState, store: Storage, output: Output | None, *, is_running: bool
 ) -> Run:
     status: Literal["done", "waiting", "stopped", "running"]
     if state.ended:

@@ -8,7 +8,7 @@ from callsheet.calls import Call
 from callsheet.events import Event
 from callsheet.journal.records import Record
 from callsheet.journal.state import RunState
-from callsheet.journal.store import Lease, Store
+from callsheet.journal.storage import Lease, Storage
 from callsheet.runtime.limits import Budget
 from callsheet.runtime.rules import Rules
 from callsheet.runtime.run import Run, snapshot
@@ -21,7 +21,7 @@ class Session:
     def __init__(
         self,
         rules: Rules,
-        store: Store,
+        store: Storage,
         run_id: str,
         lease: Lease,
         deps: Any,

@@ -23,7 +23,7 @@ def next_step(state: RunState, choice: Choice, output: Output | None) -> Ended |
     last = state.messages[-1]
     if state.final:
         return Ended("done")
-    if not isinstance(last, Reply) or last.stop == "pause":
+    if not isinstance(last, Reply) or state.is_paused:
         return None
     if state.was_stopped:
         return _GO_ON

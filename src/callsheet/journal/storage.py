@@ -37,7 +37,7 @@ class Lease(Protocol):
         ...
 
 
-class Store(Protocol):
+class Storage(Protocol):
     async def acquire(self, run_id: str, *, new: bool | None) -> Lease:
         """Take a run, or raise `run_busy`, `run_exists` or `no_such_run`. `None` allows both."""
         ...
