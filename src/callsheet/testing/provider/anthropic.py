@@ -45,11 +45,7 @@ class Anthropic:
         seen = []
         for block in blocks:
             if block["type"] == "thinking":
-                require(
-                    block["signature"] == _sign(block["thinking"], request, before),
-                    "Invalid signature in a thinking block: it was altered, "
-                    "or the system prompt, the tools or an earlier message changed.",
-                )
+                _check_signature(block, request, before)
                 seen.append(block["signature"])
             elif issued := self._signatures.get(block.get("id", "")):
                 require(issued in seen, f"Missing signature: the thinking before {block['id']!r}.")
@@ -77,7 +73,7 @@ class Anthropic:
 
     def stream(self, reply: JsonObject) -> Iterator[str]:
         usage = reply["usage"] | {"output_tokens": 1}
-        opening = reply | {"content": [], "stop_reason": None, "usage": usage}
+        opening: JsonObject = reply | {"content": [], "stop_reason": None, "usage": usage}
         yield named_event("message_start", message=opening)
         for index, block in enumerate(reply["content"]):
             blank, deltas = _split(block)
@@ -141,8 +137,20 @@ def _blocks(content: str | list[JsonObject]) -> list[JsonObject]:
 
 
 def _sign(thinking: str, request: JsonObject, before: list[JsonObject]) -> str:
-    bound = [thinking, _blocks(request.get("system", [])), _blocks(request.get("tools", []))]
-    return sha256(json.dumps([bound, before], sort_keys=True).encode()).hexdigest()
+    prefix = [_blocks(request.get("system", [])), _blocks(request.get("tools", [])), before]
+    parts = (json.dumps(part, sort_keys=True) for part in (thinking, prefix))
+    return ".".join(sha256(part.encode()).hexdigest() for part in parts)
+
+
+def _check_signature(block: JsonObject, request: JsonObject, before: list[JsonObject]) -> None:
+    of_text, _, of_prefix = block["signature"].partition(".")
+    due_text, due_prefix = _sign(block["thinking"], request, before).split(".")
+    require(of_text == due_text, "Invalid signature: the thinking block was altered.")
+    binding = request.get("thinking", {}).get("block_binding", {})
+    require(
+        of_prefix == due_prefix or binding.get("prefix_mismatch_behavior") == "drop_block",
+        "Invalid signature: the system prompt, the tools or an earlier message changed.",
+    )
 
 
 def _split(block: JsonObject) -> tuple[JsonObject, list[JsonObject]]:

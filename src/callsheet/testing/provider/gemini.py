@@ -3,7 +3,7 @@
 import json
 from base64 import b64encode, urlsafe_b64decode
 from collections.abc import Iterator
-from itertools import pairwise
+from itertools import groupby, pairwise
 from secrets import token_bytes
 from typing import Any
 
@@ -28,15 +28,16 @@ _FOREIGN_SIGNATURE = b"skip_thought_signature_validator"
 class Gemini:
     default_model = "gemini-3.8-flash"
     base_path = ""
-    route = r"/v1beta/models/(?P<model>[^:]+):(generateContent|(?P<stream>streamGenerateContent))"
+    route = r"/v1(beta)?/models/(?P<model>.+):(generateContent|(?P<stream>streamGenerateContent))"
 
     def __init__(self) -> None:
         self._signatures = {_FOREIGN_SIGNATURE}
 
     def check(self, request: JsonObject) -> None:
         _check_tools(request)
-        _check_history(request["contents"])
-        self._check_signatures(request["contents"])
+        contents = _joined(request["contents"])
+        _check_history(contents)
+        self._check_signatures(contents)
 
     def _check_signatures(self, contents: list[JsonObject]) -> None:
         for signature in _parts(contents, "thoughtSignature"):
@@ -92,6 +93,17 @@ def _check_tools(request: JsonObject) -> None:
     if chosen := _get(config, "allowedFunctionNames"):
         require(config["mode"] in ("ANY", "VALIDATED"), "Allowed names need ANY or VALIDATED.")
         check_declared(chosen, names)
+
+
+def _joined(contents: list[JsonObject]) -> list[JsonObject]:
+    """The vendor's SDK sends a streamed reply back as one message for each chunk."""
+    joined: list[JsonObject] = []
+    for role, group in groupby(contents, lambda content: content.get("role")):
+        if role == "model":
+            joined.append({"role": role, "parts": [p for each in group for p in each["parts"]]})
+        else:
+            joined += group
+    return joined
 
 
 def _check_history(contents: list[JsonObject]) -> None:

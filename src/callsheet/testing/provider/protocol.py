@@ -5,7 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import ClassVar, Protocol
+from typing import Protocol
 
 from callsheet.messages import ToolCall
 from callsheet.text import JsonObject
@@ -34,9 +34,9 @@ class Turn:
 class Speaker(Protocol):
     """One protocol. It remembers the signatures that it issued."""
 
-    default_model: ClassVar[str]
-    base_path: ClassVar[str]
-    route: ClassVar[str]
+    default_model: str
+    base_path: str
+    route: str
     """A pattern for the path. It captures `model` and `stream` if the body does not hold them."""
 
     def check(self, request: JsonObject) -> None:
