@@ -1,0 +1,88 @@
+"""Secret values that the application told us about."""
+
+import dataclasses
+import itertools
+import json
+import sys
+from collections import deque
+from collections.abc import Iterable, Iterator, Mapping
+from types import ModuleType
+from urllib.parse import quote, quote_plus
+
+from callsheet.errors import UsageError
+
+SHORTEST_SECRET = 6
+# Deps may hold a whole application, so the search for secrets in them is bounded.
+_DEEPEST = 4
+_MOST_OBJECTS = 2000
+_LEAVES = (str, bytes, int, float, type(None), type, ModuleType)
+
+
+def registered(secrets: Iterable[object]) -> frozenset[str]:
+    if isinstance(secrets, (str, bytes, Mapping, *_secret_types())):
+        raise UsageError("secrets= takes a list of values: write secrets=[value].")
+    values = [_revealed(secret) for secret in secrets]
+    for position, value in enumerate(values):
+        if len(value) < SHORTEST_SECRET:
+            raise UsageError(
+                f"secrets[{position}] has under {SHORTEST_SECRET} characters, so masking it "
+                "would damage ordinary text. Use a longer secret, or leave it out."
+            )
+    return _spellings(values)
+
+
+def held_by(holders: Iterable[object]) -> frozenset[str]:
+    """The values of the SecretStr and SecretBytes in these objects, nearest first."""
+    queue = deque((holder, 0) for holder in holders if not isinstance(holder, _LEAVES))
+    secret_types = _secret_types()
+    values: list[str] = []
+    room = _MOST_OBJECTS
+    while queue and secret_types:
+        holder, depth = queue.popleft()
+        if isinstance(holder, secret_types):
+            values.append(_revealed(holder))
+        elif depth < _DEEPEST:
+            parts = list(itertools.islice(_parts(holder), min(room, _MOST_OBJECTS // 4)))
+            room -= len(parts)
+            queue.extend((part, depth + 1) for part in parts if not isinstance(part, _LEAVES))
+    return _spellings(value for value in values if len(value) >= SHORTEST_SECRET)
+
+
+def _parts(holder: object) -> Iterator[object]:
+    if isinstance(holder, dict):
+        return iter(holder.values())
+    if isinstance(holder, list | tuple | set | frozenset):
+        return iter(holder)
+    if dataclasses.is_dataclass(holder):
+        return (getattr(holder, field.name, None) for field in dataclasses.fields(holder))
+    return iter(getattr(holder, "__dict__", {}).values())
+
+
+def _secret_types() -> tuple[type, ...]:
+    """None can exist until pydantic has been imported, and importing it is slow."""
+    types = sys.modules.get("pydantic.types")
+    return (types.SecretStr, types.SecretBytes) if types else ()
+
+
+def _revealed(secret: object) -> str:
+    value = secret.get_secret_value() if hasattr(secret, "get_secret_value") else secret
+    if isinstance(value, bytes):
+        value = value.decode(errors="backslashreplace")
+    if not isinstance(value, str):
+        raise UsageError(
+            f"A secret must be a str or SecretStr, not {type(value).__name__}. "
+            "If it comes from the environment, check that the variable is set."
+        )
+    return value.strip()  # one read from a file ends in a newline, and is sent without it
+
+
+def _spellings(values: Iterable[str]) -> frozenset[str]:
+    """Each value as it would appear in a URL, in JSON or in a repr."""
+    forms: set[str] = set()
+    for value in values:
+        raw = value.encode(errors="backslashreplace")
+        escaped = json.dumps(value)[1:-1]
+        forms |= {value, repr(value)[1:-1], quote(raw), quote(raw, safe=""), quote_plus(raw)}
+        forms |= {escaped, escaped.replace("/", "\\/"), json.dumps(escaped)[1:-1]}
+        forms.add(json.dumps(value, ensure_ascii=False)[1:-1])
+    return frozenset(forms)
