@@ -3,8 +3,19 @@
 import threading
 from collections.abc import Callable, Sequence
 
+from callsheet.journal.claims import spent_calls
 from callsheet.journal.records import Decided, Record
-from callsheet.journal.storage import Claim, Journal, Lease, no_such_run, run_busy, run_exists
+from callsheet.journal.storage import (
+    Claim,
+    Journal,
+    Lease,
+    check_run_id,
+    no_such_run,
+    run_busy,
+    run_exists,
+    still_running,
+)
+from callsheet.journal.summary import RunSummary, Status, Tally
 
 
 class MemoryStorage:
@@ -17,8 +28,9 @@ class MemoryStorage:
         self._claims: dict[str, Claim] = {}
 
     async def acquire(self, run_id: str, *, new: bool | None) -> Lease:
+        check_run_id(run_id)
         with self._lock:
-            if new == (run_id in self._journals):
+            if new == bool(self._journals.get(run_id)):
                 raise run_exists(run_id) if new else no_such_run(run_id)
             if run_id in self._leased:
                 raise run_busy(run_id)
@@ -29,16 +41,35 @@ class MemoryStorage:
     async def read(self, run_id: str) -> Journal | None:
         is_running = run_id in self._leased
         records = self._journals.get(run_id)
-        return None if records is None else Journal(tuple(records), is_running)
+        return Journal(tuple(records), is_running) if records else None
 
     async def decide(
         self, run_id: str, decide: Callable[[Sequence[Record]], Decided | None]
     ) -> None:
         with self._lock:
-            if run_id not in self._journals:
+            if not self._journals.get(run_id):
                 raise no_such_run(run_id)
             if decision := decide(tuple(self._journals[run_id])):
                 self._journals[run_id].append(decision)
+
+    async def runs(self, status: Status | None, limit: int) -> list[RunSummary]:
+        with self._lock:
+            runs = [self._summary(run_id) for run_id, journal in self._journals.items() if journal]
+        runs.sort(key=lambda run: run.created)
+        return [run for run in reversed(runs) if status in (None, run.status)][:limit]
+
+    async def delete(self, run_id: str) -> None:
+        with self._lock:
+            if run_id in self._leased:
+                raise still_running(run_id)
+            if not (records := self._journals.pop(run_id, None)):
+                raise no_such_run(run_id)
+            spent = spent_calls(records)
+            for key, claim in list(self._claims.items()):
+                if claim.run_id == run_id and claim.call_id in spent:
+                    self._claims[key] = Claim(run_id, "")
+                elif claim.run_id == run_id and claim.call_id:
+                    del self._claims[key]
 
     async def claimant(self, key: str) -> Claim | None:
         return self._claims.get(key)
@@ -52,6 +83,12 @@ class MemoryStorage:
 
     async def aclose(self) -> None:
         pass
+
+    def _summary(self, run_id: str) -> RunSummary:
+        records = self._journals[run_id]
+        tally = Tally(records[0].at)
+        tally.add(records)
+        return tally.summary(run_id, is_running=run_id in self._leased)
 
 
 class _MemoryLease:

@@ -3,8 +3,10 @@
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, Protocol
 
-from callsheet.errors import RunBusy, UsageError
+from callsheet.errors import RunBusy, StoreError, UsageError
 from callsheet.journal.records import Decided, Record
+from callsheet.journal.summary import RunSummary, Status
+from callsheet.text import clean_text
 
 
 class Journal(NamedTuple):
@@ -13,7 +15,10 @@ class Journal(NamedTuple):
 
 
 class Claim(NamedTuple):
-    """The call that has a `once=` key. Its own journal says what became of it."""
+    """The call that has a `once=` key. Its own journal says what became of it.
+
+    Once that run is deleted `call_id` is empty, so that no later run with its id passes for it.
+    """
 
     run_id: str
     call_id: str
@@ -50,6 +55,14 @@ class Storage(Protocol):
         """Append what `decide` makes of the journal, atomically, even while the run is leased."""
         ...
 
+    async def runs(self, status: Status | None, limit: int) -> list[RunSummary]:
+        """The newest runs, newest first. A run exists from its first commit."""
+        ...
+
+    async def delete(self, run_id: str) -> None:
+        """Remove a run and the claims that it did not use up, or raise `still_running`."""
+        ...
+
     async def claimant(self, key: str) -> Claim | None: ...
 
     async def claim(self, key: str, claim: Claim, *, replacing: Claim | None) -> bool:
@@ -57,6 +70,22 @@ class Storage(Protocol):
         ...
 
     async def aclose(self) -> None: ...
+
+
+def check_run_id(run_id: object) -> None:
+    if not isinstance(run_id, str) or clean_text(run_id) != run_id:
+        raise UsageError(f"{run_id!r} is not a run id. Give a string of valid text, with no NUL.")
+
+
+def still_running(run_id: str) -> RunBusy:
+    return RunBusy(f"Run {run_id!r} is running. Delete it when it has ended.")
+
+
+def taken_over(run_id: str) -> StoreError:
+    return StoreError(
+        f"Run {run_id!r} was taken over or deleted by another caller, so this one may record no "
+        "more of it. Load the run to see where it stands."
+    )
 
 
 def run_busy(run_id: str) -> RunBusy:

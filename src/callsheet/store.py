@@ -1,0 +1,102 @@
+"""A store's runs, for programs that have neither the agent nor its tools."""
+
+import json
+import os
+from collections.abc import Mapping
+from typing import Any, get_args
+
+from callsheet.concurrency.blocking import block
+from callsheet.concurrency.closing import Closing
+from callsheet.errors import UsageError
+from callsheet.journal.encoding import FORMAT, encode
+from callsheet.journal.opening import open_storage
+from callsheet.journal.state import RunState
+from callsheet.journal.storage import Journal, no_such_run
+from callsheet.journal.summary import RunSummary, Status
+from callsheet.runtime.decisions import decide
+from callsheet.runtime.run import Run, snapshot
+from callsheet.text import JsonObject
+
+
+class Store(Closing):
+    """The runs that agents have kept at `spec`, their `store=`. It never creates a store.
+
+    Each blocking method has an async twin whose name starts with `a`.
+    """
+
+    def __init__(self, spec: str | os.PathLike[str]) -> None:
+        self.storage = open_storage(spec)
+
+    def runs(self, status: Status | None = None, limit: int = 100) -> list[RunSummary]:
+        """The newest runs, newest first."""
+        return block(self.aruns(status, limit))
+
+    async def aruns(self, status: Status | None = None, limit: int = 100) -> list[RunSummary]:
+        if status not in (None, *get_args(Status)):
+            raise UsageError(f"{status!r} is not a status. Use {', '.join(get_args(Status))}.")
+        if not isinstance(limit, int) or limit < 0:
+            raise UsageError(f"limit is {limit!r}. Give a whole number, 0 or more.")
+        return await self.storage.runs(status, limit)
+
+    def load(self, run_id: str) -> Run:
+        """The run as it stands now. Its `output` is text or JSON, not the agent's own type."""
+        return block(self.aload(run_id))
+
+    async def aload(self, run_id: str) -> Run:
+        records, is_running = await self._journal(run_id)
+        return snapshot(run_id, RunState(records), self.storage, None, is_running=is_running)
+
+    def export(self, run_id: str) -> JsonObject:
+        """The run's whole journal, as JSON."""
+        return block(self.aexport(run_id))
+
+    async def aexport(self, run_id: str) -> JsonObject:
+        records, _ = await self._journal(run_id)
+        return {"format": FORMAT, "id": run_id, "records": json.loads(encode(records))}
+
+    def delete(self, run_id: str) -> None:
+        """Remove a run that is not running. The `once=` keys that it used up stay used."""
+        block(self.adelete(run_id))
+
+    async def adelete(self, run_id: str) -> None:
+        await self.storage.delete(run_id)
+
+    def approve(
+        self,
+        run_id: str,
+        call_id: str,
+        *,
+        by: str | None = None,
+        arguments: Mapping[str, Any] | None = None,
+    ) -> None:
+        """Record that a pending call may run. Changed `arguments` are validated on resuming."""
+        block(self.aapprove(run_id, call_id, by=by, arguments=arguments))
+
+    async def aapprove(
+        self,
+        run_id: str,
+        call_id: str,
+        *,
+        by: str | None = None,
+        arguments: Mapping[str, Any] | None = None,
+    ) -> None:
+        await decide(self.storage, run_id, call_id, True, by=by, edits=arguments)
+
+    def deny(
+        self, run_id: str, call_id: str, *, reason: str | None = None, by: str | None = None
+    ) -> None:
+        """Record that a pending call may not run. The model is told the `reason`."""
+        block(self.adeny(run_id, call_id, reason=reason, by=by))
+
+    async def adeny(
+        self, run_id: str, call_id: str, *, reason: str | None = None, by: str | None = None
+    ) -> None:
+        await decide(self.storage, run_id, call_id, False, by=by, reason=reason)
+
+    async def aclose(self) -> None:
+        await self.storage.aclose()
+
+    async def _journal(self, run_id: str) -> Journal:
+        if journal := await self.storage.read(run_id):
+            return journal
+        raise no_such_run(run_id)
