@@ -1,7 +1,8 @@
 """Test an agent without a provider."""
 
+from callsheet.testing.faults import Crash, crashes
 from callsheet.testing.provider.server import LoopbackProvider
 from callsheet.testing.script import Request, call
 from callsheet.testing.scripted import ScriptedModel
 
-__all__ = ["LoopbackProvider", "Request", "ScriptedModel", "call"]
+__all__ = ["Crash", "LoopbackProvider", "Request", "ScriptedModel", "call", "crashes"]

@@ -3,8 +3,8 @@
 import asyncio
 import inspect
 import re
-from collections import deque
 from collections.abc import Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from itertools import count, takewhile
 from typing import NoReturn
@@ -22,6 +22,9 @@ from callsheet.tools.provider_tool import ProviderTool
 _NAME = "scripted"
 _CHARS_PER_TOKEN = 4
 _WORDS = re.compile(r"\S+\s*|\s+")
+
+# A crash loses replies, so under the fault kit a conversation's length says which step is next.
+follows_conversation: ContextVar[bool] = ContextVar("follows_conversation", default=False)
 
 
 class ScriptedModel(Model):
@@ -48,8 +51,8 @@ class ScriptedModel(Model):
         # A tool's failure never raises out of a run, so a nested run's could go unnoticed.
         if self._player.failure:
             raise AssertionError(self._player.failure)
-        if unused := self._player.steps:
-            raise AssertionError(f"The script has {len(unused)} unused step(s): {list(unused)}")
+        if unused := self._player.unused:
+            raise AssertionError(f"The script has {len(unused)} unused step(s): {unused}")
 
     def __exit__(self, *exception: object) -> None:
         if exception[0] is None:
@@ -63,10 +66,15 @@ class _Player:
     """The backend: one script for all conversations."""
 
     def __init__(self, steps: Sequence[Step]) -> None:
-        self.steps = deque(steps)
         self.requests: list[Request] = []
         self.failure: str | None = None
+        self._steps = steps
+        self._used: set[int] = set()
         self._ids = count(1)
+
+    @property
+    def unused(self) -> list[Step]:
+        return [step for position, step in enumerate(self._steps) if position not in self._used]
 
     def prefix(
         self,
@@ -93,9 +101,11 @@ class _Player:
         number = len(self.requests)
         if faults := "; ".join(history.faults(request.messages)):
             self._fail(f"A provider would refuse request {number}: {faults}.")
-        if not self.steps:
+        position = _replies(request) if follows_conversation.get() else len(self._used)
+        if position >= len(self._steps):
             self._fail(f"The script has no step for request {number}: {request.messages[-1]}")
-        return self.steps.popleft()
+        self._used.add(position)
+        return self._steps[position]
 
     def _fail(self, message: str) -> NoReturn:
         self.failure = self.failure or message
@@ -147,6 +157,10 @@ async def _stream(reply: Reply, listener: Listener) -> None:
     for call in takewhile(lambda call: call.fault is None, reply.calls[:-1]):
         listener(call)
         await asyncio.sleep(0)
+
+
+def _replies(request: Request) -> int:
+    return sum(isinstance(message, Reply) for message in request.messages)
 
 
 def _tokens(value: object) -> int:

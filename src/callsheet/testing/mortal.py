@@ -1,0 +1,96 @@
+"""A store whose process dies at a chosen step."""
+
+import asyncio
+from collections.abc import Callable, Sequence
+from copy import deepcopy
+from dataclasses import replace
+
+from callsheet.journal.memory import MemoryStorage
+from callsheet.journal.records import Ended, Finished, Held, Record, Started
+from callsheet.journal.storage import Claim, Lease
+
+
+class MortalStorage(MemoryStorage):
+    """Counts the steps before and after each commit, and dies at `fatal_step`, once.
+
+    From then until `revive`, whoever would record something is cancelled instead. No tool starts
+    and no hook runs without a record, so that stops them too.
+
+    Attributes:
+        death: Where it died, in words, once it has.
+        on_death: Stops the tasks that are not at a step.
+    """
+
+    def __init__(self, fatal_step: int) -> None:
+        super().__init__()
+        self.death: str | None = None
+        self.is_dead = False
+        self.on_death: Callable[[], object] = lambda: None
+        self._steps_left = fatal_step
+
+    async def acquire(self, run_id: str, *, new: bool | None) -> Lease:
+        self.check_alive()
+        return _MortalLease(self, await super().acquire(run_id, new=new))
+
+    async def claim(self, key: str, claim: Claim, *, replacing: Claim | None) -> bool:
+        self.step("before committing a once= key")
+        is_claimed = await super().claim(key, claim, replacing=replacing)
+        self.step("after committing a once= key")
+        return is_claimed
+
+    def step(self, where: str) -> None:
+        self._steps_left -= 1
+        if self._steps_left == 0:
+            self.death, self.is_dead = where, True
+            self.on_death()
+        self.check_alive()
+
+    def check_alive(self) -> None:
+        if self.is_dead:
+            raise asyncio.CancelledError
+
+    def revive(self) -> None:
+        """Become what the next process finds: no locks, and no run that committed nothing."""
+        self._leased.clear()
+        self._journals = {run: records for run, records in self._journals.items() if records}
+        self.is_dead = False
+
+
+class _MortalLease:
+    def __init__(self, store: MortalStorage, kept: Lease) -> None:
+        self.records: Sequence[Record] = kept.records
+        self._store = store
+        self._kept = kept
+        self._uncommitted: list[Record] = []
+
+    def append(self, record: Record) -> None:
+        self._store.check_alive()
+        stored = replace(record, live=None) if isinstance(record, Held | Finished) else record
+        self._uncommitted.append(deepcopy(stored))
+
+    async def commit(self, *, sync: bool = False) -> None:
+        self._store.check_alive()
+        records, self._uncommitted = self._uncommitted, []
+        if not records:
+            return
+        what = _describe(records[-1])
+        self._store.step(f"before committing {what}")
+        for record in records:
+            self._kept.append(record)
+        self._store.step(f"after committing {what}")
+
+    async def release(self) -> None:
+        await self.commit()
+        await self._kept.release()
+
+
+def _describe(record: Record) -> str:
+    match record:
+        case Started():
+            return f"the start of {record.binding.tool}"
+        case Finished():
+            return f"the result of {record.tool}"
+        case Ended():
+            return f"that the run is {record.status}"
+        case _:
+            return "the conversation so far"
