@@ -1,17 +1,21 @@
 """A conversation as a Chat Completions request."""
 
-from base64 import b64encode
 from collections.abc import Sequence
 from dataclasses import replace
-
-from pydantic_core import to_json
 
 from callsheet.errors import UsageError
 from callsheet.messages import Image, Prompt, Reply, Results, ToolCall, ToolResult
 from callsheet.providers.backend import Choice
 from callsheet.providers.chat.reply import ChatDecoder
 from callsheet.providers.codec import Settings
-from callsheet.text import JsonObject, clean_json
+from callsheet.providers.openai_style import (
+    bearer,
+    choice_fields,
+    data_url,
+    replayed_arguments,
+    result_text,
+)
+from callsheet.text import JsonObject
 from callsheet.tools.definition import Definition
 from callsheet.tools.names import legal_name
 from callsheet.tools.provider_tool import ProviderTool
@@ -28,7 +32,7 @@ class ChatCodec:
         self.settings = settings
 
     def headers(self, key: str) -> dict[str, str]:
-        return {"Authorization": f"Bearer {key}"} if key else {}
+        return bearer(key)
 
     def tools(
         self, tools: Sequence[Definition], provider_tools: Sequence[ProviderTool]
@@ -66,10 +70,7 @@ class ChatCodec:
 
     def choice(self, choice: Choice) -> JsonObject:
         choice = self.settings.traits.accepted(choice)
-        fields: JsonObject = {} if choice.parallel else {"parallel_tool_calls": False}
-        if (wire := _tool_choice(choice)) != "auto":
-            fields["tool_choice"] = wire
-        return fields
+        return choice_fields(choice, _tool_choice(choice))
 
     def prompt(self, prompt: Prompt) -> list[JsonObject]:
         if prompt.images and not self.settings.traits.sees_images:
@@ -137,21 +138,16 @@ def _tool_choice(choice: Choice) -> str | JsonObject:
 
 
 def _tool_call(call: ToolCall, own: JsonObject) -> JsonObject:
-    """`own` is the call as this server sent it. Sound arguments go back as the very same text."""
-    text = own["function"].get("arguments", "")
-    sound = "{" in text and not (call.fault or call.repairs)
+    """`own` is the call as this server sent it."""
     function = own["function"] | {
         "name": legal_name(call.name),
-        "arguments": text if sound else to_json(clean_json(call.arguments)).decode(),
+        "arguments": replayed_arguments(call, own["function"].get("arguments")),
     }
     return own | {"id": call.id, "type": "function", "function": function}
 
 
 def _tool_message(result: ToolResult) -> JsonObject:
-    # The protocol has no flag for a failure.
-    unmarked = result.is_error and not result.text.startswith("Error")
-    text = f"Error: {result.text}" if unmarked else result.text
-    return {"role": "tool", "tool_call_id": result.call_id, "content": text}
+    return {"role": "tool", "tool_call_id": result.call_id, "content": result_text(result)}
 
 
 def _without_images(result: ToolResult) -> ToolResult:
@@ -165,5 +161,4 @@ def _parts(text: str, images: Sequence[Image]) -> list[JsonObject]:
 
 
 def _image(image: Image) -> JsonObject:
-    url = f"data:{image.media_type};base64,{b64encode(image.data).decode()}"
-    return {"type": "image_url", "image_url": {"url": url}}
+    return {"type": "image_url", "image_url": {"url": data_url(image)}}

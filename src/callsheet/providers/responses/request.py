@@ -1,17 +1,21 @@
 """A conversation as a Responses request, which carries all of it and has nothing stored."""
 
-from base64 import b64encode
 from collections.abc import Sequence
-
-from pydantic_core import to_json
 
 from callsheet.errors import UsageError
 from callsheet.messages import Image, Prompt, Reply, Results, ToolCall, ToolResult
 from callsheet.providers.backend import Choice
 from callsheet.providers.codec import Settings
+from callsheet.providers.openai_style import (
+    bearer,
+    choice_fields,
+    data_url,
+    replayed_arguments,
+    result_text,
+)
 from callsheet.providers.responses.items import is_call
 from callsheet.providers.responses.reply import ResponsesDecoder
-from callsheet.text import JsonObject, clean_json, digest
+from callsheet.text import JsonObject, digest
 from callsheet.tools.definition import Definition
 from callsheet.tools.names import legal_name
 from callsheet.tools.provider_tool import ProviderTool
@@ -30,7 +34,7 @@ class ResponsesCodec:
         self.settings = settings
 
     def headers(self, key: str) -> dict[str, str]:
-        return {"Authorization": f"Bearer {key}"} if key else {}
+        return bearer(key)
 
     def tools(
         self, tools: Sequence[Definition], provider_tools: Sequence[ProviderTool]
@@ -56,10 +60,7 @@ class ResponsesCodec:
 
     def choice(self, choice: Choice) -> JsonObject:
         choice = self.settings.traits.accepted(choice)
-        fields: JsonObject = {} if choice.parallel else {"parallel_tool_calls": False}
-        if (wire := _tool_choice(choice)) != "auto":
-            fields["tool_choice"] = wire
-        return fields
+        return choice_fields(choice, _tool_choice(choice))
 
     def enforces(self, choice: Choice) -> bool:
         return self.settings.traits.enforces(choice)
@@ -133,20 +134,16 @@ def _tool_choice(choice: Choice) -> str | JsonObject:
 
 
 def _call(call: ToolCall, own: JsonObject) -> JsonObject:
-    """`own` is the call as this server sent it. Sound arguments go back as the very same text."""
+    """`own` is the call as this server sent it."""
     if own.get("type") == "tool_search_call":
         return own | {"call_id": call.id}
-    text = own.get("arguments")
-    if call.fault or call.repairs or not isinstance(text, str) or not text.lstrip().startswith("{"):
-        text = to_json(clean_json(call.arguments)).decode()
+    text = replayed_arguments(call, own.get("arguments"))
     name = legal_name(call.name)
     return own | {"type": "function_call", "call_id": call.id, "name": name, "arguments": text}
 
 
 def _call_output(result: ToolResult, images: Sequence[Image]) -> JsonObject:
-    # The protocol has no flag for a failure.
-    unmarked = result.is_error and not result.text.startswith("Error")
-    output = _content(f"Error: {result.text}" if unmarked else result.text, images)
+    output = _content(result_text(result), images)
     return {"type": "function_call_output", "call_id": result.call_id, "output": output}
 
 
@@ -164,5 +161,4 @@ def _parts(text: str, images: Sequence[Image]) -> list[JsonObject]:
 
 
 def _image(image: Image) -> JsonObject:
-    url = f"data:{image.media_type};base64,{b64encode(image.data).decode()}"
-    return {"type": "input_image", "image_url": url, "detail": "auto"}
+    return {"type": "input_image", "image_url": data_url(image), "detail": "auto"}

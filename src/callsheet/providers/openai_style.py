@@ -1,0 +1,36 @@
+"""What Chat Completions and Responses write alike."""
+
+from base64 import b64encode
+
+from pydantic_core import to_json
+
+from callsheet.messages import Image, ToolCall, ToolResult
+from callsheet.providers.backend import Choice
+from callsheet.text import JsonObject, clean_json
+
+
+def bearer(key: str) -> dict[str, str]:
+    return {"Authorization": f"Bearer {key}"} if key else {}
+
+
+def choice_fields(choice: Choice, tool_choice: str | JsonObject) -> JsonObject:
+    """`tool_choice` is `choice` as the protocol spells it. Defaults are left out."""
+    fields: JsonObject = {} if choice.parallel else {"parallel_tool_calls": False}
+    return fields if tool_choice == "auto" else fields | {"tool_choice": tool_choice}
+
+
+def replayed_arguments(call: ToolCall, sent: object) -> str:
+    """Sound arguments go back as the very text that the server sent."""
+    if isinstance(sent, str) and sent.lstrip().startswith("{") and not (call.fault or call.repairs):
+        return sent
+    return to_json(clean_json(call.arguments)).decode()
+
+
+def result_text(result: ToolResult) -> str:
+    """Neither protocol has a flag for a failure."""
+    unmarked = result.is_error and not result.text.startswith("Error")
+    return f"Error: {result.text}" if unmarked else result.text
+
+
+def data_url(image: Image) -> str:
+    return f"data:{image.media_type};base64,{b64encode(image.data).decode()}"
