@@ -15,11 +15,13 @@ from callsheet.providers.adapter import Adapter
 from callsheet.providers.codec import Settings
 from callsheet.providers.presets import PRESETS
 from callsheet.providers.reader import ReplyReader
+from callsheet.providers.writer import bridge, with_accepted_ids
 from callsheet.text import JsonObject
 from callsheet.tools.definition import Definition
 from callsheet.tools.provider_tool import ProviderTool
 
 _ARGUMENTS = ("input", "args", "arguments")  # the model's own JSON, which no SDK changes
+_ADDED_BY_SDKS = ("parsed", "parsed_arguments", "parsed_output")  # and refused in a request
 
 
 class Translator:
@@ -44,7 +46,10 @@ class Translator:
 
     def read(self, response: Any) -> Reply:
         reader = ReplyReader(self._codec, self._provider, "application/json")
-        body = _as_sent(_as_dict(response), _camel_case if self._provider == "gemini" else str)
+        if self._provider == "gemini":  # whose own tools put free-form JSON in `response`
+            body = _as_sent(_as_dict(response), _camel_case, (*_ARGUMENTS, "response"))
+        else:
+            body = _as_sent(_as_dict(response), str, _ARGUMENTS)
         try:
             reader.feed(json.dumps(body, default=str).encode())
             _, reply = reader.finish()
@@ -63,7 +68,10 @@ class Translator:
         return replace(reply, calls=tuple(calls))
 
     def write(self, reply: Reply, results: Results | None) -> list[JsonObject]:
-        items = self._codec.own_reply(reply) + (self._codec.results(results) if results else [])
+        codec = self._codec
+        items = codec.own_reply(with_accepted_ids(codec, reply, own=True))
+        for item in codec.results(with_accepted_ids(codec, results, own=True)) if results else ():
+            items += [*bridge(codec, items[-1].get("role"), item), item]
         return list(json.loads(to_json(items)))
 
 
@@ -77,16 +85,16 @@ def _as_dict(response: Any) -> Mapping[str, Any]:
     return response
 
 
-def _as_sent(value: Any, spell: Callable[[str], str]) -> Any:
-    """Undo an SDK's parsing, which adds empty fields, decodes signatures and renames keys."""
+def _as_sent(value: Any, spell: Callable[[str], str], verbatim: tuple[str, ...]) -> Any:
+    """Undo an SDK's parsing, which adds fields, decodes signatures and renames keys."""
     if isinstance(value, Mapping):
         return {
-            spell(key): item if key in _ARGUMENTS else _as_sent(item, spell)
+            spell(key): item if key in verbatim else _as_sent(item, spell, verbatim)
             for key, item in value.items()
-            if item is not None
+            if item is not None and key not in _ADDED_BY_SDKS
         }
     if isinstance(value, list):
-        return [_as_sent(item, spell) for item in value]
+        return [_as_sent(item, spell, verbatim) for item in value]
     return b64encode(value).decode() if isinstance(value, bytes) else value
 
 

@@ -18,6 +18,7 @@ _Paired = TypeVar("_Paired", Reply, Results)
 _PORTABLE_ID = re.compile(r"[A-Za-z0-9_-]{1,40}")
 _SHORT_ID = re.compile(r"[A-Za-z0-9]{9}")
 _ACKNOWLEDGEMENT = Reply("OK.")
+_INSTRUCTION_FIELDS = {"system", "instructions", "systemInstruction", "system_instruction"}
 
 
 def check_extra(codec: Codec) -> None:
@@ -42,6 +43,11 @@ class Opening:
 
 
 def encode_opening(codec: Codec, instructions: str | None, tools: list[JsonObject]) -> Opening:
+    if instructions and (taken := codec.settings.extra.keys() & _INSTRUCTION_FIELDS):
+        raise UsageError(
+            f"{min(taken)} in extra would replace the agent's instructions. "
+            "Put all of the text in Agent(instructions=)."
+        )
     fields = {**codec.opening(instructions, tools), **codec.settings.extra}
     held = {name: fields.pop(name) for name in codec.choice(Choice("none")) if name in fields}
     fields[codec.history_field] = fields.pop(codec.history_field)
@@ -55,6 +61,23 @@ def portable_id(call_id: str) -> str:
 
 def _short_id(call_id: str) -> str:
     return call_id if _SHORT_ID.fullmatch(call_id) else digest(call_id)[:9]
+
+
+def with_accepted_ids(codec: Codec, message: _Paired, *, own: bool) -> _Paired:
+    """`own` says that the ids came from this server, and not from another."""
+    if codec.settings.traits.short_ids:
+        return _with_ids(message, _short_id)
+    return message if own else _with_ids(message, portable_id)
+
+
+def bridge(codec: Codec, last_role: str | None, item: JsonObject) -> list[JsonObject]:
+    """What must go before `item`, for a model that takes no user message after a tool's."""
+    if (last_role, item.get("role")) == (
+        "tool",
+        "user",
+    ) and not codec.settings.traits.user_after_tool:
+        return codec.foreign_reply(_ACKNOWLEDGEMENT)
+    return []
 
 
 class RequestWriter:
@@ -88,9 +111,8 @@ class RequestWriter:
         return named
 
     def _append(self, item: JsonObject) -> None:
-        roles = self._last_role, item.get("role")
-        if roles == ("tool", "user") and not self._codec.settings.traits.user_after_tool:
-            self._append(*self._codec.foreign_reply(_ACKNOWLEDGEMENT))
+        for between in bridge(self._codec, self._last_role, item):
+            self._append(between)
         self._parts.append(self._comma + _encode(item))
         self._comma, self._last_role = b",", item.get("role")
 
@@ -114,9 +136,7 @@ class RequestWriter:
         return encode(self._with_legal_ids(message))
 
     def _with_legal_ids(self, message: _Paired) -> _Paired:
-        if self._codec.settings.traits.short_ids:
-            return _with_ids(message, _short_id)
-        return message if self._after_own_reply else _with_ids(message, portable_id)
+        return with_accepted_ids(self._codec, message, own=self._after_own_reply)
 
 
 def _with_ids(message: _Paired, legal: Callable[[str], str]) -> _Paired:
