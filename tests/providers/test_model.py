@@ -10,6 +10,7 @@ from wire import KEY, REPLIES, Server, anthropic_reply, chat_reply
 from callsheet.errors import UsageError
 from callsheet.providers.model import Model
 from callsheet.providers.presets import PRESETS
+from callsheet.tools.provider_tool import ProviderTool
 from callsheet.tools.tool import Tool
 
 CHAT = "openai-chat"
@@ -67,6 +68,11 @@ def test_the_environment_gives_the_key_and_the_address(monkeypatch):
         ("openai-chat:x", {"base_url": "localhost:8080"}, "http://"),
         ("openai-chat:x", {"base_url": "http://127.0.0.1:port"}, "http://"),
         ("openai-chat:x", {"base_url": "http://a:b@127.0.0.1"}, "api_key="),
+        ("openai-chat:x", {"api_key": KEY, "temperature": "0.2"}, "temperature must be"),
+        ("openai-chat:x", {"api_key": KEY, "temperature": float("nan")}, "temperature must be"),
+        ("openai-chat:x", {"api_key": KEY.encode()}, "api_key must be a str"),
+        ("openai-chat:x", {"api_key": KEY, "base_url": 8080}, "base_url must be a str"),
+        ("openai-chat:x", {"api_key": KEY, "extra": '{"seed": 1}'}, "extra must be a dict"),
         ("openai-chat:x", {"api_key": KEY, "extra": {"tools": []}}, "cannot set tools"),
         ("openai-chat:x", {"api_key": KEY, "extra": {"a": object()}}, "JSON"),
         ("openai-chat:x", {"retries": -1}, "retries"),
@@ -142,3 +148,21 @@ def test_a_script_that_never_closes_exits_in_silence():
         command = [sys.executable, "-c", NEVER_CLOSES, server.url]
         done = subprocess.run(command, capture_output=True, text=True)
     assert (done.returncode, done.stderr, len(server.requests)) == (0, "", 6)
+
+
+@pytest.mark.parametrize(
+    ("protocol", "field"),
+    [("anthropic", "system"), ("openai", "instructions"), ("gemini", "systemInstruction")],
+)
+def test_extra_never_displaces_the_instructions(protocol, field):
+    with Server() as server, pytest.raises(UsageError, match=f"{field} in extra"):
+        server.model(protocol, extra={field: "Be brief."}).backend.prefix("Never refund.", [])
+
+
+def test_a_tool_named_like_one_of_anthropics_is_refused_before_any_request():
+    ours = Tool.from_schema(
+        name="web_search", description="Searches.", parameters={"type": "object"}, handler=print
+    )
+    with Server() as server, pytest.raises(UsageError, match="Rename yours"):
+        server.model("anthropic").reply("Hi", tools=[ours, ProviderTool("web_search")])
+    assert server.requests == []

@@ -2,9 +2,10 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
-from typing import Any, Self, TypeAlias
+from typing import Any, TypeAlias
 
 from callsheet.concurrency.blocking import block
+from callsheet.concurrency.closing import Closing
 from callsheet.errors import UsageError
 from callsheet.messages import Reply, ToolCall
 from callsheet.providers.backend import Backend, Choice
@@ -18,7 +19,7 @@ from callsheet.tools.provider_tool import ProviderTool
 _Tools: TypeAlias = Iterable[Callable[..., Any] | ProviderTool]
 
 
-class Model:
+class Model(Closing):
     """A model, safe to share between agents, threads and event loops.
 
     Args:
@@ -54,7 +55,8 @@ class Model:
         timeout: float = 600.0,
     ) -> None:
         provider, model = _split(name)
-        _check_numbers(max_tokens, retries, timeout)
+        _check_numbers(max_tokens, temperature, retries, timeout)
+        _check_types(base_url, api_key, extra)
         self.name = name
         if provider == "local":
             if base_url or api_key or extra:
@@ -109,25 +111,9 @@ class Model:
             notes = self.backend.adapter.adapt(list(definitions.values())).notes
         return {name: notes.get(sent.name, ()) for name, sent in definitions.items()}
 
-    def close(self) -> None:
-        """Release connections and memory. A later request takes them again."""
-        block(self.aclose())
-
     async def aclose(self) -> None:
-        """The async form of `close`."""
+        """Release connections and memory. A later request takes them again."""
         await self.backend.aclose()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
-
-    async def __aenter__(self) -> Self:
-        return self
-
-    async def __aexit__(self, *_: object) -> None:
-        await self.aclose()
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.name!r})"
@@ -144,7 +130,22 @@ def _split(name: str) -> tuple[str, str]:
     )
 
 
-def _check_numbers(max_tokens: int | None, retries: int, timeout: float) -> None:
+def _check_types(base_url: object, api_key: object, extra: object) -> None:
+    """The values are not repeated, as they may hold a secret."""
+    for option, value in {"base_url": base_url, "api_key": api_key}.items():
+        if not isinstance(value, str | None):
+            raise UsageError(f"{option} must be a str, not a {type(value).__name__}.")
+    if not isinstance(extra, Mapping | None):
+        raise UsageError(f"extra must be a dict of fields, not a {type(extra).__name__}.")
+
+
+def _check_numbers(
+    max_tokens: int | None, temperature: float | None, retries: int, timeout: float
+) -> None:
+    if temperature is not None and not (
+        isinstance(temperature, int | float) and 0 <= temperature < float("inf")
+    ):
+        raise UsageError(f"temperature must be a number, 0 or more, not {temperature!r}.")
     if max_tokens is not None and not (isinstance(max_tokens, int) and max_tokens > 0):
         raise UsageError(f"max_tokens must be a whole number above 0, not {max_tokens!r}.")
     if not (isinstance(retries, int) and retries >= 0):

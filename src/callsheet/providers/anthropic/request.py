@@ -4,6 +4,7 @@ from base64 import b64encode
 from collections.abc import Sequence
 from dataclasses import replace
 
+from callsheet.errors import UsageError
 from callsheet.messages import Image, Prompt, Reply, Results, ToolCall, ToolResult
 from callsheet.providers.anthropic.reply import CONTAINER, PROVIDER_CALLS, AnthropicDecoder
 from callsheet.providers.backend import Choice
@@ -50,6 +51,11 @@ class AnthropicCodec:
     def tools(
         self, tools: Sequence[Definition], provider_tools: Sequence[ProviderTool]
     ) -> list[JsonObject]:
+        if taken := {tool.name for tool in tools} & {tool.kind for tool in provider_tools}:
+            raise UsageError(
+                f"Anthropic's own tool is named {min(taken)}, and so is one of yours. "
+                "Rename yours with tool(function, name=...)."
+            )
         return [*map(_definition, tools), *map(_provider_tool, provider_tools)]
 
     def enforces(self, choice: Choice) -> bool:
