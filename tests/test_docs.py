@@ -9,10 +9,11 @@ from pathlib import Path
 
 import pytest
 
+from callsheet.providers.presets import PRESETS
+
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 BLOCK = re.compile(r"^( *)```python\b.*\n((?s:.*?))^ *```$", re.MULTILINE)
-PROVIDERS = ["ANTHROPIC", "OPENAI", "GEMINI"]
 
 
 def script_of(page):
@@ -39,8 +40,8 @@ def run_page(tmp_path):
         closed.bind(("127.0.0.1", 0))
         url = f"http://127.0.0.1:{closed.getsockname()[1]}"
         env = os.environ | {"HF_HUB_OFFLINE": "1", "no_proxy": "127.0.0.1"}
-        for provider in PROVIDERS:
-            env |= {f"{provider}_API_KEY": "dummy", f"{provider}_BASE_URL": url}
+        for preset in PRESETS.values():
+            env |= {preset.url_variable: url, **dict.fromkeys(preset.key_variables, "dummy")}
         yield run
 
 
