@@ -16,14 +16,16 @@ _ENDINGS = "key|eys|ken|ord|rds|swd|pwd|ase|ass|ret|ets|ion|kie|uth|ial|als|sig|
 _SEPARATOR = (
     rf"[=:](?:(?<=(?i:{_ENDINGS}).)"
     rf"""|(?<=(?i:{_ENDINGS})[ "'].)|(?<=(?i:{_ENDINGS})\\["'].)"""
-    r"""|(?<=[ \t"'][ \t\]].)|(?<=\\\\["'].))"""  # the name is further back
+    r"""|(?<=[ \t"'\]][ \t\]].)|(?<=\\\\["'].))"""  # the name is further back
 )
 _BEFORE = rf"""(?i:{_ENDINGS})(?P<quote>\\{{0,7}}["']\]?)?[ \t]{{0,16}}\Z"""
 _AFTER = r""">?[ \t]*+(?P<list>\[\s*+(?=[\\"']))?(?:[bru]?(?P<opener>\\*+["']))?"""
+_AFTER_STRING = r"[),;}]\s|[)}]*+(?:\Z|\\n|\r?\n)| [+%] "
 _NEXT_ITEM = r"""\\*+["'],\s*+(?P<opener>\\*+["'])"""
 
 _WORD = r"""(?:[^\s"'\\&,;)}<]|\\(?![nrt"'\\]))*+"""
-_REST_OF_LINE = r"""(?:[^\r\n\\]|\\(?![nr]))*+"""
+# Up to the next setting, or the end of the string that holds the line.
+_REST_OF_LINE = r"""(?:(?![ &;]\w{1,40}=|["'][,)}\]])[^\r\n\\]|\\++[^nr\r\n])*+"""
 _REST_OF_HEADER = r"""(?:=\\?"[^"\\\r\n]*+\\?"|[^\r\n"'\\])*+"""
 
 _CODE = (
@@ -70,7 +72,8 @@ def _values(text: str, name_end: int, separator: int) -> Iterator[Span]:
     start = after.end()
     glimpse = text[start : start + _GLIMPSE]
     if _is_bare_secret(kind, text[name_end:start], glimpse):
-        extent = _extent(kind, text[max(0, name_end - len(name) - _GLIMPSE) : name_end - len(name)])
+        name_start = name_end - len(name)
+        extent = _extent(kind, text[max(0, name_start - _GLIMPSE) : name_start])
         yield start, start + len(_match(extent, text, start)[0].rstrip())
 
 
@@ -78,7 +81,7 @@ def _quoted_values(text: str, kind: Kind, first: re.Match[str]) -> Iterator[Span
     item: re.Match[str] | None = first
     while item:
         start = item.end()
-        if compiled(r"[),;}]\s|[)}]*+(?:\Z|\\n|\n)|\s").match(text, start, start + _GLIMPSE):
+        if compiled(_AFTER_STRING).match(text, start, start + _GLIMPSE):
             return  # the quote closes a string, as in input("password: ")
         end = _closing_quote(text, start, item["opener"])
         if is_secret(kind, text[start:end]):
@@ -120,7 +123,8 @@ def _extent(kind: Kind, before_name: str) -> str:
     """The pattern for the whole of an unquoted value."""
     if kind is Kind.HEADER:
         return _REST_OF_HEADER
-    starts_line = before_name.removesuffix("export ").rstrip(" \t")[-1:] in ("", "\n")
+    margin = before_name.removesuffix("export ").rstrip(" \t")
+    starts_line = not margin or margin.endswith(("\n", "\\n"))
     return _REST_OF_LINE if starts_line and kind is Kind.SECRET else _WORD
 
 

@@ -32,9 +32,10 @@ _SHAPES = [(prefix, rest) for prefixes, rest in _VENDORS.items() for prefix in p
 
 _PRIVATE_KEY = (
     r"(?s)-----BEGIN [A-Z0-9 ]{0,20}PRIVATE KEY(?: BLOCK)?-----"
-    r"(?=[\r\n\\]| ?[\w+/]{16}).*?(?:-----END [A-Z0-9 ]{0,40}-----|\Z)"
+    r"(?=[\r\n\\]| ?[\w+/]{16}).*?"
+    r"""(?:-----END [A-Z0-9 ]{0,40}-----|(?="[,}\]])|\Z)"""  # or wherever it was cut short
 )
-_URL_PASSWORD = r"""://[^\s/:?#"'\[]*+:([^\s/?#"]+)@"""
+_URL_PASSWORD = r"""://[^\s/:?#"'\[]*+:(?![<{]|\$[{A-Z])([^\s/?#"]+)@"""
 _URL_TOKEN = r"://([\w-]{20,}+)@"
 _BEARER = r"Bearer (?=[\w.~+/-]{0,40}\d)([\w.~+/-]{16,}+=*)"
 _WEBHOOK = r"hooks\.slack\.com/services/([\w/]{20,})"

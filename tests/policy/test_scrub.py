@@ -1,0 +1,214 @@
+import copy
+import json
+import random
+from dataclasses import dataclass
+from types import SimpleNamespace
+from urllib.parse import quote, quote_plus
+
+import pytest
+from pydantic import BaseModel, SecretBytes, SecretStr
+
+from callsheet.errors import UsageError
+from callsheet.policy.scrub import Scrubber
+
+MASK = "[REDACTED]"
+BODY = "aB3dE6gH9j" * 4
+JWT = ".".join(["ey" + "JhbGciOiJIUzI1NiJ9", "ey" + "JzdWIiOiIxIn0", BODY])
+PEM = "-----BEGIN RSA PRIV" + f"ATE KEY-----\n{BODY}\n-----END RSA PRIV" + "ATE KEY-----"
+UUID = "123e4567-e89b-12d3-a456-426614174000"
+scrub = Scrubber()
+
+# Each text has § where its secret goes.
+LEAKS = [
+    ("login refused, key=§", "FAKE123"),
+    ("password: §", "x"),
+    ("db:\n  password: §\n  port: 5432", "correct horse"),
+    ("bad password: § for bob", "hunter"),
+    ("A=1\nexport DB_PASSWORD=§\nB=2", "a&b;c"),
+    ("PASSWORD=§ HOST=db", "hunter2"),
+    ("password=§&user=bob", "hunter2"),
+    ("Password=§;Server=db", "hunter2"),
+    ("A=1\r\nSTRIPE_KEY=§\r\nB=2", "abc123def"),
+    ("aws_secret_access_key   = §", BODY),
+    ('{"password": "§", "user": "bob"}', r"a \"b\" c\\"),
+    ('{"password": "§"}', " spaced"),
+    ('{"accessToken":"§"}', "abc"),
+    ('{"Set-Cookie": ["§", "§"], "n": "1"}', "a=b"),
+    ("{'client_secret': '§', 'n': 1}", "it is"),
+    ("Login(user='bob', password=b'§')", "hunter"),
+    ("headers['X-Api-Key'] = '§'", "abc"),
+    ("Authorization: §\nHost: x", "Basic dXNlcjpwYXNz"),
+    ("curl -H 'Authorization: §' x", "Bearer abc"),
+    ("Cookie: §\r\nHost: x", 'a=1; b="2"'),
+    ("sent Bearer § twice", BODY),
+    ("https://x.test/a?q=1&api_key=§&page=2", "abc"),
+    ("https://x.test/a?key=§", "0a1b" * 8),
+    ("https://x.test/a?X-Amz-Signature=§", "0a1b" * 16),
+    ("run --token=§ now", UUID),
+    ("postgres://bob:§@db:5432/app", "p@ss:w0rd"),
+    ("redis://:§@db", "hunter"),
+    ("https://§@git.test/a.git", BODY),
+    ("a § b", JWT),
+    ("a\n§\nb", PEM),
+    ("cut short: §", PEM[:60]),
+    ("a § b", "AK" + "IA" + "A1B2" * 4),
+    ("a § b", "gh" + "s_123_" + JWT),
+    ("a § b", "xo" + "xb-1234567890-" + BODY),
+    *[
+        ("line\n§.", prefix + BODY)
+        for prefix in ["sk-", "sk-ant-api03-", "sk-proj-", "ghp_", "hf_", "AIza", "sk_live_", "AQ."]
+    ],
+]
+
+HARMLESS = [
+    "sorted(x, key=len)",
+    "max(rows, key=lambda r: r.n)",
+    "sorted(x, key=itemgetter(1))",
+    "sorted(x, key=sha256)",
+    "def login(user: str, password: str, api_key: str | None = None):",
+    "connect(password=password, api_key=os.environ['K'], secret=self.secret)",
+    'password = input("password: ")',
+    'print("password: " + p)',
+    "if password == other:",
+    "API_KEY=${API_KEY}\nPASSWORD=\nPWD=/home/bob2",
+    "api_key: The key to use.",
+    "Here is the secret: be kind to all of them.",
+    "Authorization: required for this route",
+    "The key: patience. A token: gesture.",
+    "key=PROJ-12",
+    f"key={UUID}",
+    "max_tokens=100 sort_key=ABC123 idempotency_key=ABC123",
+    f"https://x.test:8080/a@b?pageToken={BODY}&next_page_token={JWT}",
+    '{"key": "PROJ-12", "token": "Hello", "secret": false}',
+    "sk-telecom-opens-a-data-centre-in-2026 task-" + BODY,
+    "ssh://git@host/repo " + "0a1b" * 16,
+    "A file starts with -----BEGIN PRIVATE KEY----- and so on.",
+    "bob@example.com +1 415 555 0100",
+]
+
+
+@pytest.mark.parametrize(("template", "secret"), LEAKS, ids=range(len(LEAKS)))
+def test_only_the_secret_is_masked(template, secret):
+    assert scrub.text(template.replace("§", secret)) == template.replace("§", MASK)
+
+
+@pytest.mark.parametrize(("template", "secret"), LEAKS, ids=range(len(LEAKS)))
+def test_a_secret_is_masked_inside_json_too(template, secret):
+    text = json.dumps({"body": template.replace("§", secret)})
+    assert json.loads(scrub.text(text)) == {"body": template.replace("§", MASK)}
+
+
+@pytest.mark.parametrize("text", HARMLESS, ids=range(len(HARMLESS)))
+def test_harmless_text_is_left_alone(text):
+    assert scrub.text(text) is text
+
+
+def test_data_is_masked_by_field_name_without_mutation():
+    def record(secret, number):
+        return {
+            "rows": [{"password": secret, "db_pass": number, "user": "bob"}],
+            "headers": {"Set-Cookie": [secret], "X-API-Key": secret},
+            "env": [{"name": "DB_PASSWORD", "value": secret}, {"name": "A", "value": "b"}],
+            "client_secret": {"value": secret, "expires": 12},
+        }
+
+    data = record("hunter", 1234)
+    before = copy.deepcopy(data)
+    assert scrub.data(data) == record(MASK, MASK)
+    assert data == before
+
+
+def test_harmless_data_is_the_same_object():
+    cursors = ["next_page_token", "pageToken", "continuation_token", "NextToken", "cursor"]
+    data = {
+        **dict.fromkeys(cursors, JWT),
+        **dict.fromkeys(["idempotency_key", "sortKey", "sha", "id", "key", "public_key"], BODY),
+        "usage": [{"input_tokens": 5, "token": 7, "secret": True, "api_key": None}],
+        "properties": {"password": {"type": "string"}},
+    }
+    assert scrub.data(data) is data
+
+
+def test_names_masked_alike_keep_their_values():
+    cleaned = scrub.data({"sk-" + BODY: 1, "hf_" + BODY: 2})
+    assert list(cleaned.values()) == [1, 2]
+    assert BODY not in str(cleaned)
+
+
+@pytest.mark.parametrize("spell", [str, quote, quote_plus, lambda s: json.dumps(s)[1:-1]])
+@pytest.mark.parametrize("wrap", [str, SecretStr, lambda s: s + "\n"])
+def test_registered_values_are_masked_however_spelt(spell, wrap):
+    secret = 'é "open"/sesame'
+    assert Scrubber([wrap(secret)]).text(f"<{spell(secret)}>") == f"<{MASK}>"
+
+
+def test_overlapping_secrets_leave_nothing():
+    assert Scrubber(["abcdefg", "efghijk"]).text("abcdefghijk!") == f"{MASK}!"
+
+
+def test_a_registered_number_is_masked():
+    assert Scrubber(["123456"]).data([123456, 7]) == [MASK, 7]
+
+
+@pytest.mark.parametrize("secrets", [["abc"], [""], [None], "hunter22", SecretStr("hunter22")])
+def test_unusable_secrets_are_refused(secrets):
+    with pytest.raises(UsageError, match="secret"):
+        Scrubber(secrets)
+
+
+def test_knowing_finds_secrets_in_nested_objects():
+    class Settings(BaseModel):
+        one: SecretStr
+
+    @dataclass(slots=True)
+    class Deps:
+        settings: Settings
+        more: dict
+
+    loop = SimpleNamespace(two=[SecretBytes(b"second")], short=SecretStr("a"))
+    loop.again = loop
+    wider = scrub.knowing(Deps(Settings(one="the first"), {"x": loop}))
+    assert wider.text("the first, a second") == f"{MASK}, a {MASK}"
+    assert scrub.text("the first") == "the first"
+    assert scrub.knowing(None, {"a": [object()]}) is scrub
+
+
+def test_personal_data_is_masked_on_request():
+    personal = Scrubber(personal=True)
+    card = "4111" + " 1111" * 3
+    for value in ["zoë@example.co.uk", "+44 20 7946 0958", "(415) 555-0100", card]:
+        assert personal.text(f"Use {value}.") == f"Use {MASK}."
+    others = f"{card[:-1]}2, 2026-01-02, 1700000000000, 10.0.0.1, {UUID}, lib@1.2.3"
+    assert personal.text(others) == others
+
+
+def test_the_detector_adds_to_the_rules():
+    cleaned = Scrubber(detector=lambda text: ["Ada", ""]).data({"a": "Ada, key=FAKE123"})
+    assert cleaned == {"a": f"{MASK}, key={MASK}"}
+
+
+@pytest.mark.parametrize("detector", [int, lambda text: None, lambda text: [(0, 3)]])
+def test_a_failing_detector_masks_everything(detector, caplog):
+    assert Scrubber(detector=detector).text("Ada") == MASK
+    assert "detector failed" in caplog.text
+    assert "Ada" not in caplog.text
+
+
+def test_masking_is_idempotent():
+    rng = random.Random(4)
+    pieces = [*"=:\"'\\\n [],@", "password", "key", "Cookie", "FAKE123", "://", "sk-", MASK, JWT]
+    scrubber = Scrubber(["REDACT", "FAKE123="], personal=True)
+    for _ in range(3000):
+        text = "".join(rng.choices(pieces, k=12))
+        once = scrubber.data({text: text})
+        assert scrubber.data(once) is once
+
+
+@pytest.mark.parametrize(
+    "unit",
+    ["key=", "token='", "password=(", "eyJ-", "sk-a-", "://a:", "a.", "a@", "\\", " ", "Bearer "],
+)
+def test_hostile_repetition_finishes(unit):
+    """At this size a quadratic rule would take minutes."""
+    text = "@ token=" + unit * (200_000 // len(unit))
+    assert Scrubber(personal=True).text(text + "\n\npassword=x").endswith(f"\npassword={MASK}")
