@@ -2,11 +2,10 @@
 
 import asyncio
 from collections.abc import Callable, Sequence
-from copy import deepcopy
-from dataclasses import replace
 
+from callsheet.journal.encoding import decode, encode
 from callsheet.journal.memory import MemoryStorage
-from callsheet.journal.records import Ended, Finished, Held, Record, Started
+from callsheet.journal.records import Ended, Finished, Record, Started
 from callsheet.journal.storage import Claim, Lease
 
 
@@ -65,8 +64,7 @@ class _MortalLease:
 
     def append(self, record: Record) -> None:
         self._store.check_alive()
-        stored = replace(record, live=None) if isinstance(record, Held | Finished) else record
-        self._uncommitted.append(deepcopy(stored))
+        self._uncommitted.append(decode(encode(record), Record))  # only what a file would hold
 
     async def commit(self, *, sync: bool = False) -> None:
         self._store.check_alive()
