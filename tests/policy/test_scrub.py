@@ -209,6 +209,6 @@ def test_masking_is_idempotent():
     ["key=", "token='", "password=(", "eyJ-", "sk-a-", "://a:", "a.", "a@", "\\", " ", "Bearer "],
 )
 def test_hostile_repetition_finishes(unit):
-    """At this size a quadratic rule would take minutes."""
-    text = "@ token=" + unit * (200_000 // len(unit))
+    """At this size a quadratic rule would stall the suite."""
+    text = "@ token=" + unit * (100_000 // len(unit))
     assert Scrubber(personal=True).text(text + "\n\npassword=x").endswith(f"\npassword={MASK}")

@@ -21,6 +21,8 @@ if TYPE_CHECKING:
 _log = logging.getLogger("callsheet")
 
 _MOST_PASSES = 5
+_VALUE = ("value", "Value")
+_PLAIN = Kind.PLAIN  # looking up an enum member is slow on the hot path
 
 
 class Scrubber:
@@ -44,11 +46,11 @@ class Scrubber:
         self._detector = detector
 
     def text(self, text: str) -> str:
-        return self._text(text, Kind.PLAIN)
+        return self._text(text, _PLAIN)
 
     def data(self, value: "JsonValue") -> "JsonValue":
         """A masked copy of `value`, or `value` itself if it holds nothing to mask."""
-        return self._data(value, Kind.PLAIN)
+        return self._data(value, _PLAIN)
 
     def knowing(self, *holders: object) -> Self:
         """A scrubber that also masks each SecretStr and SecretBytes in these objects."""
@@ -60,6 +62,8 @@ class Scrubber:
         return wider
 
     def _text(self, text: str, kind: Kind) -> str:
+        if not (self._known or self._personal or self._detector or _may_hold_credential(text)):
+            return text
         spans = self._spans(text, kind)
         if self._detector:
             spans += _detected(self._detector, text)
@@ -75,10 +79,8 @@ class Scrubber:
         spans: list[Span] = []
         if self._known:
             spans += occurrences(self._known, text)
-        assigns = "=" in text or ":" in text
-        if assigns:
+        if _may_hold_credential(text):
             spans += field_values(text)
-        if assigns or len(text) >= SHORTEST_KEY:
             spans += vendor_keys(text, cursor=kind is Kind.CURSOR)
             spans += embedded_credentials(text)
         if self._personal:
@@ -87,7 +89,7 @@ class Scrubber:
 
     def _data(self, value: "JsonValue", kind: Kind) -> "JsonValue":
         if isinstance(value, str):
-            if kind is not Kind.PLAIN and value != MASK and is_secret(kind, value):
+            if kind is not _PLAIN and value != MASK and is_secret(kind, value):
                 return MASK
             return self._text(value, kind)
         if isinstance(value, dict):
@@ -114,7 +116,7 @@ class Scrubber:
             new_value = self._data(
                 value, _value_kind(fields, kind) if name in _VALUE else kind_of(name)
             )
-            new_name = self._text(name, Kind.PLAIN)
+            new_name = self._text(name, _PLAIN)
             if new_name in cleaned:  # two names were masked alike
                 new_name = f"{new_name} {len(cleaned)}"
             cleaned[new_name] = new_value
@@ -122,13 +124,14 @@ class Scrubber:
         return cleaned if changed else fields
 
 
-_VALUE = ("value", "Value")
+def _may_hold_credential(text: str) -> bool:
+    return len(text) >= SHORTEST_KEY or "=" in text or ":" in text
 
 
 def _value_kind(fields: "dict[str, JsonValue]", outer: Kind) -> Kind:
     """A field called "value" is named by its neighbour, as in a list of headers, or its parent."""
     for label in ("name", "Name", "key", "Key"):
-        if isinstance(name := fields.get(label), str) and kind_of(name) is not Kind.PLAIN:
+        if isinstance(name := fields.get(label), str) and kind_of(name) is not _PLAIN:
             return kind_of(name)
     return outer
 

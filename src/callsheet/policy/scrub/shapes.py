@@ -43,8 +43,6 @@ _WEBHOOK = r"hooks\.slack\.com/services/([\w/]{20,})"
 
 def vendor_keys(text: str, *, cursor: bool) -> Iterator[Span]:
     """`cursor` says that the text is a page token. Some services issue those as JWTs."""
-    if len(text) < SHORTEST_KEY:
-        return
     for match in _vendor_pattern().finditer(text):
         prefix, _ = _SHAPES[(match.lastindex or 0) - 1]
         start = match.start() + 1 - len(prefix)
@@ -68,8 +66,9 @@ def embedded_credentials(text: str) -> Iterator[Span]:
 def _vendor_pattern() -> re.Pattern[str]:
     """Stop only at a prefix's last character, which is rare, and look back from there."""
     stops = re.escape("".join(sorted({prefix[-1] for prefix, _ in _SHAPES})))
+    tails = "|".join(sorted({re.escape(prefix[-3:]) for prefix, _ in _SHAPES}))
     shapes = "|".join(f"{_behind(re.escape(prefix))}({rest})" for prefix, rest in _SHAPES)
-    return compiled(rf"[{stops}](?=[\w+/-]{{16}})(?:{shapes})")
+    return compiled(rf"[{stops}](?=[\w+/-]{{16}})(?<={tails})(?:{shapes})")
 
 
 def _behind(prefix: str) -> str:
