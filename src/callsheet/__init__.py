@@ -14,9 +14,11 @@ from callsheet.errors import (
 )
 from callsheet.messages import Image, Message, Reply, Usage
 from callsheet.policy.hooks import Hook
+from callsheet.policy.scrub import Scrubber
 from callsheet.providers.model import Model
 from callsheet.runtime.limits import Limits
 from callsheet.runtime.run import Run
+from callsheet.store import Store
 from callsheet.toolbox import Toolbox
 from callsheet.tools.context import Context
 from callsheet.tools.provider_tool import ProviderTool
@@ -40,6 +42,8 @@ __all__ = [
     "Run",
     "RunBusy",
     "RunNotDone",
+    "Scrubber",
+    "Store",
     "StoreError",
     "Tool",
     "ToolError",

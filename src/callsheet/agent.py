@@ -1,5 +1,6 @@
 """The front door: a model, its tools, and the rules between them."""
 
+import logging
 import secrets
 from collections.abc import AsyncGenerator, Callable, Generator, Iterable, Mapping, Sequence
 from functools import partial
@@ -17,8 +18,10 @@ from callsheet.journal.state import RunState
 from callsheet.journal.storage import Storage, no_such_run
 from callsheet.messages import Message
 from callsheet.policy.hooks import Hook
+from callsheet.policy.scrub import Scrubber
 from callsheet.providers.model import Model
 from callsheet.providers.prompts import PromptInput, as_prompt
+from callsheet.runtime.bindings import check_resumable
 from callsheet.runtime.choices import ToolChoice, read_wish
 from callsheet.runtime.decisions import decide
 from callsheet.runtime.director import Director
@@ -27,6 +30,8 @@ from callsheet.runtime.loop import Loop
 from callsheet.runtime.rules import Rules, ToolSource
 from callsheet.runtime.run import Run, snapshot
 from callsheet.runtime.session import Session
+from callsheet.runtime.stores import StoreSpec, check_run_id, storage_of
+from callsheet.tools.catalog import Catalog
 from callsheet.tools.context import Context
 
 Emit: TypeAlias = Callable[[Event], None]
@@ -41,6 +46,7 @@ class Agent(Closing):
         model: A `Model`, or the string that names one.
         tools: Plain functions, `Tool`s and `ProviderTool`s.
         instructions: The system prompt.
+        store: A SQLite file for the journals. Without one, each `Run` holds its own.
         limits: What one `run` or `resume` may use.
         output: The type of `Run.output`, if not text.
         tool_choice: `"auto"`, `"required"`, `"none"`, a tool to force, a list of those allowed, or
@@ -51,6 +57,7 @@ class Agent(Closing):
         approver: Decides on calls that need approval, so that the run need not wait: it returns
             `True`, `False` or a dict of edited arguments.
         approval_expiry: The seconds within which a held call must be approved and run.
+        scrub: What to mask in results, errors and logs; `False` masks nothing.
     """
 
     def __init__(
@@ -59,6 +66,7 @@ class Agent(Closing):
         tools: Iterable[ToolSource] = (),
         *,
         instructions: str | None = None,
+        store: StoreSpec | None = None,
         limits: Limits | None = None,
         output: Any = None,
         tool_choice: ToolChoice | Callable[[Context[Any]], ToolChoice] = "auto",
@@ -67,6 +75,7 @@ class Agent(Closing):
         hooks: Iterable[Hook] = (),
         approver: Callable[..., Any] | None = None,
         approval_expiry: float | None = None,
+        scrub: Scrubber | bool = True,
     ) -> None:
         self._model = model if isinstance(model, Model) else Model(model)
         self._rules = Rules(
@@ -74,6 +83,7 @@ class Agent(Closing):
             output=output,
             limits=limits,
             hooks=hooks,
+            scrub=scrub,
             authorize=authorize,
             approver=approver,
             approval_expiry=approval_expiry,
@@ -81,7 +91,9 @@ class Agent(Closing):
         self._director = Director(
             self._model.backend, self._rules, instructions, tool_choice, parallel
         )
-        self._store: Storage | None = None
+        self._store = None if store is None else storage_of(store)
+        if store is None:
+            _warn_of_keys_without_a_store(self._rules.catalog)
 
     def run(
         self,
@@ -205,6 +217,8 @@ class Agent(Closing):
 
     async def aclose(self) -> None:
         await self._model.aclose()
+        if self._store:
+            await self._store.aclose()
 
     async def _start(
         self,
@@ -219,7 +233,7 @@ class Agent(Closing):
         wish = None if tool_choice is None else read_wish(tool_choice, self._rules.catalog)
         began = Began(secrets.token_hex(16), mend_history(history or ()), wish)
         store = self._store or MemoryStorage()
-        run_id = f"run_{began.nonce[:16]}" if run_id is None else run_id
+        run_id = f"run_{began.nonce[:16]}" if run_id is None else check_run_id(run_id)
         lease = await store.acquire(run_id, new=True)
         async with Session(self._rules, store, run_id, lease, deps, emit) as session:
             session.record(began)
@@ -232,14 +246,26 @@ class Agent(Closing):
         store, run_id = self._locate(run)
         lease = await store.acquire(run_id, new=False)
         async with Session(self._rules, store, run_id, lease, deps, emit) as session:
+            open_calls, catalog = session.state.batch, self._rules.catalog
+            check_resumable(open_calls, catalog, withdrawing=follow_up is not None)
             session.record(Resumed())
             return await Loop(session, self._director).advance(follow_up)
 
     def _locate(self, run: Run | str) -> tuple[Storage, str]:
         if isinstance(run, Run):
-            return self._store or run._store, run.id
+            holds_its_journal = isinstance(run._store, MemoryStorage)
+            return run._store if holds_its_journal else self._store or run._store, run.id
         if self._store is None:
             raise UsageError(
-                f"This agent has no store in which to find {run!r}. Pass the `Run` itself."
+                f"This agent has no store in which to find {run!r}. "
+                "Pass the `Run` itself, or give the agent a `store=`."
             )
         return self._store, run
+
+
+def _warn_of_keys_without_a_store(catalog: Catalog) -> None:
+    if names := [tool.full_name for tool in catalog.tools if isinstance(tool.options.once, str)]:
+        logging.getLogger("callsheet").warning(
+            "Without a store, the once= keys of %s hold only within each run. Pass store=.",
+            ", ".join(names),
+        )

@@ -11,9 +11,10 @@ from callsheet.concurrency.closing import Closing
 from callsheet.errors import RunBusy, ToolError
 from callsheet.journal.memory import MemoryStorage
 from callsheet.journal.records import Began, Ended, Resumed
-from callsheet.journal.storage import Lease, Storage
+from callsheet.journal.storage import Lease
 from callsheet.messages import Reply, Results, ToolCall
 from callsheet.policy.hooks import Hook
+from callsheet.policy.scrub import Scrubber
 from callsheet.providers.backend import Choice
 from callsheet.providers.translator import Translator
 from callsheet.runtime.batch import answer, give_up, settle, withdraw
@@ -21,6 +22,7 @@ from callsheet.runtime.limits import Limits
 from callsheet.runtime.offers import definitions
 from callsheet.runtime.rules import Rules, ToolSource
 from callsheet.runtime.session import Session
+from callsheet.runtime.stores import StoreSpec, check_run_id, storage_of
 from callsheet.runtime.turn import Turn
 from callsheet.text import JsonObject
 
@@ -38,15 +40,22 @@ class Toolbox(Closing):
         self,
         tools: Iterable[ToolSource],
         *,
+        store: StoreSpec | None = None,
         limits: Limits | None = None,
         authorize: Callable[..., Any] | None = None,
         hooks: Iterable[Hook] = (),
         approver: Callable[..., Any] | None = None,
+        scrub: Scrubber | bool = True,
     ) -> None:
         self._rules = Rules(
-            tools, limits=limits, hooks=hooks, authorize=authorize, approver=approver or _nobody
+            tools,
+            limits=limits,
+            hooks=hooks,
+            scrub=scrub,
+            authorize=authorize,
+            approver=approver or _nobody,
         )
-        self._store: Storage = MemoryStorage()
+        self._store = MemoryStorage() if store is None else storage_of(store)
         self._run_id = f"toolbox_{secrets.token_hex(8)}"
         self._translators: dict[str, Translator] = {}
 
@@ -68,7 +77,7 @@ class Toolbox(Closing):
     ) -> list[JsonObject]:
         translator = self._translator(protocol)
         reply = _with_ids(translator.read(response))
-        run_id = run_id or self._run_id
+        run_id = self._run_id if run_id is None else check_run_id(run_id)
         lease = await self._take_turn(run_id)
         async with Session(self._rules, self._store, run_id, lease, deps) as session:
             session.record(Resumed() if lease.records else Began(secrets.token_hex(16)))

@@ -118,6 +118,13 @@ def test_output_need_not_be_an_object_and_may_come_as_text(step):
     assert Agent(ScriptedModel(step), output=list[Stop]).run("Where?").output == [Stop("Hull")]
 
 
+def test_output_can_be_given_with_all_tools_off():
+    agent = Agent(
+        ScriptedModel(call("final_answer", answer=3)), [look], output=int, tool_choice="none"
+    )
+    assert agent.run("How many?").output == 3
+
+
 def test_a_model_that_never_gives_the_output_stops_the_run():
     with ScriptedModel(*["Soon."] * 3) as model:
         assert Agent(model, output=Trip).run("When?").status == "stopped"

@@ -8,6 +8,8 @@ from callsheet.calls import Call, Outcome
 from callsheet.messages import CLEAN, Image, Message, Prompt, Reply, Taint
 from callsheet.text import JsonObject
 
+UNSERIALISABLE = "unserialisable"  # the one kind of error that follows a success
+
 
 @dataclass(slots=True)
 class _Timed:

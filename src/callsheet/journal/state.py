@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from callsheet.calls import Call
 from callsheet.journal.records import (
+    UNSERIALISABLE,
     Answered,
     Began,
     Binding,
@@ -43,6 +44,18 @@ class CallState:
         return bound.binding if bound else None
 
     @property
+    def tool_name(self) -> str:
+        return self.binding.tool if self.binding else self.proposal.name
+
+    @property
+    def is_spent(self) -> bool:
+        """Whether the call has had its effect, or may have. A plain failure has not."""
+        end = self.finished
+        if end is None:
+            return self.started is not None
+        return end.outcome in ("ok", "unknown") or end.failure == UNSERIALISABLE
+
+    @property
     def is_pending(self) -> bool:
         return self.held is not None and self.decided is None and self.finished is None
 
@@ -65,9 +78,8 @@ class CallState:
             )
         if self.held and self.held.live:
             return self.held.live
-        name = self.binding.tool if self.binding else self.proposal.name
         reason = self.held.reason if self.held else None
-        return Call(self.proposal.id, name, self.arguments, reason=reason)
+        return Call(self.proposal.id, self.tool_name, self.arguments, reason=reason)
 
 
 def stored_value(end: Finished) -> object:

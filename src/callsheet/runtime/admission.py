@@ -9,7 +9,7 @@ from pydantic_core import to_jsonable_python
 from callsheet.concurrency.callbacks import call_quick
 from callsheet.errors import ToolError, UsageError
 from callsheet.messages import ToolCall
-from callsheet.runtime.bindings import restore
+from callsheet.runtime.bindings import migrate, restore
 from callsheet.runtime.failures import Failure, blocked
 from callsheet.runtime.job import Job
 from callsheet.runtime.offers import available_tools
@@ -28,6 +28,7 @@ async def admit(job: Job) -> None:
             job.given, job.arguments, job.is_approved = restore(tool, job.history)
         else:
             _check_parsed(job.history.proposal)
+            job.given = migrate(tool, job.history.version, job.given)
             job.arguments = tool.validate(job.given)
             if not tool.is_builtin:
                 await _apply_hooks(job, tool)

@@ -11,7 +11,8 @@ from callsheet.runtime.bounds import bound
 from callsheet.runtime.failures import Failure
 from callsheet.runtime.job import Job
 from callsheet.runtime.permission import consult
-from callsheet.runtime.pipeline import finish, interruption, process
+from callsheet.runtime.pipeline import finish, process
+from callsheet.runtime.recovery import interruption
 from callsheet.runtime.scheduler import Ticket
 from callsheet.runtime.session import Session
 

@@ -1,12 +1,16 @@
-"""Bringing back the arguments of a call that was held or started earlier."""
+"""Calls from the journal, brought back to tools that may have changed since."""
 
 from contextlib import suppress
+from copy import deepcopy
 from typing import NamedTuple
 
-from callsheet.errors import ToolError
+from pydantic_core import to_jsonable_python
+
+from callsheet.errors import ToolError, UsageError
 from callsheet.journal.state import CallState
 from callsheet.text import JsonObject
 from callsheet.tools.arguments import Arguments
+from callsheet.tools.catalog import Catalog
 from callsheet.tools.tool import Tool
 
 
@@ -17,19 +21,91 @@ class Restored(NamedTuple):
 
 
 def restore(tool: Tool, call: CallState) -> Restored:
-    """Validate a stored call again. Its approval holds only if the same arguments come out."""
+    """Validate a held or started call again. An approval holds only for the same arguments."""
     binding, decided = call.binding, call.decided
     assert binding is not None
     is_approved = decided is not None and decided.approved
-    if decided and decided.arguments is not None and not call.started:
-        return Restored(decided.arguments, tool.validate(decided.arguments), is_approved)
-    given = binding.arguments if binding.given is None else binding.given
+    edited = decided.arguments if decided and not call.started else None
+    shown = binding.arguments if edited is None else edited
+    if (migrated := migrate(tool, binding.version, shown)) != shown:
+        return Restored(migrated, tool.validate(migrated), is_approved=False)
+    if edited is not None:
+        return Restored(edited, tool.validate(edited), is_approved)
+    given = shown if binding.given is None else binding.given
     arguments = tool.validate(given)
-    if arguments.json == binding.arguments:
+    if arguments.json == shown:
         return Restored(given, arguments, is_approved)
     # A default is generated anew, or has changed: spell out the one that was shown.
     with suppress(ToolError):
-        spelled_out = tool.validate(binding.arguments)
-        if spelled_out.json == binding.arguments:
-            return Restored(binding.arguments, spelled_out, is_approved)
+        spelled_out = tool.validate(shown)
+        if spelled_out.json == shown:
+            return Restored(shown, spelled_out, is_approved)
     return Restored(given, arguments, is_approved=False)
+
+
+def migrate(tool: Tool, version: int, arguments: JsonObject) -> JsonObject:
+    current, function = tool.options.version, tool.options.migrate
+    if version == current:
+        return arguments
+    if function is None or version > current:
+        remedy = "Give the tool a `migrate=` function." if version < current else "Use newer code."
+        raise UsageError(
+            f"it was made for version {version}, and the tool is at {current}. {remedy}"
+        )
+    try:
+        return dict(to_jsonable_python(function(version, deepcopy(arguments))))
+    except Exception as error:
+        raise UsageError(f"`migrate` failed on it with {error!r}. Correct the function.") from error
+
+
+def is_same_call(earlier: CallState, tool: Tool, arguments: Arguments, catalog: Catalog) -> bool:
+    """Whether `earlier` ran this tool with these arguments, under whatever name and version."""
+    if earlier.started is None or catalog.find(earlier.tool_name) is not tool:
+        return False
+    if earlier.started.binding.arguments == arguments.json:
+        return True
+    with suppress(UsageError, ToolError):
+        return restore(tool, earlier).arguments.json == arguments.json
+    return False
+
+
+def check_resumable(calls: list[CallState], catalog: Catalog, *, withdrawing: bool) -> None:
+    """Raise, before anything is recorded, if an open call can no longer be run as it was meant."""
+    for call in calls:
+        if _may_run(call) and (call.decided or not withdrawing):
+            try:
+                _check(call, catalog)
+            except UsageError as error:
+                raise UsageError(
+                    f"Call {call.proposal.id} of {call.tool_name} cannot be resumed: {error} "
+                    "The run is unchanged."
+                ) from error.__cause__
+
+
+def _may_run(call: CallState) -> bool:
+    is_denied = call.decided is not None and not call.decided.approved
+    is_spent = call.started is not None and call.started.effect == "write"
+    return not (call.finished or call.refusal or is_denied or is_spent)
+
+
+def _check(call: CallState, catalog: Catalog) -> None:
+    tool = catalog.find(call.tool_name)
+    if tool is None:
+        if call.binding or not catalog.tools:
+            raise UsageError(
+                "the agent has no such tool. Give it the tool, list the name in another's "
+                "`former_names=`, or deny the call."
+            )
+    elif call.binding is None:
+        migrate(tool, call.version, call.proposal.arguments)
+    else:
+        try:
+            restore(tool, call)
+        except ToolError as error:
+            # A reviewer's invalid edit is final, so it can only be reported to the model.
+            is_edit = call.decided and call.decided.arguments is not None
+            if not (is_edit and call.binding.version == tool.options.version):
+                raise UsageError(
+                    "its arguments no longer fit the tool. Raise the tool's `version=` and give it "
+                    f"a `migrate=` function that makes them fit.\n{error}\n"
+                ) from None

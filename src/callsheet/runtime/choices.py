@@ -21,7 +21,7 @@ _MODES: Final = ("auto", "required", "none")
 
 def read_wish(given: ToolChoice, catalog: Catalog) -> Wish:
     if given == "required" and not catalog.tools:
-        raise UsageError("tool_choice='required' needs tools. Give the agent some.")
+        raise UsageError("tool_choice='required' needs tools that run here. Give the agent some.")
     if isinstance(given, str) and given in _MODES:
         return given
     if isinstance(given, list | tuple | set | frozenset):

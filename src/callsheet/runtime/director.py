@@ -55,6 +55,8 @@ class Director:
             wish = state.tool_choice or self._wish
             wish = "auto" if wish != "auto" and is_met(wish, state) else wish
         choice = choice_for(wish, self._catalog, lambda tool: tool not in hidden, self._parallel)
+        if choice.mode == "none" and (output := session.rules.output):
+            return replace(choice, mode="auto", names=(output.tool.name,))
         if choice.mode == "auto" and choice.names:
             own = [tool for tool in self._catalog.tools if tool.is_builtin]
             names = [tool.name for tool in own if tool is not read_result or state.has_previews]

@@ -1,22 +1,18 @@
 """From a value or a failure to the record of a finished call."""
 
 import json
-import logging
 import time
+from dataclasses import replace
 from typing import Any
 
 from callsheet.errors import ToolError
-from callsheet.journal.records import Finished
+from callsheet.journal.records import UNSERIALISABLE, Finished
 from callsheet.messages import CLEAN, Taint
 from callsheet.runtime.admission import guess_resources
 from callsheet.runtime.failures import Failure, TimedOut, describe
 from callsheet.runtime.job import Job
 from callsheet.text import clean_text
-from callsheet.tools.results import as_text, simplify
-
-UNSERIALISABLE = "unserialisable"
-
-log = logging.getLogger("callsheet")
+from callsheet.tools.results import JsonValue, Result, as_text, simplify
 
 
 def success(job: Job, value: Any) -> Finished:
@@ -24,22 +20,23 @@ def success(job: Job, value: Any) -> Finished:
     try:
         shown = tool.shown(value, arguments)
         plain, images = simplify(shown)
+        plain = job.session.scrubber.data(plain)
         text = as_text(plain)
     except Exception as error:
         return _unserialisable(job, value, error)
     end = _ending(job, Finished(job.id, job.name, "ok", text, images, text is not plain), value)
     end.final = tool.options.final
     if shown is not value:
-        end.value = _whole(value)
+        end.value = _whole(job, value)
     return end
 
 
 def failure(job: Job, failure: Failure) -> Finished:
     cause = failure.cause
     if cause and not isinstance(cause, ToolError | TimedOut):
-        log.error("Call %s of %s failed", job.id, job.name, exc_info=cause)
+        job.session.log_failure(f"Call {job.id} of {job.name} failed", cause)
     end = Finished(
-        job.id, job.name, failure.outcome, clean_text(failure.text), failure=failure.kind
+        job.id, job.name, failure.outcome, _safe(job, failure.text), failure=failure.kind
     )
     if job.ticket.writes:
         guess_resources(job)
@@ -47,23 +44,39 @@ def failure(job: Job, failure: Failure) -> Finished:
     return _ending(job, end, exception=cause)
 
 
+def repeat(job: Job, first: Finished, value: Any) -> Finished:
+    """A call answered with the result of an earlier one."""
+    note = "[This was done before, so it was not run again. This is the first call's result.]"
+    end = replace(first, at=time.time(), call_id=job.id, tool=job.name, duration=None, note=note)
+    return _ending(job, end, value)
+
+
 def _unserialisable(job: Job, value: Any, error: Exception) -> Finished:
     """The effect has happened, so later writes go on and the caller still gets the value."""
-    log.error("The result of call %s of %s cannot be serialised", job.id, job.name, exc_info=error)
+    job.session.log_failure(f"The result of call {job.id} of {job.name} has no JSON form", error)
     text = (
         f"The tool did run, but its result cannot be shown ({describe(error)}). "
         "Do not call it again for this result."
     )
-    end = Finished(job.id, job.name, "error", clean_text(text), failure=UNSERIALISABLE)
+    end = Finished(job.id, job.name, "error", _safe(job, text), failure=UNSERIALISABLE)
     return _ending(job, end, value, error)
 
 
-def _whole(value: Any) -> str | None:
+def _whole(job: Job, value: Any) -> str | None:
     """What the model does not see is kept too, if it can be."""
     try:
-        return json.dumps(simplify(value)[0])
+        return json.dumps(job.session.scrubber.data(_parts(value)))
     except Exception:
         return None
+
+
+def _parts(value: Any) -> JsonValue:
+    whole = {"content": value.content, "data": value.data} if isinstance(value, Result) else value
+    return simplify(whole)[0]
+
+
+def _safe(job: Job, text: str) -> str:
+    return job.session.scrubber.text(clean_text(text))
 
 
 def _ending(
@@ -72,9 +85,9 @@ def _ending(
     end.repairs = job.history.proposal.repairs + (job.arguments.repairs if job.arguments else ())
     if job.began is not None:
         end.duration = time.monotonic() - job.began
-        end.taint = _taint(job)
-        end.note = _edit_note(job)
-    elif job.arguments and not job.history.started:
+    if job.arguments and job.has_started:
+        end.taint, end.note = _taint(job), _edit_note(job)
+    elif job.arguments:
         end.arguments = job.arguments.json
     end.live = job.call(
         outcome=end.outcome,
@@ -98,4 +111,5 @@ def _edit_note(job: Job) -> str | None:
     decided = job.history.decided
     if decided is None or decided.arguments is None:
         return None
-    return f"[A reviewer changed the arguments. The call ran with {as_text(job.valid[1].json)}.]"
+    used = as_text(job.session.scrubber.data(job.valid[1].json))
+    return f"[A reviewer changed the arguments. The call ran with {used}.]"

@@ -47,7 +47,7 @@ class Job:
         self.refusal = not_started(history.refusal) if history.refusal else refusal
         self.id = history.proposal.id
         self.ticket = Ticket(session.state.nonce, history.proposal)
-        self.tool: Tool | None = session.rules.catalog.find(history.proposal.name)
+        self.tool: Tool | None = session.rules.catalog.find(history.tool_name)
         self.ticket.writes = self.tool is not None and self.tool.options.effect != "read"
         self.given: JsonObject = history.proposal.arguments
         self.arguments: Arguments | None = None
@@ -58,9 +58,12 @@ class Job:
 
     @property
     def name(self) -> str:
-        if self.tool:
-            return self.tool.full_name
-        return self.history.binding.tool if self.history.binding else self.history.proposal.name
+        return self.tool.full_name if self.tool else self.history.tool_name
+
+    @property
+    def has_started(self) -> bool:
+        """Whether the tool was invoked, by this job or before a crash."""
+        return self.began is not None or self.history.started is not None
 
     @property
     def valid(self) -> tuple[Tool, Arguments]:

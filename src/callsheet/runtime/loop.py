@@ -18,6 +18,7 @@ from callsheet.runtime.run import Run
 from callsheet.runtime.session import Session
 from callsheet.runtime.steps import LAST_ANSWER, next_step
 from callsheet.runtime.turn import Turn
+from callsheet.text import clean_text
 from callsheet.tools.tool import Tool
 
 
@@ -45,7 +46,7 @@ class Loop:
             is_late = isinstance(error, TimeoutError) and deadline.expired()
             reason = f"reached the limit of {seconds:g} seconds" if is_late else reason_for(error)
             await give_up(session)
-            session.record(Ended("stopped", reason))
+            session.record(Ended("stopped", session.scrubber.text(clean_text(reason))))
             if isinstance(error, ProviderError):
                 error.run = session.snapshot()
             if not is_late:

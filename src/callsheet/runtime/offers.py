@@ -1,6 +1,5 @@
 """Which tools a model is offered."""
 
-import logging
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -10,8 +9,6 @@ from callsheet.runtime.session import Session
 from callsheet.tools.catalog import Catalog
 from callsheet.tools.definition import Definition
 from callsheet.tools.tool import Tool
-
-log = logging.getLogger("callsheet")
 
 
 def definitions(catalog: Catalog, hidden: Sequence[Tool] = ()) -> list[Definition]:
@@ -29,8 +26,8 @@ async def is_available(tool: Tool, session: Session) -> bool:
         return True
     try:
         return bool(await call_quick(tool.options.available, session.context))
-    except Exception:
-        log.exception("The `available` check of %s raised, so the tool is hidden", tool.full_name)
+    except Exception as error:
+        session.log_failure(f"The `available` check of {tool.full_name} raised", error)
         return False
 
 

@@ -8,6 +8,7 @@ from callsheet.errors import ToolError
 from callsheet.journal.records import Decided, Held
 from callsheet.journal.state import CallState
 from callsheet.policy.approval import decision, has_expired, taint_reason
+from callsheet.runtime.bindings import is_same_call
 from callsheet.runtime.failures import DO_NOT_RETRY, Failure, blocked
 from callsheet.runtime.job import Job
 from callsheet.runtime.offers import is_available
@@ -18,8 +19,8 @@ from callsheet.runtime.session import Session
 def check_decision(call: CallState) -> None:
     """Raise the `Failure` of a call that was denied, or not run in the time allowed."""
     if call.decided and not call.decided.approved:
-        why = f" Their reason: {call.decided.reason}\n" if call.decided.reason else " "
-        raise Failure("denied", "denied", f"A reviewer denied this call.{why}{DO_NOT_RETRY}")
+        why = f": {call.decided.reason}" if call.decided.reason else "."
+        raise Failure("denied", "denied", f"This call was denied{why}\n{DO_NOT_RETRY}")
     if call.held and not call.started and has_expired(call.held):
         raise Failure("denied", "expired", "This call did not run: its approval request expired.")
 
@@ -41,10 +42,10 @@ async def authorize(job: Job) -> None:
 
 async def needs_approval(job: Job) -> bool:
     """Whether the call must wait for a person. If so, the request is recorded."""
+    if job.history.started:  # it was let through before the crash, and is safe to run again
+        return False
     held, repeats = job.history.held, _unknown_twin(job)
     if held and job.is_approved and repeats in (None, held.repeats):
-        return False
-    if held is None and job.history.started:
         return False
     reason = await _reason(job, repeats)
     if reason is None:
@@ -83,9 +84,7 @@ def _unknown_twin(job: Job) -> str | None:
     """The id of the last identical call, if nobody knows whether that one took effect."""
     tool, arguments = job.valid
     for call in reversed(job.session.state.unknown):
-        binding = call.binding
-        same_tool = binding and job.session.rules.catalog.find(binding.tool) is tool
-        if same_tool and call.arguments == arguments.json:
+        if is_same_call(call, tool, arguments, job.session.rules.catalog):
             return call.proposal.id
     return None
 

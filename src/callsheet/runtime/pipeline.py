@@ -6,40 +6,40 @@ A call is authorized after its wait, not before, so that the check sees what ear
 """
 
 import asyncio
-import logging
 import time
 from typing import TYPE_CHECKING
 
 from callsheet.concurrency.callbacks import call_quick
 from callsheet.events import CallFinished, CallStarted
 from callsheet.journal.records import Finished, Started
-from callsheet.journal.state import CallState
 from callsheet.runtime import endings
 from callsheet.runtime.admission import admit
 from callsheet.runtime.execution import execute, take_slot
-from callsheet.runtime.failures import Failure, interrupted, not_started
+from callsheet.runtime.failures import Failure, interrupted
 from callsheet.runtime.job import Job
+from callsheet.runtime.once import answer_repeat
 from callsheet.runtime.permission import authorize, check_decision, needs_approval
+from callsheet.runtime.recovery import conclude, interruption, must_not_rerun
 from callsheet.runtime.scheduler import wait_for_turn
 
 if TYPE_CHECKING:
     from callsheet.runtime.batch import Batch
 
-log = logging.getLogger("callsheet")
-
 
 async def process(job: Job, batch: "Batch") -> None:
     """Finish a call, or leave it parked behind an approval."""
     try:
-        end = await _advance(job, batch)
-    except Failure as failure:
-        end = endings.failure(job, failure)
+        try:
+            end = await _advance(job, batch)
+        except Failure as failure:
+            end = await conclude(job, failure)
     except asyncio.CancelledError:
         has_run = job.began is not None
         why = interrupted(is_read=not job.ticket.writes) if has_run else interruption(job.history)
         end = endings.failure(job, why)
     if end is None:
         job.ticket.settle("parked")
+        await job.session.lease.commit()
     else:
         await finish(job, end)
 
@@ -50,7 +50,7 @@ async def _advance(job: Job, batch: "Batch") -> Finished | None:
         if job.refusal:
             raise job.refusal
         check_decision(job.history)
-        if job.history.started and job.history.started.effect == "write":
+        if must_not_rerun(job):
             raise interruption(job.history)
         await admit(job)
     tool, _ = job.valid
@@ -58,17 +58,21 @@ async def _advance(job: Job, batch: "Batch") -> Finished | None:
         await batch.confirmed()
     is_clear = await wait_for_turn(job.ticket, batch.ahead_of(job), tool.options.timeout)
     await authorize(job)
+    if repeat := await answer_repeat(job, claim=False):  # no reviewer need see it
+        return repeat
     if await needs_approval(job) or not is_clear:
         return None
     await take_slot(job)
     try:
-        await _claim(job)
+        if repeat := await answer_repeat(job, claim=True):
+            return repeat
+        await _start(job)
         return endings.success(job, await execute(job))
     finally:
         job.session.slots.release()
 
 
-async def _claim(job: Job) -> None:
+async def _start(job: Job) -> None:
     tool, _ = job.valid
     job.record(Started(job.id, job.binding(), tool.options.effect))
     if job.ticket.writes:
@@ -87,16 +91,9 @@ async def finish(job: Job, end: Finished) -> None:
     job.ticket.settle("done")
     if session.emit:
         session.emit(CallFinished(call))
-    await session.lease.commit(sync=job.ticket.writes and job.began is not None)
+    await session.lease.commit(sync=job.ticket.writes and job.has_started)
     for after in session.rules.after:
         try:
             await call_quick(after, call, job.context)
-        except Exception:
-            log.exception("An `after` hook raised on call %s of %s", job.id, job.name)
-
-
-def interruption(call: CallState) -> Failure:
-    """What the journal can say of a call that will not be carried on."""
-    if call.started:
-        return interrupted(is_read=call.started.effect == "read")
-    return not_started("it was not approved" if call.is_pending else "the run was interrupted")
+        except Exception as error:
+            session.log_failure(f"An `after` hook raised on call {job.id} of {job.name}", error)

@@ -1,11 +1,12 @@
 """How calls are handled, whoever proposes them."""
 
 from collections.abc import Callable, Iterable
-from typing import Any, TypeAlias
+from typing import Any, Self, TypeAlias
 
 from callsheet.calls import Call
 from callsheet.errors import UsageError
 from callsheet.policy.hooks import Hook
+from callsheet.policy.scrub import Scrubber
 from callsheet.runtime.bounds import read_result
 from callsheet.runtime.limits import Limits
 from callsheet.runtime.output import Output
@@ -26,6 +27,7 @@ class Rules:
         *,
         output: Any = None,
         limits: Limits | None,
+        scrub: Scrubber | bool,
         hooks: Iterable[Hook],
         authorize: Callable[..., Any] | None,
         approver: Callable[..., Any] | None,
@@ -48,9 +50,31 @@ class Rules:
         ours += [read_result] if ours else []
         self.catalog = Catalog([*ours, self.output.tool] if self.output else ours)
         self.gated = [tool for tool in self.catalog.tools if tool.options.available]
+        self.scrubber = _scrubber(scrub)
         self.limits = limits or Limits()
         self.before = [hook._before for hook in hooks if hook._before]
         self.after = [hook._after for hook in hooks if hook._after]
         self.authorize = None if authorize is None else with_context(authorize, "authorize")
         self.approver = None if approver is None else with_context(approver, "approver")
         self.approval_expiry = approval_expiry
+
+
+class _NoScrubber(Scrubber):
+    def text(self, text: str) -> str:
+        return text
+
+    def data(self, value: Any) -> Any:
+        return value
+
+    def knowing(self, *holders: object) -> Self:
+        return self
+
+
+def _scrubber(scrub: Scrubber | bool) -> Scrubber:
+    if isinstance(scrub, bool):
+        return Scrubber() if scrub else _NoScrubber()
+    if not isinstance(scrub, Scrubber):
+        raise UsageError(
+            "scrub takes True, False or a `Scrubber`, such as `Scrubber(secrets=[key])`."
+        )
+    return scrub

@@ -3,12 +3,13 @@
 from contextlib import suppress
 from dataclasses import dataclass, field
 from decimal import Decimal
-from typing import Any, Literal
+from typing import Any
 
 from callsheet.calls import Call
 from callsheet.errors import RunNotDone, ToolError
 from callsheet.journal.state import RunState
 from callsheet.journal.storage import Storage
+from callsheet.journal.summary import Status, standing
 from callsheet.messages import Message, Reply, Usage
 from callsheet.runtime.output import Output
 
@@ -32,7 +33,7 @@ class Run:
     """
 
     id: str
-    status: Literal["done", "waiting", "stopped", "running"]
+    status: Status
     reason: str | None
     text: str
     calls: list[Call] = field(repr=False)
@@ -62,13 +63,7 @@ class Run:
 def snapshot(
     run_id: str, state: RunState, store: Storage, output: Output | None, *, is_running: bool
 ) -> Run:
-    status: Literal["done", "waiting", "stopped", "running"]
-    if state.ended:
-        status, reason = state.ended.status, state.ended.reason
-    elif is_running:
-        status, reason = "running", None
-    else:
-        status, reason = "stopped", "its process ended unexpectedly"
+    status, reason = standing(state.ended, is_running=is_running)
     texts = (reply.text for reply in reversed(state.replies))
     answer = next(texts, "")
     return Run(

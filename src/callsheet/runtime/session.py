@@ -1,7 +1,10 @@
 """What the steps of a run share while one caller advances it."""
 
 import asyncio
+import logging
+import traceback
 from collections.abc import Callable, Sequence
+from functools import cached_property
 from typing import Any, Self
 
 from callsheet.calls import Call
@@ -9,10 +12,13 @@ from callsheet.events import Event
 from callsheet.journal.records import Record
 from callsheet.journal.state import RunState
 from callsheet.journal.storage import Lease, Storage
+from callsheet.policy.scrub import Scrubber
 from callsheet.runtime.limits import Budget
 from callsheet.runtime.rules import Rules
 from callsheet.runtime.run import Run, snapshot
 from callsheet.tools.context import Context
+
+log = logging.getLogger("callsheet")
 
 
 class Session:
@@ -48,6 +54,16 @@ class Session:
         """The only way in which a run's state changes."""
         self.lease.append(record)
         self.state.apply(record)
+
+    @cached_property
+    def scrubber(self) -> Scrubber:
+        return self.rules.scrubber.knowing(self.deps)
+
+    def log_failure(self, what: str, error: BaseException) -> None:
+        """The traceback goes as text, since handlers would format an exception unscrubbed."""
+        if log.isEnabledFor(logging.ERROR):
+            trace = "".join(traceback.format_exception(error)).rstrip()
+            log.error("%s\n%s", what, self.scrubber.text(trace))
 
     def calls(self) -> Sequence[Call]:
         # Copied first, as a tool may ask from its own thread.

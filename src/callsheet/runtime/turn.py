@@ -43,7 +43,7 @@ class Turn:
             self._propose(call, session.state.taint | reply.taint)
         if self._was_mended:
             reply = replace(reply, calls=tuple(self._calls))
-        session.record(Proposed(reply, duration, refusals=self._refusals))
+        session.record(Proposed(reply, duration, self._versions, self._refusals))
         session.budget.spend(reply)
         self.batch.confirm()
         if session.emit:
@@ -59,6 +59,7 @@ class Turn:
         self.batch = Batch(self._session)
         self._ids = CallIds(self._session.state.call_ids)
         self._calls: list[ToolCall] = []
+        self._versions: dict[str, int] = {}
         self._refusals: dict[str, str] = {}
         self._was_mended = False
 
@@ -71,15 +72,19 @@ class Turn:
         call = self._ids.mend(proposal)
         self._was_mended |= call is not proposal
         self._calls.append(call)
-        if refusal := self._refusal(call, position=len(self._calls)):
+        catalog = self._session.rules.catalog
+        tool = catalog.find(call.name)
+        name, version = (catalog.wire_name(tool), tool.options.version) if tool else (call.name, 1)
+        if version != 1:
+            self._versions[call.id] = version
+        if refusal := self._refusal(name, position=len(self._calls)):
             self._refusals[call.id] = refusal
-        self.batch.submit(CallState(call, taint, refusal=refusal))
+        self.batch.submit(CallState(call, taint, version, refusal))
 
-    def _refusal(self, call: ToolCall, position: int) -> str | None:
-        budget, catalog = self._session.budget, self._session.rules.catalog
+    def _refusal(self, name: str, position: int) -> str | None:
+        budget = self._session.budget
         if position > MAX_CALLS_PER_TURN:
             return f"one reply may make at most {MAX_CALLS_PER_TURN} calls"
         if budget.limits.calls is not None and budget.calls + position > budget.limits.calls:
             return f"the run reached its limit of {budget.limits.calls} calls"
-        tool = catalog.find(call.name)
-        return objection(self._choice, catalog.wire_name(tool) if tool else call.name, position)
+        return objection(self._choice, name, position)

@@ -21,7 +21,7 @@ class Catalog:
         self._definitions: dict[str, Definition] = {}
         self._by_name: dict[str, Tool] = {}
         for tool in self.tools:
-            for name in (tool.full_name, *_former_names(tool)):
+            for name in self.names_of(tool):
                 self._claim(name, tool)
         for tool in self.tools:
             self._by_name[self.wire_name(tool)] = tool
@@ -31,6 +31,10 @@ class Catalog:
     def find(self, name: str) -> Tool | None:
         """The tool with exactly this wire name, full name or former name."""
         return self._by_name.get(name)
+
+    def names_of(self, tool: Tool) -> list[str]:
+        """Its full name, then those that it has had."""
+        return [tool.full_name, *sorted(_former_names(tool))]
 
     def wire_name(self, tool: Tool) -> str:
         return self._wire_names[tool.full_name]

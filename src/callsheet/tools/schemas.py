@@ -19,7 +19,7 @@ def shapes(schema: Any, root: JsonObject, following: tuple[str, ...] = ()) -> li
         if union in schema:
             parts.append([s for member in schema[union] for s in shapes(member, root, following)])
     if (reference := schema.get("$ref")) and reference not in following:
-        parts.append(shapes(_resolve(reference, root), root, (*following, reference)))
+        parts.append(shapes(resolve(reference, root), root, (*following, reference)))
     found = [schema]
     for part in parts:
         if len(found) > 1 and len(found) * len(part) > _MAX_SHAPES:
@@ -58,7 +58,7 @@ def _merge(shape: JsonObject, other: JsonObject) -> JsonObject:
     return {**shape, **other, "properties": properties, "required": required}
 
 
-def _resolve(reference: str, root: JsonObject) -> Any:
+def resolve(reference: str, root: JsonObject) -> Any:
     document, *steps = unquote(reference).split("/")
     target: Any = root if document == "#" else None
     try:

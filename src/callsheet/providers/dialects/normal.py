@@ -17,7 +17,7 @@ from callsheet.providers.dialects.merging import flat_root, intersection
 from callsheet.text import JsonObject, digest
 from callsheet.tools.mending import mend, object_root
 from callsheet.tools.names import legal_name
-from callsheet.tools.schemas import _resolve
+from callsheet.tools.schemas import resolve
 
 MAX_DEPTH = 100
 MAX_VALUES = 50_000
@@ -118,7 +118,7 @@ class NormalForm:
     def _inlined(self, part: JsonObject, path: str, seen: tuple[str, ...]) -> JsonObject:
         self._grow(1)
         reference = part.get("$ref", "")
-        target = _resolve(reference, self._source)
+        target = resolve(reference, self._source)
         if target is None or part.keys() - ANNOTATIONS != {"$ref"}:
             return self._merged(part, path, seen)
         if reference in seen or self._keys.get(reference) in self._open or len(seen) > MAX_DEPTH:
@@ -127,7 +127,7 @@ class NormalForm:
 
     def _linked(self, node: JsonObject, path: str) -> JsonObject:
         reference = node.pop("$ref")
-        target = _resolve(reference, self._source)
+        target = resolve(reference, self._source)
         key = self._key(reference)
         if target is None or self._open.get(key) == path:
             self.notes.append(f"{path}: the reference {reference!r} leads nowhere")
