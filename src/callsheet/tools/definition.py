@@ -12,6 +12,7 @@ class Definition:
     A `standby` tool is of no use until a result names it. It is offered from the start to keep
     the prefix stable, and a backend whose model it would distract may hold it back until then.
     A provider's dialect may rewrite `parameters`, and sets `strict` where that loses nothing.
+    A `deferred` tool is for the provider's own search to find; see `Backend.defers_tools`.
     """
 
     name: str
@@ -19,3 +20,4 @@ class Definition:
     parameters: JsonObject
     standby: bool = False
     strict: bool = False
+    deferred: bool = False

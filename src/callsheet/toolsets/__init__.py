@@ -1,0 +1,1 @@
+"""Toolsets of our own: sandboxed code and skills."""
