@@ -6,8 +6,14 @@ import typer
 from typer.core import TyperCommand
 
 from callsheet.cli.commands.chat import chat
+from callsheet.cli.commands.decide import approve, deny
+from callsheet.cli.commands.delete import delete
+from callsheet.cli.commands.resume import resume
 from callsheet.cli.commands.run import run
+from callsheet.cli.commands.runs import runs
+from callsheet.cli.commands.show import show
 from callsheet.cli.exits import Failure
+from callsheet.cli.options import spread_agent_options
 
 app = typer.Typer(
     add_completion=False,
@@ -32,8 +38,8 @@ class _Command(TyperCommand):
             raise
 
 
-for command in (run, chat):
-    app.command(cls=_Command)(command)
+for command in (run, chat, resume, runs, show, approve, deny, delete):
+    app.command(cls=_Command)(spread_agent_options(command))
 
 
 def _show_version(wanted: bool) -> None:

@@ -1,5 +1,6 @@
 """A run's events, shown as they happen."""
 
+import json
 import time
 
 from rich.text import Text
@@ -7,7 +8,7 @@ from rich.text import Text
 from callsheet import events
 from callsheet.calls import Call
 from callsheet.cli.blame import location
-from callsheet.cli.documents import json_text
+from callsheet.cli.documents import answer, json_text, scrubbed, scrubbed_arguments
 from callsheet.cli.output import Output
 from callsheet.cli.terminal import one_line, printable
 from callsheet.errors import ToolError
@@ -30,6 +31,7 @@ class Display:
         self._streams = output.is_terminal and not output.as_json
         self._start = time.monotonic()
         self._mid_line = False
+        self._has_replied = False
         self._running: dict[str, Call] = {}
         self._spinner = output.console.status("")
 
@@ -47,7 +49,7 @@ class Display:
                 self._call_started(call)
             case events.CallProgress(call_id, fraction, message) if call_id in self._running:
                 percent = "" if fraction is None else f"{fraction:.0%}"
-                self._spin(f"{self._running[call_id].name} {percent} {message or ''}")
+                self._spin(f"{self._running[call_id].name} {percent} {scrubbed(message or '')}")
             case events.CallFinished(call):
                 self._call_finished(call)
             case Run():
@@ -58,6 +60,7 @@ class Display:
         self._end_line()
 
     def _replied(self, reply: Reply) -> None:
+        self._has_replied = True
         if reply.text and not self._streams:
             if reply.calls:
                 self._line("·", "dim", "", reply.text)
@@ -94,10 +97,10 @@ class Display:
             self._output.note(
                 (f"{run.status.capitalize()}: ", "bold yellow"), (str(run.reason), "")
             )
-            for call in run.pending:
-                self._line("?", "yellow", call.name, _arguments(call))
-        elif isinstance(run.messages[-1], Results):  # a tool ended the run with its result
-            self._write(run.output if isinstance(run.output, str) else json_text(run.output))
+        elif isinstance(run.messages[-1], Results) or not self._has_replied:
+            # A tool ended the run with its result, or it was done before it was resumed.
+            result = answer(run)
+            self._write(result if isinstance(result, str) else json_text(result))
 
     def _write(self, text: str) -> None:
         if text:
@@ -133,5 +136,8 @@ class Display:
 
 
 def _arguments(call: Call) -> str:
-    listed = ", ".join(f"{name}={json_text(value)}" for name, value in call.arguments.items())
+    listed = ", ".join(
+        f"{name}={json.dumps(value, ensure_ascii=False)}"
+        for name, value in scrubbed_arguments(call).items()
+    )
     return f"({one_line(listed, _BRIEF)})"

@@ -1,9 +1,10 @@
 """How a command ends."""
 
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from enum import IntEnum
 
 from callsheet.errors import CallsheetError, ProviderError, UsageError
+from callsheet.text import JsonObject
 
 
 class Exit(IntEnum):
@@ -37,6 +38,10 @@ class Failure:
             case ProviderError():
                 return cls(error.kind, str(error))
         return cls("other", str(error))
+
+    @property
+    def document(self) -> JsonObject:
+        return {"status": "failed", "error": asdict(self)}
 
     @property
     def exit(self) -> Exit:

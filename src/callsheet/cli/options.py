@@ -1,31 +1,90 @@
 """The options that commands share."""
 
-from typing import Annotated
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass, fields
+from functools import wraps
+from typing import Annotated, Any
 
-from typer import Option
+from typer import Argument, Option
 
-DEFAULT_MODEL = "local"
-
-Tools = Annotated[
-    list[str] | None,
-    Option(
-        "--tools",
-        metavar="SOURCE",
-        help="A Python file or module; add :NAME for one tool or list in it. Repeatable.",
-    ),
+RunId = Annotated[str, Argument(metavar="RUN", help="The run's id.")]
+CallId = Annotated[
+    str | None, Argument(metavar="[CALL]", help="The call's id, unless only one is pending.")
 ]
-ModelName = Annotated[
-    str,
-    Option("--model", metavar="MODEL", envvar="CALLSHEET_MODEL", help="PROTOCOL:NAME, or local."),
-]
-BaseUrl = Annotated[
-    str | None, Option("--base-url", metavar="URL", help="Where the model is served.")
-]
-Instructions = Annotated[
-    str | None, Option("--instructions", metavar="TEXT", help="The system prompt.")
-]
-MaxTurns = Annotated[
-    int | None,
-    Option("--max-turns", metavar="N", min=1, help="Stop after this many replies to one prompt."),
+By = Annotated[
+    str | None, Option("--by", metavar="NAME", help="Who decides. By default your login name.")
 ]
 Json = Annotated[bool, Option("--json", help="Print one JSON object instead of text.")]
+StoreName = Annotated[
+    str | None,
+    Option(
+        "--store",
+        metavar="FILE",
+        envvar="CALLSHEET_STORE",
+        help="Where runs are kept. By default a file in your data folder.",
+    ),
+]
+
+
+@dataclass(frozen=True, slots=True)
+class AgentOptions:
+    """What describes an agent. A command's parameter of this type stands for all of them."""
+
+    tools: Annotated[
+        list[str] | None,
+        Option(
+            "--tools",
+            metavar="SOURCE",
+            help="A Python file or module; add :NAME for one tool or list in it. Repeatable.",
+        ),
+    ] = None
+    model: Annotated[
+        str,
+        Option(
+            "--model", metavar="MODEL", envvar="CALLSHEET_MODEL", help="PROTOCOL:NAME, or local."
+        ),
+    ] = "local"
+    base_url: Annotated[
+        str | None, Option("--base-url", metavar="URL", help="Where the model is served.")
+    ] = None
+    instructions: Annotated[
+        str | None, Option("--instructions", metavar="TEXT", help="The system prompt.")
+    ] = None
+    max_turns: Annotated[
+        int | None,
+        Option(
+            "--max-turns", metavar="N", min=1, help="Stop after this many replies to one prompt."
+        ),
+    ] = None
+    store: StoreName = None
+
+    def as_arguments(self) -> list[str]:
+        """The words of a command line that give these options."""
+        words = []
+        for field in fields(self):
+            flag, value = f"--{field.name.replace('_', '-')}", getattr(self, field.name)
+            if value != field.default:
+                for item in value if isinstance(value, list) else [value]:
+                    words += [flag, str(item)]
+        return words
+
+
+def spread_agent_options(command: Callable[..., None]) -> Callable[..., None]:
+    """The command as typer must see it: with a parameter for each field of `AgentOptions`."""
+    own = dict(inspect.signature(command).parameters)
+    name = next((name for name in own if own[name].annotation is AgentOptions), None)
+    if name is None:
+        return command
+    del own[name]
+    shared = inspect.signature(AgentOptions).parameters
+
+    @wraps(command)
+    def spread(**given: Any) -> None:
+        given[name] = AgentOptions(**{option: given.pop(option) for option in shared})
+        command(**given)
+
+    parameters = [p.replace(kind=p.KEYWORD_ONLY) for p in (*shared.values(), *own.values())]
+    spread.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    spread.__annotations__ = {p.name: p.annotation for p in parameters}
+    return spread

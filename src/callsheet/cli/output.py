@@ -4,10 +4,10 @@ import io
 import json
 import logging
 import os
+import re
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import asdict
 from typing import NoReturn, TextIO
 
 import typer
@@ -17,6 +17,8 @@ from rich.text import Text
 from callsheet.cli.exits import EXPECTED, Failure
 from callsheet.cli.terminal import printable
 from callsheet.text import JsonObject
+
+_CALL_FAILED = re.compile(r"Call .+ of .+ failed")  # the call's own line says so, and why
 
 
 class Output:
@@ -52,10 +54,10 @@ class Output:
         else:
             self.note(("Error: ", "bold red"), (failure.message, ""))
 
-    def fail(self, failure: Failure, details: JsonObject | None = None) -> NoReturn:
+    def fail(self, failure: Failure) -> NoReturn:
         """Report a failure and exit with its code."""
         self.report(failure)
-        self.write_json({**(details or {}), "status": "failed", "error": asdict(failure)})
+        self.write_json(failure.document)
         raise typer.Exit(failure.exit)
 
 
@@ -63,7 +65,8 @@ class Output:
 def command_output(*, as_json: bool = False) -> Iterator[Output]:
     """The frame of every command: an error that leaves it becomes a message and an exit code."""
     output = Output(as_json)
-    logging.getLogger("callsheet").addHandler(_Notes(output))
+    log, notes = logging.getLogger("callsheet"), _Notes(output)
+    log.addHandler(notes)
     try:
         yield output
     except EXPECTED as error:
@@ -71,8 +74,10 @@ def command_output(*, as_json: bool = False) -> Iterator[Output]:
     except (typer.Exit, BrokenPipeError):
         raise
     except Exception as error:  # a bug: it keeps its traceback, and a script still gets its object
-        output.write_json({"status": "failed", "error": asdict(Failure("other", repr(error)))})
+        output.write_json(Failure("other", repr(error)).document)
         raise
+    finally:
+        log.removeHandler(notes)
 
 
 class _Notes(logging.Handler):
@@ -83,7 +88,9 @@ class _Notes(logging.Handler):
         self._output = output
 
     def emit(self, record: logging.LogRecord) -> None:
-        self._output.note((record.getMessage(), "yellow"))
+        message = record.getMessage()
+        if not _CALL_FAILED.match(message):
+            self._output.note((message, "yellow"))
 
 
 def _take_stdout() -> TextIO:

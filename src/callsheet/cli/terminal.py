@@ -15,7 +15,7 @@ def printable(text: str) -> str:
     return text.translate(_SPELLED_OUT)
 
 
-def one_line(text: str, width: int) -> str:
-    """The start of `text`, which cannot pass for a further line of ours."""
+def one_line(text: str, width: int | None = None) -> str:
+    """`text`, or its start, in a form that cannot pass for a further line of ours."""
     line = " ".join(text.split())
-    return line if len(line) <= width else line[: width - 1] + "…"
+    return line if width is None or len(line) <= width else line[: width - 1] + "…"

@@ -1,1 +1,1 @@
-"""One module for each command. Each imports its machinery when called, so `--help` is quick."""
+"""The commands. Each imports its machinery when called, so `--help` is quick."""

@@ -2,17 +2,11 @@
 
 import typer
 
-from callsheet.cli import options
 from callsheet.cli.exits import Exit
+from callsheet.cli.options import AgentOptions
 
 
-def chat(
-    tools: options.Tools = None,
-    model: options.ModelName = options.DEFAULT_MODEL,
-    base_url: options.BaseUrl = None,
-    instructions: options.Instructions = None,
-    max_turns: options.MaxTurns = None,
-) -> None:
+def chat(options: AgentOptions) -> None:
     """Hold a conversation, one prompt a line.
 
     Ctrl-C cancels an answer and keeps the conversation. Ctrl-D leaves.
@@ -21,15 +15,15 @@ def chat(
 
     with command_output() as output:
         from callsheet.cli.agents import open_agent
-        from callsheet.cli.follow import follow
+        from callsheet.cli.follow import follow, report
         from callsheet.cli.prompts import each_prompt
 
         run, code = None, Exit.DONE
-        with open_agent(tools, model, base_url, instructions, max_turns) as agent:
-            output.note((f"Chatting with {model}. Ctrl-C cancels an answer; Ctrl-D leaves.", "dim"))
+        with open_agent(options) as agent:
+            keys = "Ctrl-C cancels an answer; Ctrl-D leaves."
+            output.note((f"Chatting with {options.model}. {keys}", "dim"))
             for prompt in each_prompt():
                 ending = follow(agent, prompt, output, resume=run)
                 run, code = ending.run, ending.exit
-                if ending.failure:
-                    output.report(ending.failure)
+                report(ending, options, output)
     raise typer.Exit(code)

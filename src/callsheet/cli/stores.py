@@ -1,0 +1,32 @@
+"""Where the command line keeps its runs."""
+
+import os
+import sys
+from pathlib import Path
+
+from callsheet.errors import StoreError
+
+
+def locate_store(given: str | None) -> str:
+    """The store that was named, or else the user's own, whose folder is made on first use."""
+    if given:
+        return given
+    folder = _data_folder() / "callsheet"
+    try:
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    except OSError as error:
+        raise StoreError(
+            f"Cannot make {folder}: {error.strerror}. Name another place with --store."
+        ) from error
+    return str(folder / "runs.db")
+
+
+def _data_folder() -> Path:
+    chosen = Path(os.environ.get("XDG_DATA_HOME", ""))
+    if chosen.is_absolute():  # the XDG specification says to ignore any other
+        return chosen
+    usual = {
+        "win32": os.environ.get("LOCALAPPDATA", "AppData/Local"),
+        "darwin": "Library/Application Support",
+    }
+    return Path.home() / usual.get(sys.platform, ".local/share")

@@ -1,0 +1,84 @@
+"""A run's journal, for people to read."""
+
+from collections.abc import Iterator, Sequence
+
+from callsheet.cli.documents import json_text, scrubbed, timestamp
+from callsheet.cli.terminal import one_line
+from callsheet.journal.records import (
+    Decided,
+    Ended,
+    Finished,
+    Held,
+    Prompted,
+    Proposed,
+    Record,
+    Resumed,
+    Started,
+)
+from callsheet.journal.state import RunState
+from callsheet.text import JsonObject
+
+_LABEL = 9
+
+
+def transcript(records: Sequence[Record]) -> Iterator[str]:
+    """Timed entries. Further lines of one are indented, so that none can pass for an entry."""
+    for record in _effective(records):
+        time = timestamp(record.at)
+        margin = "\n" + " " * (len(time) + _LABEL + 2)
+        for label, text in _entries(record):
+            yield f"{time} {label:<{_LABEL}} {margin.join(text.splitlines())}".rstrip()
+
+
+def decisions(records: Sequence[Record]) -> list[JsonObject]:
+    return [
+        {
+            "call": record.call_id,
+            "approved": record.approved,
+            "by": record.by,
+            "at": timestamp(record.at),
+            "reason": record.reason,
+            "arguments": scrubbed(record.arguments),
+        }
+        for record in _effective(records)
+        if isinstance(record, Decided)
+    ]
+
+
+def _effective(records: Sequence[Record]) -> Iterator[Record]:
+    """All but the decisions that came too late to count."""
+    state = RunState()
+    for record in records:
+        state.apply(record)
+        if not isinstance(record, Decided) or state.calls[record.call_id].decided is record:
+            yield record
+
+
+def _entries(record: Record) -> Iterator[tuple[str, str]]:
+    match record:
+        case Prompted(prompt, by_user):
+            yield "user" if by_user else "callsheet", prompt.text
+        case Proposed(reply):
+            if reply.text:
+                yield "model", reply.text
+            for call in reply.calls:
+                yield "call", f"{call.id} {call.name} {json_text(call.arguments)}"
+        case Held():
+            yield "held", f"{record.call_id}: {record.reason}"
+        case Decided():
+            yield "approved" if record.approved else "denied", _decision(record)
+        case Started() if record.effect != "read":
+            yield "started", record.call_id
+        case Finished():
+            yield record.outcome, f"{record.call_id}: {record.text}"
+        case Resumed():
+            yield "resumed", ""
+        case Ended(status, reason):
+            yield status, reason or ""
+
+
+def _decision(decided: Decided) -> str:
+    text = f"{decided.call_id} by {one_line(decided.by or 'someone unnamed')}"
+    if decided.arguments is not None:
+        text += f", changed to {json_text(decided.arguments)}"
+    return f"{text}: {decided.reason}" if decided.reason else text
