@@ -51,6 +51,12 @@ class Prefix(Protocol):
 
 
 class Backend(Protocol):
+    defers_tools: bool
+    """Whether the provider has a search of its own that finds `Definition.deferred` tools."""
+
+    context_tokens: int | None
+    """How many tokens the model's context window holds, if that is known."""
+
     def prefix(
         self,
         instructions: str | None,

@@ -37,6 +37,8 @@ class HostedBackend:
     ) -> None:
         check_extra(codec)
         self.codec = codec
+        self.defers_tools = codec.settings.traits.defers_tools
+        self.context_tokens = codec.settings.traits.context_tokens
         self.adapter = Adapter(codec.settings, strict=strict)
         self.prose = ProseCalls(codec.settings.model, recover=recover_calls)
         # Servers that share a protocol do not accept each other's signatures and extra fields.

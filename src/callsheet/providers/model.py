@@ -28,6 +28,7 @@ class Model(Closing):
         api_key: By default, from the vendor's environment variable. `""` sends none.
         stream: Whether to ask for the reply as it is written.
         max_tokens: The most that one reply may hold.
+        context_tokens: The size of the context window, if it is not known or should seem smaller.
         temperature: Sent only if given. A model known to reject it is refused here.
         extra: More fields for the body of every request.
         strict: Whether the provider holds calls to their schemas, wherever that loses nothing.
@@ -47,6 +48,7 @@ class Model(Closing):
         api_key: str | None = None,
         stream: bool = True,
         max_tokens: int | None = None,
+        context_tokens: int | None = None,
         temperature: float | None = None,
         extra: Mapping[str, Any] | None = None,
         strict: bool = True,
@@ -55,7 +57,8 @@ class Model(Closing):
         timeout: float = 600.0,
     ) -> None:
         provider, model = _split(name)
-        _check_numbers(max_tokens, temperature, retries, timeout)
+        _check_counts(max_tokens=max_tokens, context_tokens=context_tokens)
+        _check_numbers(temperature, retries, timeout)
         _check_types(base_url, api_key, extra)
         self.name = name
         if provider == "local":
@@ -86,6 +89,8 @@ class Model(Closing):
                 retries=retries,
                 timeout=timeout,
             )
+        if context_tokens is not None:
+            self.backend.context_tokens = context_tokens
 
     def reply(self, prompt: PromptInput, *, tools: _Tools = ()) -> Reply:
         """Make one request. The calls in the reply are neither validated nor run."""
@@ -139,15 +144,17 @@ def _check_types(base_url: object, api_key: object, extra: object) -> None:
         raise UsageError(f"extra must be a dict of fields, not a {type(extra).__name__}.")
 
 
-def _check_numbers(
-    max_tokens: int | None, temperature: float | None, retries: int, timeout: float
-) -> None:
+def _check_counts(**counts: int | None) -> None:
+    for option, count in counts.items():
+        if count is not None and not (isinstance(count, int) and count > 0):
+            raise UsageError(f"{option} must be a whole number above 0, not {count!r}.")
+
+
+def _check_numbers(temperature: float | None, retries: int, timeout: float) -> None:
     if temperature is not None and not (
         isinstance(temperature, int | float) and 0 <= temperature < float("inf")
     ):
         raise UsageError(f"temperature must be a number, 0 or more, not {temperature!r}.")
-    if max_tokens is not None and not (isinstance(max_tokens, int) and max_tokens > 0):
-        raise UsageError(f"max_tokens must be a whole number above 0, not {max_tokens!r}.")
     if not (isinstance(retries, int) and retries >= 0):
         raise UsageError(f"retries must be a whole number, 0 or more, not {retries!r}.")
     if not (isinstance(timeout, int | float) and 0 < timeout < float("inf")):

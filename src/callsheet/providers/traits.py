@@ -19,6 +19,8 @@ class Traits:
     takes_strict: bool = True
     takes_tools: bool = True
     takes_temperature: bool = True
+    defers_tools: bool = False  # loads definitions through a search of its own
+    context_tokens: int | None = None
 
     forces_calls: bool = True  # obeys "call some tool"
     forces_named: bool = True  # obeys "call this tool", provided that it forces calls at all
