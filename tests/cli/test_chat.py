@@ -26,7 +26,8 @@ def test_the_conversation_outlasts_a_call_that_needs_approval(cli):
     done = cli("chat", stdin="Refund it\nNever mind\n")
 
     assert done.returncode == 0
-    assert "refunded" not in done.stderr
+    assert cli.refunds == []
+    assert "callsheet approve" in done.stderr
     assert last_request(cli)[-1] == ("user", "Never mind")
 
 

@@ -37,16 +37,17 @@ def test_calls_overlap_on_stderr_and_a_pipe_gets_only_the_answer(cli):
 def test_json_is_one_object_whatever_tools_print(cli):
     cli.replies(calling("noisy"), calling("echo", text=HOSTILE), chat_reply("Done."))
 
-    done = cli("run", "Go", "--json")
+    process = cli.start("run", "Go", "--json")
+    stdout, stderr = process.communicate()
 
-    run = json.loads(done.stdout)
-    assert (done.returncode, run["status"], run["output"]) == (0, "done", "Done.")
+    run = json.loads(stdout)
+    assert (process.returncode, run["status"], run["output"]) == (0, "done", "Done.")
     assert (run["usage"]["input"], run["pending"]) == (30, [])
     echo = run["calls"][1]
     assert (echo["name"], echo["outcome"], echo["value"]) == ("echo", "ok", HOSTILE)
     assert echo["arguments"] == {"text": HOSTILE}
     assert echo["duration"] >= 0
-    assert all(text in done.stderr for text in ["from print", "from a child", "at exit"])
+    assert all(text in stderr for text in ["from print", "from a child", "at exit"])
 
 
 def test_escape_codes_and_markup_stay_text(cli):
@@ -59,6 +60,15 @@ def test_escape_codes_and_markup_stay_text(cli):
     assert SHOWN in done.stderr
     assert not set("\x1b\x07\x9b") & set(done.stderr)
     assert re.search(r"raised at .*kit\.py:\d+", done.stderr)
+    assert "of crash failed" not in done.stderr
+
+
+def test_values_are_scrubbed(cli):
+    cli.replies(calling("account"), chat_reply("Done."))
+    done = cli("run", "Go", "--json")
+    assert json.loads(done.stdout)["calls"][0]["value"]["user"] == "ada"
+    assert '"ada"' in done.stderr
+    assert "horse" not in done.stdout + done.stderr
 
 
 def test_a_final_tools_result_is_the_answer(cli):
@@ -67,12 +77,12 @@ def test_a_final_tools_result_is_the_answer(cli):
 
 
 def test_a_waiting_run_exits_with_3(cli):
-    cli.replies(calling("refund", order="A-17"))
+    cli.replies(calling("refund", order="A-17", amount=5))
     done = cli("run", "Go", "--json")
     run = json.loads(done.stdout)
     assert (done.returncode, run["status"], run["output"]) == (3, "waiting", None)
-    assert run["pending"][0]["arguments"] == {"order": "A-17"}
-    assert "refunded" not in done.stderr
+    assert run["pending"][0]["arguments"] == {"order": "A-17", "amount": 5}
+    assert cli.refunds == []
 
 
 def test_a_stopped_run_exits_with_4(cli):

@@ -21,16 +21,6 @@ ONLY = [second]
 DECORATED = "from callsheet import tool\n@tool\ndef marked(): ...\ndef helper(): ...\n"
 
 
-@pytest.fixture(autouse=True)
-def folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(sys, "path", sys.path.copy())
-    yield
-    for name, module in list(sys.modules.items()):
-        if str(tmp_path) in str(module):
-            del sys.modules[name]
-
-
 def write(name, text, encoding="utf-8"):
     Path(name).parent.mkdir(exist_ok=True)
     Path(name).write_text(text, encoding)
