@@ -215,6 +215,20 @@ def test_a_killed_conversion_is_redone(source, models):
     assert not list(models.glob("*.partial"))
 
 
+def test_a_process_exits_cleanly_while_the_network_runs(source):
+    script = """if True:
+        import sys, threading
+        from callsheet.providers.local import cache, checkpoint, network
+        folder, running = cache.prepare(sys.argv[1]), threading.Event()
+        def run(model=network.Network(folder), shape=checkpoint.Architecture.read(folder)):
+            while model.read(network.Memory(shape), [1] * 2000).size:
+                running.set()
+        threading.Thread(target=run, daemon=True).start()
+        assert running.wait(30)
+    """
+    assert subprocess.run([sys.executable, "-c", script, source]).returncode == 0
+
+
 async def test_racing_conversions_make_the_model_once(source, monkeypatch):
     barrier, lock, convert, conversions = (
         threading.Barrier(2, timeout=30),

@@ -52,12 +52,20 @@ def test_a_question_that_needs_no_tool(warehouse):
 def test_a_second_call_uses_the_result_of_the_first(model):
     @tool(effect="read")
     def get_order(order_id: str):
-        """Get an order, with its tracking number."""
+        """Get an order, with its tracking number.
+
+        Args:
+            order_id: The order id.
+        """
         return {"item": "lamp", "tracking_number": "ZX991"}
 
     @tool(effect="read")
     def track_parcel(tracking_number: str):
-        """Find where a parcel is now."""
+        """Find where a parcel is now.
+
+        Args:
+            tracking_number: The tracking number.
+        """
         if tracking_number != "ZX991":
             raise ToolError("There is no such tracking number.")
         return {"location": "Bristol depot"}

@@ -1,5 +1,7 @@
 """The converted graph on onnxruntime, and the attention cache that spares it reading twice."""
 
+import atexit
+import threading
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -10,6 +12,10 @@ from callsheet.providers.local.checkpoint import Architecture, Floats
 from callsheet.providers.local.convert import GRAPH_FILE, cache_names
 
 _GROWTH = 256  # tokens
+
+# Python aborts if it shuts down while a daemon thread is inside onnxruntime, as after Ctrl-C.
+_in_runtime = threading.Lock()
+atexit.register(_in_runtime.acquire, timeout=60)
 
 
 class Memory:
@@ -38,9 +44,13 @@ class Memory:
 
 class Network:
     def __init__(self, folder: Path) -> None:
-        self._session = onnxruntime.InferenceSession(
-            folder / GRAPH_FILE, providers=["CPUExecutionProvider"]
-        )
+        options = onnxruntime.SessionOptions()
+        # On a busy machine, threads that spin while they wait starve the one with work to do.
+        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+        with _in_runtime:
+            self._session = onnxruntime.InferenceSession(
+                folder / GRAPH_FILE, options, providers=["CPUExecutionProvider"]
+            )
 
     def read(self, memory: Memory, tokens: Sequence[int]) -> Floats:
         """Append `tokens` to `memory`, and return the logits of the next."""
@@ -59,7 +69,8 @@ class Network:
             shared = onnxruntime.OrtValue.ortvalue_from_numpy(cache)
             binding.bind_ortvalue_input(f"past.{name}", shared)
             binding.bind_ortvalue_output(f"present.{name}", shared)
-        self._session.run_with_iobinding(binding)
+        with _in_runtime:
+            self._session.run_with_iobinding(binding)
         memory.tokens += tokens
         logits: Floats = binding.get_outputs()[0].numpy().flatten()
         return logits
