@@ -1,0 +1,158 @@
+"""From a server's list to tools: which are offered, and what each declares."""
+
+import threading
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from fnmatch import fnmatchcase
+from functools import partial
+from typing import Any
+
+from callsheet.errors import ToolError, UsageError
+from callsheet.mcp.endpoint import Endpoint
+from callsheet.text import JsonObject, digest
+from callsheet.tools.options import ToolOptions, read_options
+from callsheet.tools.tool import Tool
+from callsheet.tools.wording import quote, suggestion
+
+MAX_DEPTH = 64
+
+
+class Declarations:
+    """Gives the same tool for the same entry, and the same sequence for the same tools."""
+
+    def __init__(
+        self,
+        endpoint: Endpoint,
+        trusted: bool,
+        include: Sequence[str] | None,
+        exclude: Sequence[str],
+        overrides: Mapping[str, ToolOptions] | None,
+    ) -> None:
+        if not isinstance(trusted, bool):
+            raise UsageError("trusted must be true or false.")
+        self._endpoint = endpoint
+        self._trusted = trusted
+        self._include = None if include is None else _patterns(include, "include")
+        self._exclude = _patterns(exclude, "exclude")
+        self._overrides = _overrides(overrides or {})
+        self._lock = threading.Lock()
+        self._listing: Sequence[Any] = ()
+        self._by_digest: dict[str, Tool] = {}
+        self._tools: tuple[Tool, ...] = ()
+
+    def tools(self, listing: Sequence[Any], call: Callable[..., Any]) -> Sequence[Tool]:
+        """`call` takes a tool's name on the server, its arguments and the context."""
+        with self._lock:
+            if listing is not self._listing:
+                self._by_digest = self._declare_all(self._offered(listing), call)
+                tools = tuple(sorted(self._by_digest.values(), key=lambda tool: tool.full_name))
+                self._listing = listing
+                if tools != self._tools:
+                    self._tools = tools
+            return self._tools
+
+    def _offered(self, listing: Sequence[Any]) -> list[Any]:
+        names = [_name_of(entry) for entry in listing]
+        for pattern in [*(self._include or ()), *self._exclude, *self._overrides]:
+            if not any(_matches(name, [pattern]) for name in names):
+                self._endpoint.warn(f"has no tool like {pattern!r}.{suggestion(pattern, names)}")
+        return [
+            entry
+            for name, entry in zip(names, listing, strict=True)
+            if (self._include is None or _matches(name, self._include))
+            and not _matches(name, self._exclude)
+        ]
+
+    def _declare_all(self, entries: list[Any], call: Callable[..., Any]) -> dict[str, Tool]:
+        tools: dict[str, Tool] = {}
+        names: set[str] = set()
+        for entry in entries:
+            try:
+                if flaw := flaw_in(entry):
+                    raise UsageError(flaw)
+                key = digest(entry)
+                tool = self._by_digest.get(key) or self._declare(entry, call)
+                if tool.full_name in names:
+                    raise UsageError("an earlier tool has the same name.")
+            except (UsageError, ToolError) as error:
+                self._endpoint.warn(f"has a tool {quote(_name_of(entry))}, set aside: {error}")
+            else:
+                tools[key] = tool
+                names.add(tool.full_name)
+        return tools
+
+    def _declare(self, entry: JsonObject, call: Callable[..., Any]) -> Tool:
+        name = entry["name"]
+        options: dict[str, Any] = {
+            "name": name,
+            "description": entry.get("description") or entry.get("title") or "",
+            "namespace": self._endpoint.name,
+            **(_annotated(entry) if self._trusted else {"effect": "write", "untrusted": True}),
+        }
+        for pattern, override in self._overrides.items():
+            if _matches(name, [pattern]):
+                options |= override
+        options |= self._overrides.get(name, {})  # a name outranks any pattern
+        schema = entry.get("inputSchema") or {"type": "object"}
+        tool = Tool.from_schema(parameters=schema, handler=partial(call, name), **options)
+        _check_schema(tool)
+        return tool
+
+
+def flaw_in(entry: Any) -> str | None:
+    """Why an entry cannot even be looked at."""
+    if not _name_of(entry).strip():
+        return "it has no name."
+    if not isinstance(entry.get("inputSchema"), dict | None):
+        return "its inputSchema is not an object."
+    level = [entry]
+    for _ in range(MAX_DEPTH):
+        members = (node.values() if isinstance(node, dict) else node for node in level)
+        level = [item for items in members for item in items if isinstance(item, dict | list)]
+        if not level:
+            return None
+    return f"it is nested over {MAX_DEPTH} levels deep."
+
+
+def _name_of(entry: Any) -> str:
+    name = entry.get("name") if isinstance(entry, dict) else None
+    return name if isinstance(name, str) else ""
+
+
+def _annotated(entry: JsonObject) -> JsonObject:
+    hints = entry.get("annotations")
+    claimed = {k for k, v in hints.items() if v is True} if isinstance(hints, dict) else set()
+    write = "idempotent" if "idempotentHint" in claimed else "write"
+    return {
+        "effect": "read" if "readOnlyHint" in claimed else write,
+        "untrusted": "openWorldHint" in claimed,
+    }
+
+
+def _check_schema(tool: Tool) -> None:
+    """A schema is compiled on first use. Find out now if no call could ever pass it."""
+    try:
+        tool.validate({})
+    except ToolError as error:
+        if not error.fixable:
+            raise
+
+
+def _matches(name: str, patterns: Iterable[str]) -> bool:
+    return any(name == pattern or fnmatchcase(name, pattern) for pattern in patterns)
+
+
+def _patterns(given: object, what: str) -> list[str]:
+    if isinstance(given, list | tuple) and all(isinstance(item, str) for item in given):
+        return list(given)
+    raise UsageError(f'{what} must be a list of tool names or patterns, like ["read_*"].')
+
+
+def _overrides(given: Mapping[str, ToolOptions]) -> dict[str, ToolOptions]:
+    if not (isinstance(given, Mapping) and all(isinstance(v, Mapping) for v in given.values())):
+        raise UsageError('overrides must give options by tool, like {"get_*": {"effect": "read"}}.')
+    for pattern, options in given.items():
+        try:
+            read_options(options)
+        except UsageError as error:
+            raise UsageError(f"overrides for {pattern!r}: {error}") from None
+    return {pattern: options.copy() for pattern, options in given.items()}

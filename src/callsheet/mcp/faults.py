@@ -1,0 +1,44 @@
+"""What a failed request means for the call, and for its connection."""
+
+from dataclasses import dataclass
+
+import httpx2
+import mcp_types as types
+from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFoundError
+
+from callsheet.mcp.http import Refused
+from callsheet.runtime.failures import describe, unwrapped
+
+_SOON = 0.25
+_NEVER_SENT = (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.PoolTimeout)
+
+
+@dataclass(frozen=True, slots=True)
+class Fault:
+    text: str
+    leaves_doubt: bool = False
+    retry_after: float | None = None
+    ends_connection: bool = False
+
+
+def diagnose(raised: BaseException) -> Fault:
+    error = unwrapped(raised)
+    match error, error.__cause__:
+        case ConnectionClosedError(), Refused(status=401 | 403 as status):
+            return Fault(f"HTTP {status}. Check the credentials in its headers.")
+        case ConnectionClosedError(), Refused(status=status):
+            return Fault(f"HTTP {status}.", leaves_doubt=status in (502, 504), retry_after=1)
+        case ConnectionClosedError(), cause if isinstance(cause, _NEVER_SENT):
+            return Fault(describe(cause), retry_after=_SOON, ends_connection=True)
+        case ConnectionClosedError(), _:
+            lost = "the connection was lost."
+            return Fault(lost, leaves_doubt=True, retry_after=_SOON, ends_connection=True)
+        case SessionNotFoundError(), _:
+            return Fault("its session had ended.", retry_after=_SOON, ends_connection=True)
+        case MCPError(code=types.CONNECTION_CLOSED), _:
+            # Servers use this code for a session that they forgot, and the SDK for a broken stream.
+            return Fault(str(error), leaves_doubt=True, retry_after=_SOON, ends_connection=True)
+        case MCPError(code=code), _:
+            return Fault(str(error), leaves_doubt=code == types.PARSE_ERROR)
+        case _:  # such as an answer that cannot be read
+            return Fault(describe(error), leaves_doubt=True)
