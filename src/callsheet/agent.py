@@ -4,7 +4,7 @@ import logging
 import secrets
 from collections.abc import AsyncGenerator, Callable, Generator, Iterable, Mapping, Sequence
 from functools import partial
-from typing import Any, TypeAlias
+from typing import Any, Unpack
 
 from callsheet.concurrency.blocking import block, iterate
 from callsheet.concurrency.closing import Closing
@@ -29,12 +29,13 @@ from callsheet.runtime.limits import Limits
 from callsheet.runtime.loop import Loop
 from callsheet.runtime.rules import Rules, ToolSource
 from callsheet.runtime.run import Run, snapshot
-from callsheet.runtime.session import Session
+from callsheet.runtime.session import Emit, Session
 from callsheet.runtime.stores import StoreSpec, check_run_id, storage_of
+from callsheet.runtime.subagents import subagent
 from callsheet.tools.catalog import Catalog
 from callsheet.tools.context import Context
-
-Emit: TypeAlias = Callable[[Event], None]
+from callsheet.tools.options import BehaviourOptions
+from callsheet.tools.tool import Tool
 
 
 class Agent(Closing):
@@ -44,7 +45,7 @@ class Agent(Closing):
 
     Args:
         model: A `Model`, or the string that names one.
-        tools: Plain functions, `Tool`s and `ProviderTool`s.
+        tools: Plain functions, `Tool`s, toolsets and `ProviderTool`s.
         instructions: The system prompt.
         store: A SQLite file for the journals. Without one, each `Run` holds its own.
         limits: What one `run` or `resume` may use.
@@ -58,6 +59,7 @@ class Agent(Closing):
             `True`, `False` or a dict of edited arguments.
         approval_expiry: The seconds within which a held call must be approved and run.
         scrub: What to mask in results, errors and logs; `False` masks nothing.
+        embeddings: Search deferred tools by meaning as well as by words. Needs the `search` extra.
     """
 
     def __init__(
@@ -76,6 +78,7 @@ class Agent(Closing):
         approver: Callable[..., Any] | None = None,
         approval_expiry: float | None = None,
         scrub: Scrubber | bool = True,
+        embeddings: bool = False,
     ) -> None:
         self._model = model if isinstance(model, Model) else Model(model)
         self._rules = Rules(
@@ -84,6 +87,7 @@ class Agent(Closing):
             limits=limits,
             hooks=hooks,
             scrub=scrub,
+            embeddings=embeddings,
             authorize=authorize,
             approver=approver,
             approval_expiry=approval_expiry,
@@ -93,7 +97,7 @@ class Agent(Closing):
         )
         self._store = None if store is None else storage_of(store)
         if store is None:
-            _warn_of_keys_without_a_store(self._rules.catalog)
+            _warn_of_keys_without_a_store(self._rules.inventory.fixed)
 
     def run(
         self,
@@ -201,7 +205,7 @@ class Agent(Closing):
         by: str | None = None,
         arguments: Mapping[str, Any] | None = None,
     ) -> None:
-        catalog = self._rules.catalog
+        catalog = self._rules.latest_menu.catalog
         await decide(*self._locate(run), call_id, True, by=by, edits=arguments, catalog=catalog)
 
     def deny(
@@ -215,7 +219,15 @@ class Agent(Closing):
     ) -> None:
         await decide(*self._locate(run), call_id, False, by=by, reason=reason)
 
+    def as_tool(self, name: str, description: str, **options: Unpack[BehaviourOptions]) -> Tool:
+        """This agent as another's tool, which takes a `task` and returns this one's output.
+
+        It runs inside its caller's run, with that run's deps, store and approvals.
+        """
+        return subagent(self._rules, self._director, name=name, description=description, **options)
+
     async def aclose(self) -> None:
+        await self._rules.inventory.aclose()
         await self._model.aclose()
         if self._store:
             await self._store.aclose()
@@ -229,13 +241,13 @@ class Agent(Closing):
         tool_choice: ToolChoice | None,
         emit: Emit | None = None,
     ) -> Run:
-        first = as_prompt(prompt)
-        wish = None if tool_choice is None else read_wish(tool_choice, self._rules.catalog)
+        first, menu = as_prompt(prompt), await self._rules.menu()
+        wish = None if tool_choice is None else read_wish(tool_choice, menu.catalog)
         began = Began(secrets.token_hex(16), mend_history(history or ()), wish)
         store = self._store or MemoryStorage()
         run_id = f"run_{began.nonce[:16]}" if run_id is None else check_run_id(run_id)
         lease = await store.acquire(run_id, new=True)
-        async with Session(self._rules, store, run_id, lease, deps, emit) as session:
+        async with Session(self._rules, menu, store, run_id, lease, deps, emit) as session:
             session.record(began)
             return await Loop(session, self._director).advance(first)
 
@@ -244,10 +256,10 @@ class Agent(Closing):
     ) -> Run:
         follow_up = None if prompt is None else as_prompt(prompt)
         store, run_id = self._locate(run)
+        menu = await self._rules.menu()
         lease = await store.acquire(run_id, new=False)
-        async with Session(self._rules, store, run_id, lease, deps, emit) as session:
-            open_calls, catalog = session.state.batch, self._rules.catalog
-            check_resumable(open_calls, catalog, withdrawing=follow_up is not None)
+        async with Session(self._rules, menu, store, run_id, lease, deps, emit) as session:
+            check_resumable(session.state.batch, menu.catalog, withdrawing=follow_up is not None)
             session.record(Resumed())
             return await Loop(session, self._director).advance(follow_up)
 

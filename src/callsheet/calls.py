@@ -20,6 +20,7 @@ class Call:
         exception: What the tool or a check raised, in the process that ran it.
         duration: The seconds that the tool ran.
         reason: Why the call waits for approval, or what the model was told of its failure.
+        parent: The id of the call, of a script or a sub-agent, that made this one.
     """
 
     id: str
@@ -30,3 +31,4 @@ class Call:
     exception: BaseException | None = field(default=None, compare=False)
     duration: float | None = None
     reason: str | None = None
+    parent: str | None = None

@@ -1,33 +1,29 @@
 """The other front door: our pipeline, inside a loop that the application keeps."""
 
-import asyncio
 import secrets
 from collections.abc import Callable, Iterable
 from dataclasses import replace
+from functools import lru_cache, partial
 from typing import Any
 
 from callsheet.concurrency.blocking import block
 from callsheet.concurrency.closing import Closing
-from callsheet.errors import RunBusy, ToolError
+from callsheet.concurrency.threads import in_thread
+from callsheet.errors import ToolError
 from callsheet.journal.memory import MemoryStorage
-from callsheet.journal.records import Began, Ended, Resumed
-from callsheet.journal.storage import Lease
 from callsheet.messages import Reply, Results, ToolCall
 from callsheet.policy.hooks import Hook
 from callsheet.policy.scrub import Scrubber
-from callsheet.providers.backend import Choice
 from callsheet.providers.translator import Translator
-from callsheet.runtime.batch import answer, give_up, settle, withdraw
+from callsheet.runtime.direct import run_reply
 from callsheet.runtime.limits import Limits
-from callsheet.runtime.offers import definitions
+from callsheet.runtime.menu import Menu
 from callsheet.runtime.rules import Rules, ToolSource
-from callsheet.runtime.session import Session
 from callsheet.runtime.stores import StoreSpec, check_run_id, storage_of
-from callsheet.runtime.turn import Turn
 from callsheet.text import JsonObject
+from callsheet.tools.tool import Tool
 
-_BUSY_SECONDS = 600
-_POLL_SECONDS = 0.01
+_CACHED_TRANSLATORS = 16
 
 
 class Toolbox(Closing):
@@ -46,22 +42,27 @@ class Toolbox(Closing):
         hooks: Iterable[Hook] = (),
         approver: Callable[..., Any] | None = None,
         scrub: Scrubber | bool = True,
+        embeddings: bool = False,
     ) -> None:
         self._rules = Rules(
             tools,
             limits=limits,
             hooks=hooks,
             scrub=scrub,
+            embeddings=embeddings,
             authorize=authorize,
             approver=approver or _nobody,
         )
         self._store = MemoryStorage() if store is None else storage_of(store)
         self._run_id = f"toolbox_{secrets.token_hex(8)}"
-        self._translators: dict[str, Translator] = {}
+        self._translator = lru_cache(_CACHED_TRANSLATORS)(partial(_translator, self._rules))
 
     def definitions(self, protocol: str) -> list[JsonObject]:
         """The `tools` of a request. `protocol` is a model's name, or its part before the colon."""
-        return self._translator(protocol).tools()
+        return block(self.adefinitions(protocol))
+
+    async def adefinitions(self, protocol: str) -> list[JsonObject]:
+        return self._translator(await self._rules.menu(), protocol).tools()
 
     def execute(
         self, protocol: str, response: Any, *, deps: Any = None, run_id: str | None = None
@@ -75,46 +76,28 @@ class Toolbox(Closing):
     async def aexecute(
         self, protocol: str, response: Any, *, deps: Any = None, run_id: str | None = None
     ) -> list[JsonObject]:
-        translator = self._translator(protocol)
+        translator = self._translator(await self._rules.menu(), protocol)
         reply = _with_ids(translator.read(response))
         run_id = self._run_id if run_id is None else check_run_id(run_id)
-        lease = await self._take_turn(run_id)
-        async with Session(self._rules, self._store, run_id, lease, deps) as session:
-            session.record(Resumed() if lease.records else Began(secrets.token_hex(16)))
-            try:
-                await _run_calls(session, reply)
-            finally:
-                await give_up(session)
-                session.record(Ended("done"))
-        last = session.state.messages[-1]
-        return translator.write(
-            reply, _answering(reply, last) if isinstance(last, Results) else None
-        )
+        last = (await run_reply(self._rules, self._store, run_id, reply, deps)).messages[-1]
+        results = _answering(reply, last) if isinstance(last, Results) else None
+        return translator.write(reply, results)
+
+    def search(self, query: str, limit: int = 5) -> list[Tool]:
+        """The tools that best match a request, best first."""
+        return block(self.asearch(query, limit))
+
+    async def asearch(self, query: str, limit: int = 5) -> list[Tool]:
+        menu = await self._rules.menu()
+        return await in_thread(lambda: menu.index.search(query, limit))
 
     async def aclose(self) -> None:
+        await self._rules.inventory.aclose()
         await self._store.aclose()
 
-    def _translator(self, protocol: str) -> Translator:
-        if protocol not in self._translators:
-            offered = definitions(self._rules.catalog)
-            self._translators[protocol] = Translator(protocol, offered, self._rules.provider_tools)
-        return self._translators[protocol]
 
-    async def _take_turn(self, run_id: str) -> Lease:
-        for _ in range(int(_BUSY_SECONDS / _POLL_SECONDS)):
-            try:
-                return await self._store.acquire(run_id, new=None)
-            except RunBusy:
-                await asyncio.sleep(_POLL_SECONDS)
-        return await self._store.acquire(run_id, new=None)
-
-
-async def _run_calls(session: Session, reply: Reply) -> None:
-    await withdraw(session)  # what a crash left open
-    turn = Turn(session, Choice())
-    turn.conclude(reply)
-    if reply.calls and await settle(session, turn.batch):
-        answer(session)
+def _translator(rules: Rules, menu: Menu, protocol: str) -> Translator:
+    return Translator(protocol, menu.definitions(), rules.provider_tools)
 
 
 def _with_ids(reply: Reply) -> Reply:

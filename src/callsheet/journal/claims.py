@@ -2,8 +2,9 @@
 
 from collections.abc import Iterable
 
+from callsheet.journal.calls import CallState
 from callsheet.journal.records import Record
-from callsheet.journal.state import CallState, RunState
+from callsheet.journal.state import RunState
 
 
 def spent_calls(records: Iterable[Record]) -> set[str]:

@@ -1,6 +1,6 @@
 """Histories that every provider accepts: each call has a unique id and exactly one result."""
 
-from collections.abc import Iterable, Set
+from collections.abc import Iterable
 from dataclasses import replace
 from itertools import count
 
@@ -10,22 +10,13 @@ from callsheet.messages import CLEAN, Message, Prompt, Reply, Results, ToolCall,
 _NO_RESULT = "This call was interrupted and its result is lost. It may have taken effect."
 
 
-class CallIds:
-    """Gives the calls of one reply ids that no other call has."""
-
-    def __init__(self, taken: Set[str]) -> None:
-        self._taken = taken
-        self._given: set[str] = set()
-
-    def mend(self, call: ToolCall) -> ToolCall:
-        if not self._is_free(call.id):
-            minted = (f"call_{n}" for n in count(len(self._taken) + len(self._given) + 1))
-            call = replace(call, id=next(filter(self._is_free, minted)))
-        self._given.add(call.id)
-        return call
-
-    def _is_free(self, call_id: str) -> bool:
-        return bool(call_id) and call_id not in self._taken and call_id not in self._given
+def with_free_id(call: ToolCall, taken: set[str]) -> ToolCall:
+    """The call with an id that is not empty and was not `taken`, and now is."""
+    if not call.id or call.id in taken:
+        minted = (f"call_{n}" for n in count(len(taken) + 1))
+        call = replace(call, id=next(call_id for call_id in minted if call_id not in taken))
+    taken.add(call.id)
+    return call
 
 
 def mend_history(history: Iterable[Message]) -> tuple[Message, ...]:
@@ -61,12 +52,10 @@ def _has_calls(messages: list[Message]) -> bool:
 def _paired(reply: Reply, following: Message | None, taken: set[str]) -> tuple[Reply, Results]:
     given = following if isinstance(following, Results) else Results(())
     by_id = {result.call_id: result for result in given.results}
-    ids = CallIds(taken)
     calls, results = [], []
     for original in reply.calls:
-        call = ids.mend(original)
+        call = with_free_id(original, taken)
         lost = ToolResult(call.id, call.name, _NO_RESULT, is_error=True)
         calls.append(call)
         results.append(replace(by_id.get(original.id, lost), call_id=call.id))
-    taken.update(call.id for call in calls)
     return replace(reply, calls=tuple(calls)), Results(tuple(results), given.taint)

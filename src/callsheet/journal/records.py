@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 
 from callsheet.calls import Call, Outcome
-from callsheet.messages import CLEAN, Image, Message, Prompt, Reply, Taint
+from callsheet.messages import CLEAN, Image, Message, Prompt, Reply, Taint, ToolCall
 from callsheet.text import JsonObject
 
 UNSERIALISABLE = "unserialisable"  # the one kind of error that follows a success
@@ -43,12 +43,14 @@ class Proposed(_Timed):
     Attributes:
         versions: By call id, each tool's version unless it was 1.
         refusals: By call id, why a call is not to run whatever its arguments.
+        targets: By call id, the call that a `call_tool` stands for.
     """
 
     reply: Reply
     duration: float = 0.0
     versions: dict[str, int] = field(default_factory=dict)
     refusals: dict[str, str] = field(default_factory=dict)
+    targets: dict[str, ToolCall] = field(default_factory=dict)
 
 
 @dataclass(slots=True)
@@ -139,6 +141,44 @@ class Ended(_Timed):
     reason: str | None = None
 
 
-Record: TypeAlias = (
-    Began | Resumed | Prompted | Proposed | Held | Decided | Started | Finished | Answered | Ended
+@dataclass(slots=True)
+class Offered(_Timed):
+    """From here on, requests have the instructions and tools with this digest."""
+
+    digest: str
+
+
+@dataclass(slots=True)
+class Loaded(_Timed):
+    """The model was shown the definitions of these deferred tools."""
+
+    tools: tuple[str, ...]
+
+
+@dataclass(slots=True)
+class Compacted(_Timed):
+    """`summary` replaces all but the last `kept` messages. `cost` is the reply that wrote it."""
+
+    summary: Prompt
+    kept: int
+    cost: Reply
+
+
+TalkRecord: TypeAlias = (
+    Began | Resumed | Prompted | Offered | Loaded | Proposed | Answered | Compacted | Ended
 )
+CallRecord: TypeAlias = Held | Decided | Started | Finished
+
+
+@dataclass(slots=True)
+class Nested(_Timed):
+    """A step in the conversation of the script or sub-agent that runs as the call `call_id`.
+
+    The records of its calls need no wrapper, as a call's id is unique in the whole run.
+    """
+
+    call_id: str
+    record: TalkRecord
+
+
+Record: TypeAlias = TalkRecord | CallRecord | Nested

@@ -1,138 +1,93 @@
 """The state of a run: a fold over its records."""
 
-import json
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
 
 from callsheet.calls import Call
+from callsheet.journal.calls import CallState
 from callsheet.journal.records import (
-    UNSERIALISABLE,
     Answered,
     Began,
-    Binding,
+    Compacted,
     Decided,
     Ended,
     Finished,
     Held,
+    Loaded,
+    Nested,
+    Offered,
     Prompted,
     Proposed,
     Record,
     Resumed,
     Started,
 )
-from callsheet.messages import CLEAN, Message, Reply, Results, Taint, ToolCall, ToolResult, Usage
-from callsheet.text import JsonObject
+from callsheet.messages import CLEAN, Message, Prompt, Reply, Results, ToolResult, Usage
 
-
-@dataclass(slots=True)
-class CallState:
-    """How far one call has come. `taint` is what its author had received when it made it."""
-
-    proposal: ToolCall
-    taint: Taint
-    version: int = 1
-    refusal: str | None = None
-    holds: int = 0
-    held: Held | None = None
-    decided: Decided | None = None
-    started: Started | None = None
-    finished: Finished | None = None
-
-    @property
-    def binding(self) -> Binding | None:
-        bound = self.started or self.held
-        return bound.binding if bound else None
-
-    @property
-    def tool_name(self) -> str:
-        return self.binding.tool if self.binding else self.proposal.name
-
-    @property
-    def is_spent(self) -> bool:
-        """Whether the call has had its effect, or may have. A plain failure has not."""
-        end = self.finished
-        if end is None:
-            return self.started is not None
-        return end.outcome in ("ok", "unknown") or end.failure == UNSERIALISABLE
-
-    @property
-    def is_pending(self) -> bool:
-        return self.held is not None and self.decided is None and self.finished is None
-
-    @property
-    def arguments(self) -> JsonObject:
-        if self.finished and self.finished.arguments is not None:
-            return self.finished.arguments
-        return self.binding.arguments if self.binding else self.proposal.arguments
-
-    def snapshot(self) -> Call:
-        if end := self.finished:
-            return end.live or Call(
-                end.call_id,
-                end.tool,
-                self.arguments,
-                end.outcome,
-                stored_value(end),
-                duration=end.duration,
-                reason=None if end.outcome == "ok" else end.text,
-            )
-        if self.held and self.held.live:
-            return self.held.live
-        reason = self.held.reason if self.held else None
-        return Call(self.proposal.id, self.tool_name, self.arguments, reason=reason)
-
-
-def stored_value(end: Finished) -> object:
-    """The scrubbed JSON of what a tool returned."""
-    if end.outcome != "ok":
-        return None
-    if end.value is not None:
-        return json.loads(end.value)
-    return json.loads(end.text) if end.is_json else end.text
+_FRAME_CHARS = 100  # what a protocol puts around a call or a result
+_IMAGE_CHARS = 5_000  # as costly in tokens as an image
 
 
 class RunState:
-    """Everything that is known of a run.
-
-    Attributes:
-        replies: The model's turns in this run, so none of those in its `history`.
-        batch: The calls of the last reply, until their results are in `messages`.
-        recent: The calls answered since the user last spoke.
-        fruitless: How many replies in a row have had no call.
-        was_stopped: The run has stopped since the model last replied.
-        unknown: The calls that may or may not have taken effect.
-        final: The call whose value ends the run.
-        ended: How the run last ended; `None` while it runs, and after a crash.
-    """
+    """Everything that is known of a run, or of one script or sub-agent in it."""
 
     def __init__(self, records: Iterable[Record] = ()) -> None:
+        # Shared by a run and its scopes.
         self.nonce = ""
-        self.messages: list[Message] = []
-        self.replies: list[Reply] = []
         self.calls: dict[str, CallState] = {}
-        self.call_ids: set[str] = set()
-        self.batch: list[CallState] = []
-        self.recent: list[CallState] = []
-        self.unknown: list[CallState] = []
-        self.final: CallState | None = None
-        self.tool_choice: str | tuple[str, ...] | None = None
-        self.fruitless = 0
-        self.has_previews = False
-        self.was_stopped = False
+        self.call_ids: set[str] = set()  # those of its `history` and of replies under way too
+        self.unknown: list[CallState] = []  # the calls that may or may not have taken effect
+        self.scopes: dict[str, RunState] = {}
+        self.billed: list[Reply] = []
+
+        # The conversation.
+        self.parent: str | None = None
+        self.messages: list[Message] = []
+        self.replies: list[Reply] = []  # its own, so none of its `history`
+        self.batch: list[CallState] = []  # the last reply's calls, until they are answered
         self.taint = CLEAN
-        self.usage = Usage()
-        self.ended: Ended | None = None
+        self.tool_choice: str | tuple[str, ...] | None = None
+        self.offered: str | None = None
+        self.loaded: dict[str, None] = {}  # a set, in the order of loading
+        self.has_previews = False
+        self.chars = 0
+        self.counted: tuple[int, int] | None = None  # a provider's token count, and `chars` then
+        self.ended: Ended | None = None  # also `None` after a crash
+        self.was_stopped = False  # since the model last replied
+
+        # Since the user last spoke.
+        self.task: Prompt | None = None
+        self.recent: list[CallState] = []
+        self.fruitless = 0  # replies in a row with no call
+        self.final: CallState | None = None  # the call whose value ends the run
+
         for record in records:
             self.apply(record)
 
     @property
     def pending(self) -> list[CallState]:
-        return [call for call in self.batch if call.is_pending]
+        return [call for call in self._open_calls() if call.is_pending]
+
+    @property
+    def usage(self) -> Usage:
+        return sum((reply.usage for reply in self.billed), Usage())
 
     @property
     def is_paused(self) -> bool:
         last = self.messages[-1]
         return isinstance(last, Reply) and last.stop == "pause"
+
+    def snapshots(self) -> list[Call]:
+        # Copied first, as a tool may ask from its own thread.
+        return [call.snapshot() for call in list(self.calls.values())]
+
+    def scope(self, call_id: str) -> "RunState":
+        """The conversation inside a call. It starts with the taint of that call's author."""
+        if call_id not in self.scopes:
+            scope = self.scopes[call_id] = RunState()
+            scope.nonce, scope.calls, scope.call_ids = self.nonce, self.calls, self.call_ids
+            scope.unknown, scope.scopes, scope.billed = self.unknown, self.scopes, self.billed
+            scope.parent, scope.taint = call_id, self.calls[call_id].taint
+        return self.scopes[call_id]
 
     def apply(self, record: Record) -> None:
         match record:
@@ -149,7 +104,7 @@ class RunState:
                 self._close_batch(record)
             case Prompted():
                 if record.by_user:
-                    self.final, self.recent, self.fruitless = None, [], 0
+                    self.task, self.recent, self.fruitless, self.final = record.prompt, [], 0, None
                 self._add(record.prompt)
             case Held():
                 call = self.calls[record.call_id]
@@ -168,34 +123,52 @@ class RunState:
                 self.ended, self.fruitless = None, 0
             case Ended():
                 self.ended, self.was_stopped = record, record.status == "stopped"
+            case Offered():
+                self.offered = record.digest
+            case Loaded():
+                self.loaded |= dict.fromkeys(record.tools)
+            case Compacted():
+                self._compact(record)
+            case Nested():
+                self.scope(record.call_id).apply(record.record)
+
+    def _open_calls(self) -> Iterator[CallState]:
+        for call in self.batch:
+            if not call.finished:
+                yield call
+                if scope := self.scopes.get(call.proposal.id):
+                    yield from scope._open_calls()
 
     def _add(self, message: Message) -> None:
         self.messages.append(message)
         self.taint |= message.taint
+        self.chars += chars_of(message)
         if isinstance(message, Reply):
             self.call_ids.update([call.id for call in message.calls])
 
     def _open_batch(self, record: Proposed) -> None:
-        self._add(record.reply)
-        self.replies.append(record.reply)
-        self.usage += record.reply.usage
+        reply = record.reply
+        self._add(reply)
+        self.replies.append(reply)
+        if reply.usage.total:
+            self.billed.append(reply)
+            self.counted = (reply.usage.total, self.chars)
         self.was_stopped = False
         self.fruitless += 1
         self.batch = []
-        for proposal in record.reply.calls:
-            version, refusal = record.versions.get(proposal.id, 1), record.refusals.get(proposal.id)
-            call = CallState(proposal, self.taint, version, refusal)
-            self.calls[proposal.id] = call
-            self.batch.append(call)
+        for sent in reply.calls:
+            proposal = record.targets.get(sent.id, sent)
+            version, refusal = record.versions.get(sent.id, 1), record.refusals.get(sent.id)
+            self.calls[sent.id] = CallState(proposal, self.taint, version, refusal, self.parent)
+            self.batch.append(self.calls[sent.id])
 
     def _close_batch(self, record: Answered) -> None:
         results, taint = [], CLEAN
-        for call in self.batch:
+        for call, sent in zip(self.batch, self.replies[-1].calls, strict=True):
             end = call.finished
             assert end is not None
-            text = record.texts.get(end.call_id, end.text)
-            failed = end.outcome != "ok"
-            results.append(ToolResult(end.call_id, call.proposal.name, text, end.images, failed))
+            text = record.texts.get(sent.id, end.text)
+            results.append(ToolResult(sent.id, sent.name, text, end.images, end.outcome != "ok"))
             taint |= end.taint
             if end.final and self.final is None:
                 self.final = call
@@ -204,3 +177,19 @@ class RunState:
         self.fruitless = 0
         self.recent += self.batch
         self.batch = []
+
+    def _compact(self, record: Compacted) -> None:
+        self.messages = [record.summary, *self.messages[len(self.messages) - record.kept :]]
+        self.chars, self.counted = sum(map(chars_of, self.messages)), None
+        self.has_previews = True
+        self.billed.append(record.cost)
+
+
+def chars_of(message: Message) -> int:
+    """About how much of a request a message makes up."""
+    if isinstance(message, Prompt):
+        return len(message.text) + _IMAGE_CHARS * len(message.images)
+    if isinstance(message, Reply):
+        calls = [len(str(call.arguments)) + _FRAME_CHARS for call in message.calls]
+        return len(message.text) + sum(calls)
+    return sum([len(r.text) + _FRAME_CHARS + _IMAGE_CHARS * len(r.images) for r in message.results])

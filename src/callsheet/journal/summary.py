@@ -5,10 +5,12 @@ from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
 from callsheet.journal.records import (
+    Compacted,
     Decided,
     Ended,
     Finished,
     Held,
+    Nested,
     Prompted,
     Proposed,
     Record,
@@ -64,6 +66,10 @@ class Tally:
                 case Proposed():
                     self.calls += len(record.reply.calls)
                     self.usage += record.reply.usage
+                case Compacted():
+                    self.usage += record.cost.usage
+                case Nested(record=Proposed() | Compacted() as inner):
+                    self.add([inner])
                 case Held():
                     self.pending = (*self._pending_but(record.call_id), record.call_id)
                 case Decided() | Finished():

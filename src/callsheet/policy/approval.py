@@ -7,8 +7,8 @@ from typing import Any
 from pydantic_core import to_jsonable_python
 
 from callsheet.errors import UsageError
+from callsheet.journal.calls import CallState
 from callsheet.journal.records import Decided, Held
-from callsheet.journal.state import CallState
 from callsheet.messages import Taint
 from callsheet.tools.tool import Tool
 

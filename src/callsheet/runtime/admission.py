@@ -12,7 +12,6 @@ from callsheet.messages import ToolCall
 from callsheet.runtime.bindings import migrate, restore
 from callsheet.runtime.failures import Failure, blocked
 from callsheet.runtime.job import Job
-from callsheet.runtime.offers import available_tools
 from callsheet.tools.arguments import Arguments
 from callsheet.tools.tool import Tool
 
@@ -50,8 +49,10 @@ def guess_resources(job: Job) -> None:
 
 async def _resolve(job: Job) -> Tool:
     if job.tool is None:
-        offered = await available_tools(job.session)
-        error = job.session.rules.catalog.unknown(job.history.proposal.name, offered)
+        menu = job.session.menu
+        hidden = await job.session.unavailable(menu.gated)
+        offered = [tool for tool in menu.given.tools if tool not in hidden]
+        error = menu.catalog.unknown(job.history.proposal.name, offered)
         raise Failure("error", "unknown_tool", str(error))
     return job.tool
 

@@ -4,14 +4,13 @@ import asyncio
 from collections.abc import Iterator
 from itertools import takewhile
 
+from callsheet.journal.calls import CallState
 from callsheet.journal.records import Answered, Record
-from callsheet.journal.state import CallState
-from callsheet.runtime import endings
 from callsheet.runtime.bounds import bound
 from callsheet.runtime.failures import Failure
 from callsheet.runtime.job import Job
 from callsheet.runtime.permission import consult
-from callsheet.runtime.pipeline import finish, process
+from callsheet.runtime.pipeline import abandon, process
 from callsheet.runtime.recovery import interruption
 from callsheet.runtime.scheduler import Ticket
 from callsheet.runtime.session import Session
@@ -118,10 +117,7 @@ async def withdraw(session: Session) -> None:
 
 async def give_up(session: Session) -> None:
     """Answer whatever is open without running it, so that the history is valid."""
-    for call in session.state.batch:
-        if not call.finished:
-            job = Job(session, call, session.record)
-            await finish(job, endings.failure(job, interruption(call)))
+    await abandon(session, session.state.batch)
     if session.state.batch:
         answer(session)
 
@@ -129,7 +125,7 @@ async def give_up(session: Session) -> None:
 def answer(session: Session, warning: str | None = None) -> None:
     """Put the results of a finished batch into the conversation, within their budgets."""
     ends = [call.finished for call in session.state.batch if call.finished]
-    texts = bound(ends, session.rules.limits.result_chars)
+    texts = bound(ends, session.result_chars)
     for end in ends:
         if end.note:
             texts[end.call_id] = f"{end.note}\n{texts.get(end.call_id, end.text)}"

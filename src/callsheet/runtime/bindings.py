@@ -7,7 +7,7 @@ from typing import NamedTuple
 from pydantic_core import to_jsonable_python
 
 from callsheet.errors import ToolError, UsageError
-from callsheet.journal.state import CallState
+from callsheet.journal.calls import CallState
 from callsheet.text import JsonObject
 from callsheet.tools.arguments import Arguments
 from callsheet.tools.catalog import Catalog

@@ -7,7 +7,7 @@ from typing import Any
 
 from callsheet.errors import ToolError
 from callsheet.journal.records import Finished
-from callsheet.runtime.job import session_of
+from callsheet.runtime.job import job_of
 from callsheet.tools.context import Context
 from callsheet.tools.tool import builtin, tool
 
@@ -58,14 +58,14 @@ async def read_result(
         offset: The character to start from.
         search: Show only the passages that contain this text.
     """
-    session = session_of(ctx)
+    session = job_of(ctx).session
     call = session.state.calls.get(handle)
     if call is None or call.finished is None:
         raise ToolError(f"This run has no result with the handle {handle!r}. Use what you have.")
     text = call.finished.text
     if not 0 <= offset < len(text):
         raise ToolError(f"offset must be from 0 to {len(text) - 1}.", fixable=True)
-    room = _text_room(session.rules.limits.result_chars)
+    room = _text_room(session.result_chars)
     return _passages(text, search, offset, room) if search else _page(text, offset, room)
 
 

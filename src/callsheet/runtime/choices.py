@@ -19,7 +19,7 @@ Wish: TypeAlias = str | tuple[str, ...]
 _MODES: Final = ("auto", "required", "none")
 
 
-def read_wish(given: ToolChoice, catalog: Catalog) -> Wish:
+def read_wish(given: object, catalog: Catalog) -> Wish:
     if given == "required" and not catalog.tools:
         raise UsageError("tool_choice='required' needs tools that run here. Give the agent some.")
     if isinstance(given, str) and given in _MODES:
@@ -29,14 +29,16 @@ def read_wish(given: ToolChoice, catalog: Catalog) -> Wish:
     return _find(given, catalog).full_name
 
 
-def choice_for(
-    wish: Wish, catalog: Catalog, offered: Callable[[Tool], bool], parallel: bool
-) -> Choice:
+def named_in(wish: Wish, catalog: Catalog) -> list[Tool]:
+    names = () if wish in _MODES else [wish] if isinstance(wish, str) else wish
+    return list(filter(None, map(catalog.find, names)))
+
+
+def choice_for(wish: Wish, catalog: Catalog, hidden: Sequence[Tool], parallel: bool) -> Choice:
     for mode in _MODES:
         if wish == mode:
             return Choice(mode, parallel=parallel)
-    tools = map(catalog.find, [wish] if isinstance(wish, str) else wish)
-    names = tuple(catalog.wire_name(tool) for tool in tools if tool and offered(tool))
+    names = tuple(catalog.wire_name(tool) for tool in named_in(wish, catalog) if tool not in hidden)
     if isinstance(wish, str):  # a tool that is not available yet is forced once it is
         return Choice("required" if names else "auto", names, parallel)
     return Choice("auto" if names else "none", names, parallel)

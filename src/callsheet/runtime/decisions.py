@@ -4,8 +4,9 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from callsheet.errors import ToolError, UsageError
+from callsheet.journal.calls import CallState
 from callsheet.journal.records import Decided, Record
-from callsheet.journal.state import CallState, RunState
+from callsheet.journal.state import RunState
 from callsheet.journal.storage import Storage
 from callsheet.policy.approval import decision
 from callsheet.tools.catalog import Catalog
@@ -27,7 +28,7 @@ async def decide(
     def judge(records: Sequence[Record]) -> Decided | None:
         call = _find(RunState(records), run_id, call_id)
         decided = decision(call, approved=approved, by=by, reason=reason, edits=edits)
-        if decided and catalog:
+        if decided and catalog and call.parent is None:
             _check_edit(catalog, call, decided)
         return decided
 

@@ -1,25 +1,37 @@
-"""The model's side of an agent: its prefixes, and what it may call in each turn."""
+"""The model's side of an agent: what it is offered and may call in each turn."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import replace
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any
 
 from callsheet.errors import UsageError
 from callsheet.providers.backend import Backend, Choice, Prefix
 from callsheet.runtime.bounds import read_result
-from callsheet.runtime.choices import ToolChoice, choice_for, is_met, read_wish
-from callsheet.runtime.offers import definitions
+from callsheet.runtime.choices import ToolChoice, Wish, choice_for, is_met, named_in, read_wish
+from callsheet.runtime.menu import Menu
 from callsheet.runtime.rules import Rules
 from callsheet.runtime.session import Session
+from callsheet.text import digest
 from callsheet.tools.context import Context
+from callsheet.tools.results import as_text
 from callsheet.tools.tool import Tool
 
-_CACHED_PREFIXES = 32
+_CACHED_OFFERS = 32
+
+
+@dataclass(frozen=True, slots=True)
+class Offer:
+    """A prefix, with what is needed to tell it from another and to size it."""
+
+    prefix: Prefix
+    names: frozenset[str]
+    digest: str
+    chars: int
 
 
 class Director:
-    """Shared by all of an agent's runs. It has a prefix for each set of unavailable tools."""
+    """Shared by all of an agent's runs, so that each prefix is encoded once."""
 
     def __init__(
         self,
@@ -31,37 +43,62 @@ class Director:
     ) -> None:
         if not isinstance(instructions, str | None):
             raise UsageError("instructions takes one string.")
-        catalog = self._catalog = rules.catalog
 
-        def encode(hidden: tuple[Tool, ...]) -> Prefix:
-            return backend.prefix(instructions, definitions(catalog, hidden), rules.provider_tools)
+        @lru_cache(_CACHED_OFFERS)
+        def offer(menu: Menu, hidden: tuple[Tool, ...], pinned: tuple[Tool, ...]) -> Offer:
+            tools = menu.definitions(hidden, pinned, natively=backend.defers_tools)
+            shown = as_text(
+                [[t.name, t.description, t.parameters] for t in tools if not t.deferred]
+            )
+            return Offer(
+                backend.prefix(instructions, tools, rules.provider_tools),
+                frozenset(tool.name for tool in tools),
+                digest(instructions, shown),
+                len(instructions or "") + len(shown),
+            )
 
-        self.prefix = lru_cache(_CACHED_PREFIXES)(encode)
-        if rules.provider_tools:  # a model that lacks one is a mistake to report at once
-            self.prefix(())
+        self.backend = backend
+        self._offer = offer
         self._parallel = parallel
-        self._per_turn: Callable[[Context[Any]], ToolChoice] | None = None
-        self._wish = read_wish("auto", catalog)
-        if callable(tool_choice) and not self._is_tool(tool_choice):
-            self._per_turn = tool_choice
-        else:
-            self._wish = read_wish(tool_choice, catalog)  # type: ignore[arg-type]
+        self._tool_choice = tool_choice
+        tools = rules.inventory.fixed.tools
+        is_tool = any(tool_choice in (tool, tool.__wrapped__) for tool in tools)
+        self._is_per_turn = callable(tool_choice) and not (is_tool or isinstance(tool_choice, Tool))
+        # Mistakes are reported now, where they can be.
+        if rules.provider_tools:
+            offer(rules.latest_menu, (), ())
+        if not (self._is_per_turn or rules.inventory.toolsets):
+            read_wish(tool_choice, rules.latest_menu.catalog)
 
-    def choice(self, session: Session, hidden: Sequence[Tool]) -> Choice:
-        state = session.state
-        if self._per_turn and state.tool_choice is None:
-            wish = read_wish(self._per_turn(session.context) or "auto", self._catalog)
-        else:
-            wish = state.tool_choice or self._wish
-            wish = "auto" if wish != "auto" and is_met(wish, state) else wish
-        choice = choice_for(wish, self._catalog, lambda tool: tool not in hidden, self._parallel)
-        if choice.mode == "none" and (output := session.rules.output):
-            return replace(choice, mode="auto", names=(output.tool.name,))
-        if choice.mode == "auto" and choice.names:
-            own = [tool for tool in self._catalog.tools if tool.is_builtin]
-            names = [tool.name for tool in own if tool is not read_result or state.has_previews]
-            return replace(choice, names=(*choice.names, *names))
-        return choice
+    async def plan(self, session: Session) -> tuple[Offer, Choice]:
+        """The prefix and the choice of the next request."""
+        menu = session.menu = await session.rules.menu()
+        wish, lapses = self._wish(session)
+        # A provider can force or allow only a tool whose definition it has.
+        pinned = tuple(tool for tool in named_in(wish, menu.catalog) if tool in menu.deferred)
+        unlisted = () if self.backend.defers_tools else menu.deferred.difference(pinned)
+        hidden = await session.unavailable(tool for tool in menu.gated if tool not in unlisted)
+        if lapses and wish != "auto" and is_met(wish, session.state):
+            wish = "auto"
+        choice = choice_for(wish, menu.catalog, hidden, self._parallel)
+        return self._offer(menu, hidden, pinned), _with_our_tools(choice, session)
 
-    def _is_tool(self, function: object) -> bool:
-        return any(function in (tool, tool.__wrapped__) for tool in self._catalog.tools)
+    def _wish(self, session: Session) -> tuple[Wish, bool]:
+        """What the application wants of this turn, and whether forcing lapses once it is met."""
+        given: Any = self._tool_choice
+        if session.state.tool_choice:
+            return session.state.tool_choice, True
+        if self._is_per_turn:
+            given = given(session.context) or "auto"
+        return read_wish(given, session.catalog), not self._is_per_turn
+
+
+def _with_our_tools(choice: Choice, session: Session) -> Choice:
+    """No narrowing keeps the model from giving its answer or reading on in a result."""
+    ours = (session.rules.output.tool.name,) if session.rules.output else ()
+    if choice.mode == "none" and ours:
+        return replace(choice, mode="auto", names=ours)
+    if choice.mode == "auto" and choice.names:
+        paging = (read_result.name,) if session.state.has_previews else ()
+        return replace(choice, names=(*choice.names, *paging, *ours))
+    return choice

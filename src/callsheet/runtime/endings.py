@@ -11,7 +11,6 @@ from callsheet.messages import CLEAN, Taint
 from callsheet.runtime.admission import guess_resources
 from callsheet.runtime.failures import Failure, TimedOut, describe
 from callsheet.runtime.job import Job
-from callsheet.text import clean_text
 from callsheet.tools.results import JsonValue, Result, as_text, simplify
 
 
@@ -20,7 +19,7 @@ def success(job: Job, value: Any) -> Finished:
     try:
         shown = tool.shown(value, arguments)
         plain, images = simplify(shown)
-        plain = job.session.scrubber.data(plain)
+        plain = job.session.scrub_data(plain)
         text = as_text(plain)
     except Exception as error:
         return _unserialisable(job, value, error)
@@ -36,7 +35,11 @@ def failure(job: Job, failure: Failure) -> Finished:
     if cause and not isinstance(cause, ToolError | TimedOut):
         job.session.log_failure(f"Call {job.id} of {job.name} failed", cause)
     end = Finished(
-        job.id, job.name, failure.outcome, _safe(job, failure.text), failure=failure.kind
+        job.id,
+        job.name,
+        failure.outcome,
+        job.session.scrub_text(failure.text),
+        failure=failure.kind,
     )
     if job.ticket.writes:
         guess_resources(job)
@@ -58,14 +61,14 @@ def _unserialisable(job: Job, value: Any, error: Exception) -> Finished:
         f"The tool did run, but its result cannot be shown ({describe(error)}). "
         "Do not call it again for this result."
     )
-    end = Finished(job.id, job.name, "error", _safe(job, text), failure=UNSERIALISABLE)
+    end = Finished(job.id, job.name, "error", job.session.scrub_text(text), failure=UNSERIALISABLE)
     return _ending(job, end, value, error)
 
 
 def _whole(job: Job, value: Any) -> str | None:
     """What the model does not see is kept too, if it can be."""
     try:
-        return json.dumps(job.session.scrubber.data(_parts(value)))
+        return json.dumps(job.session.scrub_data(_parts(value)))
     except Exception:
         return None
 
@@ -73,10 +76,6 @@ def _whole(job: Job, value: Any) -> str | None:
 def _parts(value: Any) -> JsonValue:
     whole = {"content": value.content, "data": value.data} if isinstance(value, Result) else value
     return simplify(whole)[0]
-
-
-def _safe(job: Job, text: str) -> str:
-    return job.session.scrubber.text(clean_text(text))
 
 
 def _ending(
@@ -89,6 +88,8 @@ def _ending(
         end.taint, end.note = _taint(job), _edit_note(job)
     elif job.arguments:
         end.arguments = job.arguments.json
+    if scope := job.session.state.scopes.get(job.id):
+        end.taint |= scope.taint
     end.live = job.call(
         outcome=end.outcome,
         value=value,
@@ -111,5 +112,5 @@ def _edit_note(job: Job) -> str | None:
     decided = job.history.decided
     if decided is None or decided.arguments is None:
         return None
-    used = as_text(job.session.scrubber.data(job.valid[1].json))
+    used = as_text(job.session.scrub_data(job.valid[1].json))
     return f"[A reviewer changed the arguments. The call ran with {used}.]"

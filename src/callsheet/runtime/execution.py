@@ -12,6 +12,7 @@ from weakref import WeakKeyDictionary
 from callsheet.concurrency import blocking, threads
 from callsheet.errors import ToolError
 from callsheet.runtime.failures import (
+    Parked,
     TimedOut,
     from_exception,
     is_transient,
@@ -44,12 +45,12 @@ async def execute(job: Job) -> Any:
     """The tool's value, or a `Failure`."""
     tool, _ = job.valid
     # An attempt before a crash may have gone through, whatever this one does.
-    in_doubt = job.history.started is not None
+    in_doubt = job.history.started is not None and not tool.is_composite
     attempt = 0
     while True:
         try:
             return await _invoke(job)
-        except (KeyboardInterrupt, GeneratorExit):
+        except (Parked, KeyboardInterrupt, GeneratorExit):
             raise
         except BaseException as raised:
             if _is_interrupted(job, raised):

@@ -35,6 +35,10 @@ class Failure(Exception):
         self.cause = cause
 
 
+class Parked(BaseException):
+    """A tool's inner call waits for approval, so its own call stays open too."""
+
+
 class TimedOut(TimeoutError):
     """A tool outlasted its own `timeout`."""
 

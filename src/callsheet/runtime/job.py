@@ -2,6 +2,7 @@
 
 import asyncio
 import threading
+import weakref
 from collections.abc import Callable
 from copy import copy
 from functools import cached_property
@@ -9,8 +10,8 @@ from typing import TYPE_CHECKING, Any
 
 from callsheet.calls import Call
 from callsheet.events import CallProgress
+from callsheet.journal.calls import CallState
 from callsheet.journal.records import Binding, Record
-from callsheet.journal.state import CallState
 from callsheet.runtime.failures import Failure, not_started
 from callsheet.runtime.scheduler import Ticket
 from callsheet.text import JsonObject, digest
@@ -47,7 +48,7 @@ class Job:
         self.refusal = not_started(history.refusal) if history.refusal else refusal
         self.id = history.proposal.id
         self.ticket = Ticket(session.state.nonce, history.proposal)
-        self.tool: Tool | None = session.rules.catalog.find(history.tool_name)
+        self.tool: Tool | None = session.catalog.find(history.tool_name)
         self.ticket.writes = self.tool is not None and self.tool.options.effect != "read"
         self.given: JsonObject = history.proposal.arguments
         self.arguments: Arguments | None = None
@@ -78,7 +79,7 @@ class Job:
 
     def call(self, **ending: Any) -> Call:
         values = self.arguments.values if self.arguments else self.history.arguments
-        return Call(self.id, self.name, dict(values), **ending)
+        return Call(self.id, self.name, dict(values), parent=self.history.parent, **ending)
 
     @cached_property
     def context(self) -> "JobContext":
@@ -100,15 +101,17 @@ class JobContext(Context[Any]):
             run_id=session.run_id,
             call_id=job.id,
             idempotency_key=digest(session.state.nonce, first),
-            calls=session.calls,
+            calls=session.state.snapshots,
             on_progress=_reporter(job) if session.emit else None,
         )
-        self._session = session
+        self._job = weakref.ref(job)  # a job holds its context, and no cycle should outlive it
 
 
-def session_of(context: Context[Any]) -> "Session":
-    assert isinstance(context, JobContext)
-    return context._session
+def job_of(context: Context[Any]) -> Job:
+    """The job of a running tool."""
+    job = context._job() if isinstance(context, JobContext) else None
+    assert job is not None
+    return job
 
 
 def _reporter(job: Job) -> Callable[[float | None, str | None], None]:

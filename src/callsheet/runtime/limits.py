@@ -46,25 +46,34 @@ class Limits:
 
 @dataclass(slots=True)
 class Budget:
-    """What has been used of some `Limits`."""
+    """What has been used of some `Limits`. Calls and tokens count towards `outer` too."""
 
     limits: Limits
+    outer: "Budget | None" = None
     turns: int = 0
     calls: int = 0
     tokens: int = 0
 
-    def spend(self, reply: Reply) -> None:
-        self.turns += 1
+    def spend(self, reply: Reply, *, turns: int = 1) -> None:
+        self.turns += turns
         self.calls += len(reply.calls)
         self.tokens += reply.usage.total
+        if self.outer:
+            self.outer.spend(reply, turns=0)
 
     def exhausted(self) -> str | None:
         """Why no further request may be made, if none may."""
-        limits = self.limits
-        if limits.turns is not None and self.turns >= limits.turns:
-            return f"reached the limit of {limits.turns} turns"
-        if limits.calls is not None and self.calls > limits.calls:
-            return f"reached the limit of {limits.calls} calls"
-        if limits.tokens is not None and self.tokens >= limits.tokens:
-            return f"reached the limit of {limits.tokens} tokens"
-        return None
+        if self.limits.turns is not None and self.turns >= self.limits.turns:
+            return f"reached the limit of {self.limits.turns} turns"
+        return self.too_many(calls=0) or self._out_of_tokens()
+
+    def too_many(self, *, calls: int) -> str | None:
+        """Why so many more calls may not be made, if they may not."""
+        if self.limits.calls is not None and self.calls + calls > self.limits.calls:
+            return f"reached the limit of {self.limits.calls} calls"
+        return self.outer.too_many(calls=calls) if self.outer else None
+
+    def _out_of_tokens(self) -> str | None:
+        if self.limits.tokens is not None and self.tokens >= self.limits.tokens:
+            return f"reached the limit of {self.limits.tokens} tokens"
+        return self.outer._out_of_tokens() if self.outer else None

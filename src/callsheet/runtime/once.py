@@ -4,8 +4,9 @@ import asyncio
 import time
 
 from callsheet.errors import UsageError
+from callsheet.journal.calls import CallState
 from callsheet.journal.records import Finished
-from callsheet.journal.state import CallState, RunState
+from callsheet.journal.state import RunState
 from callsheet.journal.storage import Claim
 from callsheet.runtime import endings
 from callsheet.runtime.bindings import is_same_call
@@ -22,7 +23,7 @@ async def answer_repeat(job: Job, *, claim: bool) -> Finished | None:
     tool, arguments = job.valid
     if not tool.options.once:
         return None
-    catalog = job.session.rules.catalog
+    catalog = job.session.catalog
     if tool.options.once is True:
         spent = (
             call for call in job.session.state.calls.values() if call.finished and call.is_spent
@@ -65,7 +66,7 @@ def _keys(job: Job) -> list[str]:
         key = tool.once_key(arguments.values, job.session.deps)
     except UsageError as error:
         raise blocked(error) from None
-    return [digest(name, key) for name in job.session.rules.catalog.names_of(tool)]
+    return [digest(name, key) for name in job.session.catalog.names_of(tool)]
 
 
 async def _outcome_of(job: Job, holder: Claim) -> CallState | None:

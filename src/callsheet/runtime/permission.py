@@ -5,13 +5,12 @@ from collections.abc import Mapping
 
 from callsheet.concurrency.callbacks import call_quick, call_slow
 from callsheet.errors import ToolError
+from callsheet.journal.calls import CallState
 from callsheet.journal.records import Decided, Held
-from callsheet.journal.state import CallState
 from callsheet.policy.approval import decision, has_expired, taint_reason
 from callsheet.runtime.bindings import is_same_call
 from callsheet.runtime.failures import DO_NOT_RETRY, Failure, blocked
 from callsheet.runtime.job import Job
-from callsheet.runtime.offers import is_available
 from callsheet.runtime.rules import CallCallback
 from callsheet.runtime.session import Session
 
@@ -29,13 +28,13 @@ async def authorize(job: Job) -> None:
     tool, _ = job.valid
     if tool.is_builtin:
         return
-    if not await is_available(tool, job.session):
+    if not await job.session.is_available(tool):
         raise Failure(
             "denied",
             "unavailable",
             f"{job.history.proposal.name} is not available now. Use the tools you are offered.",
         )
-    for check in (job.session.rules.authorize, tool.options.authorize):
+    for check in (*job.session.rules.authorize, tool.options.authorize):
         if check and not await _ask(check, job):
             raise Failure("denied", "unauthorized", f"This call is not authorized. {DO_NOT_RETRY}")
 
@@ -84,7 +83,7 @@ def _unknown_twin(job: Job) -> str | None:
     """The id of the last identical call, if nobody knows whether that one took effect."""
     tool, arguments = job.valid
     for call in reversed(job.session.state.unknown):
-        if is_same_call(call, tool, arguments, job.session.rules.catalog):
+        if is_same_call(call, tool, arguments, job.session.catalog):
             return call.proposal.id
     return None
 

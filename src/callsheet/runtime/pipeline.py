@@ -7,20 +7,23 @@ A call is authorized after its wait, not before, so that the check sees what ear
 
 import asyncio
 import time
+from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from callsheet.concurrency.callbacks import call_quick
 from callsheet.events import CallFinished, CallStarted
+from callsheet.journal.calls import CallState
 from callsheet.journal.records import Finished, Started
 from callsheet.runtime import endings
 from callsheet.runtime.admission import admit
 from callsheet.runtime.execution import execute, take_slot
-from callsheet.runtime.failures import Failure, interrupted
+from callsheet.runtime.failures import Failure, Parked, interrupted
 from callsheet.runtime.job import Job
 from callsheet.runtime.once import answer_repeat
 from callsheet.runtime.permission import authorize, check_decision, needs_approval
 from callsheet.runtime.recovery import conclude, interruption, must_not_rerun
 from callsheet.runtime.scheduler import wait_for_turn
+from callsheet.runtime.session import Session
 
 if TYPE_CHECKING:
     from callsheet.runtime.batch import Batch
@@ -33,6 +36,9 @@ async def process(job: Job, batch: "Batch") -> None:
             end = await _advance(job, batch)
         except Failure as failure:
             end = await conclude(job, failure)
+        await batch.confirmed()  # nobody hears of a result that the journal may never hold
+    except Parked:
+        end = None
     except asyncio.CancelledError:
         has_run = job.began is not None
         why = interrupted(is_read=not job.ticket.writes) if has_run else interruption(job.history)
@@ -54,7 +60,7 @@ async def _advance(job: Job, batch: "Batch") -> Finished | None:
             raise interruption(job.history)
         await admit(job)
     tool, _ = job.valid
-    if job.ticket.writes:
+    if job.ticket.writes or tool.is_composite:
         await batch.confirmed()
     is_clear = await wait_for_turn(job.ticket, batch.ahead_of(job), tool.options.timeout)
     await authorize(job)
@@ -82,10 +88,20 @@ async def _start(job: Job) -> None:
         job.session.emit(CallStarted(job.call()))
 
 
+async def abandon(session: Session, calls: Iterable[CallState]) -> None:
+    """Finish those of `calls` that are open, without running them."""
+    for call in calls:
+        if not call.finished:
+            job = Job(session, call, session.record)
+            await finish(job, endings.failure(job, interruption(call)))
+
+
 async def finish(job: Job, end: Finished) -> None:
     session, call = job.session, end.live
     assert call is not None
     job.is_finished = True
+    if scope := session.state.scopes.get(job.id):
+        await abandon(session, scope.batch)
     job.record(end)
     job.ticket.spoiled = end.spoiled
     job.ticket.settle("done")

@@ -4,8 +4,8 @@ import asyncio
 
 from callsheet.concurrency.callbacks import call_slow
 from callsheet.errors import ToolError
+from callsheet.journal.calls import CallState
 from callsheet.journal.records import Finished
-from callsheet.journal.state import CallState
 from callsheet.runtime import endings
 from callsheet.runtime.bindings import restore
 from callsheet.runtime.failures import Failure, from_exception, interrupted, not_started

@@ -71,12 +71,12 @@ def snapshot(
         status,
         reason,
         text=answer or next(filter(None, texts), ""),
-        calls=[call.snapshot() for call in state.calls.values()],
+        calls=state.snapshots(),
         pending=[call.snapshot() for call in state.pending],
         messages=list(state.messages),
         usage=state.usage,
         _output=_output(state, answer, output) if status == "done" else None,
-        _replies=list(state.replies),
+        _replies=list(state.billed),
         _store=store,
     )
 

@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Sequence
 
-from callsheet.journal.state import CallState
+from callsheet.journal.calls import CallState
 
 _REMEMBERED_TURNS = 4
 _WARN_AT = 2

@@ -3,13 +3,14 @@
 from dataclasses import replace
 
 from callsheet.events import ProviderCalled, ReasoningDelta, Replied, Retrying, TextDelta
-from callsheet.journal.history import CallIds
+from callsheet.journal.calls import CallState
+from callsheet.journal.history import with_free_id
 from callsheet.journal.records import Proposed
-from callsheet.journal.state import CallState
 from callsheet.messages import Reply, Taint, ToolCall
 from callsheet.providers.backend import Choice
 from callsheet.runtime.batch import Batch
 from callsheet.runtime.choices import objection
+from callsheet.runtime.deferral import call_tool, unwrapped
 from callsheet.runtime.session import Session
 
 MAX_CALLS_PER_TURN = 1_000
@@ -43,7 +44,7 @@ class Turn:
             self._propose(call, session.state.taint | reply.taint)
         if self._was_mended:
             reply = replace(reply, calls=tuple(self._calls))
-        session.record(Proposed(reply, duration, self._versions, self._refusals))
+        session.record(Proposed(reply, duration, self._versions, self._refusals, self._targets))
         session.budget.spend(reply)
         self.batch.confirm()
         if session.emit:
@@ -57,34 +58,36 @@ class Turn:
 
     def _begin(self) -> None:
         self.batch = Batch(self._session)
-        self._ids = CallIds(self._session.state.call_ids)
         self._calls: list[ToolCall] = []
+        self._targets: dict[str, ToolCall] = {}
         self._versions: dict[str, int] = {}
         self._refusals: dict[str, str] = {}
         self._was_mended = False
 
     def _start_over(self) -> None:
         self.batch.cancel()
+        self._session.state.call_ids -= {call.id for call in self._calls}
         self._discarded.append(self.batch)
         self._begin()
 
     def _propose(self, proposal: ToolCall, taint: Taint) -> None:
-        call = self._ids.mend(proposal)
+        call = with_free_id(proposal, self._session.state.call_ids)
         self._was_mended |= call is not proposal
         self._calls.append(call)
-        catalog = self._session.rules.catalog
+        catalog = self._session.catalog
+        if catalog.find(call.name) is call_tool and (target := unwrapped(call)):
+            call = self._targets[call.id] = target
         tool = catalog.find(call.name)
         name, version = (catalog.wire_name(tool), tool.options.version) if tool else (call.name, 1)
         if version != 1:
             self._versions[call.id] = version
         if refusal := self._refusal(name, position=len(self._calls)):
             self._refusals[call.id] = refusal
-        self.batch.submit(CallState(call, taint, version, refusal))
+        self.batch.submit(CallState(call, taint, version, refusal, self._session.state.parent))
 
     def _refusal(self, name: str, position: int) -> str | None:
-        budget = self._session.budget
         if position > MAX_CALLS_PER_TURN:
             return f"one reply may make at most {MAX_CALLS_PER_TURN} calls"
-        if budget.limits.calls is not None and budget.calls + position > budget.limits.calls:
-            return f"the run reached its limit of {budget.limits.calls} calls"
+        if limit := self._session.budget.too_many(calls=position):
+            return f"the run {limit}"
         return objection(self._choice, name, position)

@@ -65,6 +65,9 @@ class ScriptedModel(Model):
 class _Player:
     """The backend: one script for all conversations."""
 
+    defers_tools = False
+    context_tokens: int | None = None
+
     def __init__(self, steps: Sequence[Step]) -> None:
         self.requests: list[Request] = []
         self.failure: str | None = None

@@ -47,6 +47,7 @@ class Tool(Generic[P, R]):
     """
 
     is_builtin = False
+    is_composite = False
 
     def __init__(self, function: Callable[P, R], signature: Signature, options: Options) -> None:
         self.__wrapped__ = function
@@ -82,7 +83,9 @@ class Tool(Generic[P, R]):
         """A copy with some options changed."""
         with _defining(self.full_name):
             changed = dataclasses.replace(self.options, **read_options(options))
-            return Tool(self.__wrapped__, self._signature, changed)
+            made = Tool(self.__wrapped__, self._signature, changed)
+        made.is_composite = self.is_composite
+        return made
 
     @cached_property
     def description(self) -> str:

@@ -40,6 +40,9 @@ _EXTRA = (
 class LocalBackend:
     """`source` is a Hugging Face repository or a folder. It is not read until the first request."""
 
+    defers_tools = False
+    context_tokens: int | None = None  # known only once loaded, and reported when it is exceeded
+
     def __init__(
         self, source: str | None, max_tokens: int | None = None, temperature: float | None = None
     ) -> None:

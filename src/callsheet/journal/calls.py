@@ -1,0 +1,87 @@
+"""The state of one call."""
+
+import json
+from dataclasses import dataclass
+
+from callsheet.calls import Call
+from callsheet.journal.records import (
+    UNSERIALISABLE,
+    Binding,
+    Decided,
+    Finished,
+    Held,
+    Started,
+)
+from callsheet.messages import Taint, ToolCall
+from callsheet.text import JsonObject
+
+
+@dataclass(slots=True)
+class CallState:
+    """How far one call has come. `taint` is what its author had received when it made it."""
+
+    proposal: ToolCall
+    taint: Taint
+    version: int = 1
+    refusal: str | None = None
+    parent: str | None = None
+    holds: int = 0
+    held: Held | None = None
+    decided: Decided | None = None
+    started: Started | None = None
+    finished: Finished | None = None
+
+    @property
+    def binding(self) -> Binding | None:
+        bound = self.started or self.held
+        return bound.binding if bound else None
+
+    @property
+    def tool_name(self) -> str:
+        return self.binding.tool if self.binding else self.proposal.name
+
+    @property
+    def is_spent(self) -> bool:
+        """Whether the call has had its effect, or may have. A plain failure has not."""
+        end = self.finished
+        if end is None:
+            return self.started is not None
+        return end.outcome in ("ok", "unknown") or end.failure == UNSERIALISABLE
+
+    @property
+    def is_pending(self) -> bool:
+        return self.held is not None and self.decided is None and self.finished is None
+
+    @property
+    def arguments(self) -> JsonObject:
+        if self.finished and self.finished.arguments is not None:
+            return self.finished.arguments
+        return self.binding.arguments if self.binding else self.proposal.arguments
+
+    def snapshot(self) -> Call:
+        if end := self.finished:
+            return end.live or Call(
+                end.call_id,
+                end.tool,
+                self.arguments,
+                end.outcome,
+                stored_value(end),
+                duration=end.duration,
+                reason=None if end.outcome == "ok" else end.text,
+                parent=self.parent,
+            )
+        if self.held and self.held.live:
+            return self.held.live
+        reason = self.held.reason if self.held else None
+        return Call(
+            self.proposal.id, self.tool_name, self.arguments, reason=reason, parent=self.parent
+        )
+
+
+def stored_value(end: Finished | None) -> object:
+    """The scrubbed JSON of what a tool returned."""
+    if end is None or end.outcome != "ok":
+        return None
+    if end.value is not None:
+        return json.loads(end.value)
+    return json.loads(end.text) if end.is_json else end.text
