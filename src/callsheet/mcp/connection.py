@@ -38,7 +38,7 @@ class Connection:
         self._endpoint = endpoint
         self._stderr = Stderr()
         self._client: Client | None = None
-        self._failure = "it was closed"
+        self._failure = f"no answer in {START_SECONDS:g} s."  # unless another cause comes first
         self._settled = asyncio.Event()  # open, or never to be
         self._scope = anyio.CancelScope(deadline=anyio.current_time() + START_SECONDS)
         self._is_retired = False
@@ -69,10 +69,10 @@ class Connection:
         return tools
 
     async def call(
-        self, name: str, arguments: JsonObject, progress: Callable[[float | None, str | None], None]
+        self, name: str, arguments: JsonObject, notify: Callable[[float | None, str | None], None]
     ) -> Any:
-        async def report(done: float, total: float | None, message: str | None) -> None:
-            progress(done / total if total else None, message)
+        async def report(progress: float, total: float | None, message: str | None) -> None:
+            notify(progress / total if total else None, message)
 
         async with self._request(is_call=True) as client:
             result = await client.call_tool(name, arguments, progress_callback=report)
@@ -122,6 +122,7 @@ class Connection:
         )
 
     def _stop(self) -> None:
+        self._failure = "it was closed."
         self._is_retired = True
         self._scope.cancel()
 
@@ -135,8 +136,6 @@ class Connection:
         try:
             with self._scope:
                 await self._serve()
-            if not self._is_retired:
-                self._failure = f"no answer in {START_SECONDS:g} s"
         except Exception as error:
             self._failure = diagnose(error).text
         finally:

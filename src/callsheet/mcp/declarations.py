@@ -9,6 +9,7 @@ from typing import Any
 from callsheet.errors import ToolError, UsageError
 from callsheet.mcp.endpoint import Endpoint
 from callsheet.text import JsonObject, digest
+from callsheet.tools.mending import mend
 from callsheet.tools.options import ToolOptions, read_options
 from callsheet.tools.tool import Tool
 from callsheet.tools.wording import quote, suggestion
@@ -130,6 +131,9 @@ def _annotated(entry: JsonObject) -> JsonObject:
 
 def _check_schema(tool: Tool) -> None:
     """A schema is compiled on first use. Find out now if no call could ever pass it."""
+    kinds = mend({"type": tool.parameters["type"]}).get("type", "object")
+    if "object" not in kinds:
+        raise UsageError("its inputSchema does not describe an object.")
     try:
         tool.validate({})
     except ToolError as error:

@@ -23,7 +23,9 @@ class Fault:
 
 def diagnose(raised: BaseException) -> Fault:
     error = unwrapped(raised)
-    match error, error.__cause__:
+    # The SDK gives the same causes when it fails to resume the answer to a request that did arrive.
+    send_failure = error.__cause__ if str(error).startswith("HTTP request failed") else None
+    match error, send_failure:
         case ConnectionClosedError(), Refused(status=401 | 403 as status):
             return Fault(f"HTTP {status}. Check the credentials in its headers.")
         case ConnectionClosedError(), Refused(status=status):
