@@ -21,6 +21,10 @@ def declared(server):
     return [(tool.options.effect, tool.options.untrusted) for tool in server.tools()]
 
 
+def served(request):
+    return [name for name in names(request.tools) if name.startswith(("a_", "b_"))]
+
+
 def text(words):
     return {"type": "text", "text": words}
 
@@ -60,9 +64,9 @@ def test_n1_awkward_names_are_legal_stable_and_routed(stub, connect):
     b = connect(stub("crate_open", *long, name="b").command, name="b", trusted=True)
     routes = []
     for servers in ([a, b], [b, a]):
-        model = ScriptedModel(lambda request: [call(tool.name) for tool in request.tools], "done")
+        model = ScriptedModel(lambda request: [call(name) for name in served(request)], "done")
         run = Agent(model, tools=servers).run("Call them all.")
-        offered = names(model.requests[0].tools)
+        offered = served(model.requests[0])
         routes.append(dict(zip(offered, [made.value for made in run.calls], strict=True)))
     assert routes[0] == routes[1]
     assert all(re.fullmatch(r"[A-Za-z_][\w-]{0,63}", name) for name in routes[0])
