@@ -9,7 +9,7 @@ import openai
 import pytest
 from google import genai
 
-from callsheet import Reply, UsageError
+from callsheet import Agent, Model, Reply, UsageError
 from callsheet.testing import LoopbackProvider, call
 
 PATHS = {
@@ -345,3 +345,15 @@ def test_mistakes_are_explained():
         LoopbackProvider().model("gemini")
     with LoopbackProvider() as provider, pytest.raises(UsageError, match="not a protocol"):
         provider.model("local")
+
+
+def test_a_turn_sent_as_foreign_history_needs_no_reasoning():
+    def ping():
+        """Answers."""
+
+    with LoopbackProvider(call("ping"), "First.", "Second.") as provider:
+        with Model("azure:dep", base_url=provider.base_url("openai"), api_key="key") as azure:
+            history = Agent(azure, [ping]).run("Go.").messages
+        with provider.model("openai") as model:
+            assert Agent(model, [ping]).run("Again.", history=history).output == "Second."
+    assert "reasoning" not in [item["type"] for item in provider.requests[-1]["input"]]

@@ -1,6 +1,6 @@
 """What a wire protocol must provide. A codec deals in JSON values and does no I/O."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol, TypeAlias, runtime_checkable
 
@@ -13,6 +13,8 @@ from callsheet.tools.definition import Definition
 from callsheet.tools.provider_tool import ProviderTool
 
 Delta: TypeAlias = TextDelta | ReasoningDelta | ToolCall
+Callers: TypeAlias = Mapping[str, JsonObject]
+"""By the id of each call that the provider's program made: that program, as the protocol has it."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -83,7 +85,11 @@ class Codec(Protocol):
         """Another provider's reply, from its text and calls."""
         ...
 
-    def results(self, results: Results) -> list[JsonObject]: ...
+    def callers(self, reply: Reply) -> Callers:
+        """The programs that wait for the results of this reply of its own."""
+        ...
+
+    def results(self, results: Results, callers: Callers) -> list[JsonObject]: ...
 
     def decoder(self) -> Decoder: ...
 
@@ -95,3 +101,12 @@ class Continuing(Protocol):
     def continuation(self, reply: Reply) -> JsonObject:
         """The fields of the request that follows this reply of its own."""
         ...
+
+
+def program_callers(calls: Iterable[ToolCall], as_sent: Iterable[JsonObject]) -> Callers:
+    """The calls are paired by position with what was sent, since their ids may have been mended."""
+    return {
+        call.id: caller
+        for call, sent in zip(calls, as_sent, strict=False)
+        if (caller := sent.get("caller")) and caller.get("type") != "direct"
+    }

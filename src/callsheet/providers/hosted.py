@@ -102,14 +102,15 @@ class _Prefix:
         self._instructions = instructions
         self._tools = tools
         self._provider_tools = provider_tools
-        self.offer = self._encode(backend.adapter.adapt(tools))
+        self.traits = backend.codec.settings.traits.beside(provider_tools)
+        self.offer = self._encode(backend.adapter.adapt(tools, provider_tools))
         backend.adapter.report(tools, self.offer.adapted)
 
     def converse(self) -> "_Conversation":
         return _Conversation(self)
 
     def enforces(self, choice: Choice) -> bool:
-        return self.backend.codec.enforces(choice)
+        return self.traits.enforces(choice) and self.backend.codec.enforces(choice)
 
     def give_up_strict(self, refusal: ProviderError) -> None:
         if self.offer.is_strict:  # or else another conversation was refused first
@@ -173,5 +174,6 @@ class _Conversation:
         def hear(event: TextDelta | ReasoningDelta | Retrying | ToolCall) -> None:
             listener(self._offer.restored(event) if isinstance(event, ToolCall) else event)
 
-        body = self._writer.body(messages, self._offer.narrowed(choice))
+        choice = self._prefix.traits.accepted(self._offer.narrowed(choice))
+        body = self._writer.body(messages, choice)
         return await self._backend.transport.request(body, self._new_reader, hear)

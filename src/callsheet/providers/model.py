@@ -109,11 +109,11 @@ class Model(Closing):
 
         No request is made. A tool that is sent as it is has no notes.
         """
-        catalog, _ = _sorted_out(tools)
+        catalog, provider_tools = _sorted_out(tools)
         definitions = {tool.full_name: catalog.definition(tool) for tool in catalog.tools}
         notes: Mapping[str, tuple[str, ...]] = {}
         if isinstance(self.backend, HostedBackend):
-            notes = self.backend.adapter.adapt(list(definitions.values())).notes
+            notes = self.backend.adapter.adapt(list(definitions.values()), provider_tools).notes
         return {name: notes.get(sent.name, ()) for name, sent in definitions.items()}
 
     async def aclose(self) -> None:

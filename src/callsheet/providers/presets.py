@@ -130,7 +130,7 @@ PRESETS = {
         Preset(
             "azure",
             ResponsesCodec,
-            quirks.OPENAI,
+            quirks.AZURE,
             base_url="https://RESOURCE.openai.azure.com/openai/v1",
             url_variable="AZURE_OPENAI_ENDPOINT",
             key_variables=("AZURE_OPENAI_API_KEY", "AZURE_OPENAI_AD_TOKEN"),

@@ -14,6 +14,12 @@ _CLAUDE: tuple[Row, ...] = (
     (_CLAUDE_BEFORE_4_7, {"takes_temperature": True}),
 )
 
+_CLAUDE_OF_ANTHROPIC: tuple[Row, ...] = (
+    (r"claude-(3|[a-z]+-[4-9])", {"context_tokens": 200_000}),
+    (r"claude-[a-z]+-(4-[6-9]|5)\b", {"context_tokens": 1_000_000}),
+    (r"claude-[a-z]+-(4-[5-9]|5)\b", {"defers_tools": True}),
+)
+
 _GPT_THAT_CAN_REASON = r"^o\d|gpt-[5-9](?!.*chat)"
 _GPT: tuple[Row, ...] = (
     (_ALL, {"dialect": "openai"}),
@@ -21,6 +27,15 @@ _GPT: tuple[Row, ...] = (
     (r"gpt-5\.[1-4](?!.*(pro|codex))", {"reasons": False}),
 )
 _GPT_REASONING: Row = (_GPT_THAT_CAN_REASON, {"takes_temperature": False})
+_GPT_WINDOWS: tuple[Row, ...] = (
+    (r"^gpt-4(o|-turbo)(?!.*realtime)|^gpt-[56]|^o1", {"context_tokens": 128_000}),
+    (r"^o[34]", {"context_tokens": 200_000}),
+    # From GPT-5 on, 128,000 tokens of the window are for output alone.
+    (r"^gpt-5(?!.*chat|\.3$)", {"context_tokens": 272_000}),
+    (r"^gpt-(5\.[4-6]|6)(?!.*(chat|mini|nano))", {"context_tokens": 872_000}),
+    (r"^gpt-4\.1", {"context_tokens": 1_000_000}),
+)
+_GPT_THAT_DEFERS: Row = (r"^gpt-(5\.[4-9]|6)(?!.*(chat|nano))", {"defers_tools": True})
 
 _COMPATIBLE: Row = (_ALL, {"allows_subset": False, "max_tokens_field": "max_tokens"})
 _MISTRAL_TEMPLATE: Row = (
@@ -30,24 +45,30 @@ _MISTRAL_TEMPLATE: Row = (
 
 ANTHROPIC = Quirks(
     (
-        (_ALL, {"dialect": "anthropic", "allows_subset": False}),
+        (_ALL, {"dialect": "anthropic", "allows_subset": False, "constrains_programs": False}),
         *_CLAUDE,
+        *_CLAUDE_OF_ANTHROPIC,
         (_CLAUDE_BEFORE_4_5, {"takes_strict": False}),
         (_CLAUDE_FROM_5_1, {"binds_thinking": True}),
     ),
     while_reasoning=((_ALL, {"forces_calls": False, "takes_temperature": False}),),
 )
 
-OPENAI = Quirks(_GPT, while_reasoning=(_GPT_REASONING,))
+OPENAI = Quirks((*_GPT, *_GPT_WINDOWS, _GPT_THAT_DEFERS), while_reasoning=(_GPT_REASONING,))
+
+# A deployment's name is the customer's choice, so it promises no feature.
+AZURE = Quirks(_GPT, while_reasoning=(_GPT_REASONING,))
 
 OPENAI_CHAT = Quirks(
-    _GPT, while_reasoning=(_GPT_REASONING, (r"gpt-(5\.[46-9]|[6-9])", {"takes_tools": False}))
+    (*_GPT, *_GPT_WINDOWS),
+    while_reasoning=(_GPT_REASONING, (r"gpt-(5\.[46-9]|[6-9])", {"takes_tools": False})),
 )
 
 GEMINI = Quirks(
     (
         (_ALL, {"dialect": "gemini", "limits_parallel": False, "result_images": False}),
         (r"gemini-[3-9]", {"result_images": True}),
+        (r"gemini-[2-4](?!.*(live|tts|image|audio))", {"context_tokens": 1_000_000}),
     )
 )
 

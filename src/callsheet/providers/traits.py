@@ -1,11 +1,12 @@
 """One model's quirks on one server."""
 
 import re
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
 from callsheet.providers.backend import Choice
+from callsheet.tools.provider_tool import ProviderTool
 
 Row: TypeAlias = tuple[str, dict[str, Any]]
 """A pattern sought in a model's name, and the traits of the models that it finds."""
@@ -27,6 +28,7 @@ class Traits:
     forbids_calls: bool = True  # obeys "call no tool"
     allows_subset: bool = True
     limits_parallel: bool = True
+    constrains_programs: bool = True  # keeps strict, forcing and limits while its code calls tools
 
     sees_images: bool = True
     result_images: bool = True  # inside a tool's result, and not only in a prompt
@@ -39,6 +41,12 @@ class Traits:
     short_ids: bool = False  # a call's id must be nine letters and digits
     user_after_tool: bool = True  # a user message may directly follow a tool message
     reasoning_field: str | None = None  # must be present on every assistant message with calls
+
+    def beside(self, provider_tools: Sequence[ProviderTool]) -> "Traits":
+        """What is left of these traits in a request that has these tools."""
+        if self.constrains_programs or not any(tool.calls_tools for tool in provider_tools):
+            return self
+        return replace(self, takes_strict=False, forces_calls=False, limits_parallel=False)
 
     def accepted(self, choice: Choice) -> Choice:
         """As much of `choice` as this model can be held to."""

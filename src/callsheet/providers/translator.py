@@ -36,7 +36,7 @@ class Translator:
         adapter = Adapter(settings, strict=True)
         self._provider = provider
         self._codec = preset.codec(settings)
-        self._adapted = adapter.adapt(tools)
+        self._adapted = adapter.adapt(tools, provider_tools)
         self._tools = to_json(self._codec.tools(self._adapted.definitions, provider_tools))
         adapter.report(tools, self._adapted)
 
@@ -69,9 +69,12 @@ class Translator:
 
     def write(self, reply: Reply, results: Results | None) -> list[JsonObject]:
         codec = self._codec
-        items = codec.own_reply(with_accepted_ids(codec, reply, own=True))
-        for item in codec.results(with_accepted_ids(codec, results, own=True)) if results else ():
-            items += [*bridge(codec, items[-1].get("role"), item), item]
+        reply = with_accepted_ids(codec, reply, own=True)
+        items = codec.own_reply(reply)
+        if results:
+            results = with_accepted_ids(codec, results, own=True)
+            for item in codec.results(results, codec.callers(reply)):
+                items += [*bridge(codec, items[-1].get("role"), item), item]
         return list(json.loads(to_json(items)))
 
 

@@ -10,7 +10,7 @@ from pydantic_core import PydanticSerializationError, to_json
 from callsheet.errors import UsageError
 from callsheet.messages import Message, Prompt, Reply, Results
 from callsheet.providers.backend import Choice
-from callsheet.providers.codec import Codec, Continuing
+from callsheet.providers.codec import Callers, Codec, Continuing
 from callsheet.text import JsonObject, clean_json, digest
 
 _Paired = TypeVar("_Paired", Reply, Results)
@@ -88,17 +88,18 @@ class RequestWriter:
         self._continuing = codec if isinstance(codec, Continuing) else None
         self._origin = origin
         self._has_tools = has_tools
-        self._parts = [opening.head]
+        self._head = opening.head
         self._held = opening.held
-        self._comma = b"" if opening.head.endswith(b"[") else b","
-        self._written = 0
-        self._continuation: JsonObject = {}
-        self._last_role: str | None = None
-        self._after_own_reply = False
+        self._abandoned: set[int] = set()  # positions of replies whose program cannot go on
+        self._rewind()
 
     def body(self, messages: Sequence[Message], choice: Choice) -> bytes:
         """`messages` must extend those of the call before."""
-        for message in messages[self._written :]:
+        while self._written < len(messages):
+            message = messages[self._written]
+            if self._program and isinstance(message, Prompt):
+                self._abandon_program()  # a waiting program takes its results and nothing else
+                continue
             for item in self._items(message):
                 self._append(item)
             self._written += 1
@@ -108,7 +109,24 @@ class RequestWriter:
         """Go on without fields that a refusal names, such as an expired container, if it does."""
         if named := any(field in refusal.lower() for field in self._continuation):
             self._continuation = {}
+            if self._program:
+                self._abandon_program()
         return named
+
+    def _rewind(self) -> None:
+        self._parts = [self._head]
+        self._comma = b"" if self._head.endswith(b"[") else b","
+        self._written = 0
+        self._continuation: JsonObject = {}
+        self._last_role: str | None = None
+        self._after_own_reply = False
+        self._callers: Callers = {}
+        self._program: list[int] = []  # positions of the replies of a program that still waits
+
+    def _abandon_program(self) -> None:
+        """Its calls and their results are written again, as if the model had made them itself."""
+        self._abandoned.update(self._program)
+        self._rewind()
 
     def _append(self, item: JsonObject) -> None:
         for between in bridge(self._codec, self._last_role, item):
@@ -127,13 +145,19 @@ class RequestWriter:
         if isinstance(message, Prompt):
             return self._codec.prompt(message)
         if isinstance(message, Results):
-            return self._codec.results(self._with_legal_ids(message))
-        is_own = message.origin == self._origin and message.native is not None
-        self._after_own_reply = is_own
+            return self._codec.results(self._with_legal_ids(message), self._callers)
+        return self._reply_items(message)
+
+    def _reply_items(self, reply: Reply) -> list[JsonObject]:
+        is_own = reply.origin == self._origin and reply.native is not None
+        abandoned = self._written in self._abandoned
+        self._after_own_reply = replayed = is_own and not abandoned
         if is_own and self._continuing:
-            self._continuation = self._continuing.continuation(message)
-        encode = self._codec.own_reply if is_own else self._codec.foreign_reply
-        return encode(self._with_legal_ids(message))
+            self._continuation = {} if abandoned else self._continuing.continuation(reply)
+        reply = self._with_legal_ids(reply)
+        self._callers = self._codec.callers(reply) if replayed else {}
+        self._program = [*self._program, self._written] if self._callers else []
+        return self._codec.own_reply(reply) if replayed else self._codec.foreign_reply(reply)
 
     def _with_legal_ids(self, message: _Paired) -> _Paired:
         return with_accepted_ids(self._codec, message, own=self._after_own_reply)

@@ -10,15 +10,19 @@ Kind: TypeAlias = Literal["web_search", "web_fetch", "code_execution"]
 class ProviderTool:
     """Declared beside your tools, and never run here.
 
-    `options` are added to the provider's own definition of the tool, as they are.
+    `options` are added to the provider's own definition of the tool, as they are. With
+    `calls_tools`, the code that `code_execution` runs may call your tools, which still run here.
     """
 
-    def __init__(self, kind: Kind, /, **options: Any) -> None:
+    def __init__(self, kind: Kind, /, *, calls_tools: bool = False, **options: Any) -> None:
         if kind not in get_args(Kind):
             raise UsageError(
                 f"A provider tool is one of {', '.join(get_args(Kind))}, not {kind!r}."
             )
+        if calls_tools and kind != "code_execution":
+            raise UsageError(f"Only code_execution can call tools. Leave calls_tools= off {kind}.")
         self.kind = kind
+        self.calls_tools = calls_tools
         self.options = options
 
     def __repr__(self) -> str:

@@ -4,11 +4,11 @@ from base64 import b64encode
 from collections.abc import Sequence
 from dataclasses import replace
 
-from callsheet.errors import UsageError
 from callsheet.messages import Image, Prompt, Reply, Results, ToolCall, ToolResult
 from callsheet.providers.anthropic.reply import CONTAINER, PROVIDER_CALLS, AnthropicDecoder
+from callsheet.providers.anthropic.tools import tool_list
 from callsheet.providers.backend import Choice
-from callsheet.providers.codec import Settings
+from callsheet.providers.codec import Callers, Settings, program_callers
 from callsheet.text import JsonObject
 from callsheet.tools.definition import Definition
 from callsheet.tools.names import legal_name
@@ -20,13 +20,6 @@ _VERSION = "2026-10-21"
 _VERSION_WITH_SAMPLING = "2023-06-01"  # the later one refuses every sampling parameter
 _THINKING = ("thinking", "redacted_thinking")
 _BINDING_BETA = "thinking-binding-controls-2026-08-01"
-
-# The versions that the most models have. A tool's `type` option picks another.
-_PROVIDER_TOOLS = {
-    "web_search": "web_search_20250305",
-    "web_fetch": "web_fetch_20250910",
-    "code_execution": "code_execution_20250825",
-}
 
 
 class AnthropicCodec:
@@ -51,12 +44,7 @@ class AnthropicCodec:
     def tools(
         self, tools: Sequence[Definition], provider_tools: Sequence[ProviderTool]
     ) -> list[JsonObject]:
-        if taken := {tool.name for tool in tools} & {tool.kind for tool in provider_tools}:
-            raise UsageError(
-                f"Anthropic's own tool is named {min(taken)}, and so is one of yours. "
-                "Rename yours with tool(function, name=...)."
-            )
-        return [*map(_definition, tools), *map(_provider_tool, provider_tools)]
+        return tool_list(tools, provider_tools)
 
     def enforces(self, choice: Choice) -> bool:
         return self.settings.traits.enforces(choice)
@@ -113,8 +101,15 @@ class AnthropicCodec:
     def foreign_reply(self, reply: Reply) -> list[JsonObject]:
         return _assistant([{"type": "text", "text": reply.text}, *map(_tool_use, reply.calls)])
 
-    def results(self, results: Results) -> list[JsonObject]:
-        blocks = [_tool_result(result) for result in results.results]
+    def callers(self, reply: Reply) -> Callers:
+        uses = (block for block in reply.native if block["type"] == "tool_use")
+        return program_callers(reply.calls, uses)
+
+    def results(self, results: Results, callers: Callers) -> list[JsonObject]:
+        blocks = [
+            _tool_result(_for_program(result) if result.call_id in callers else result)
+            for result in results.results
+        ]
         return [{"role": "user", "content": blocks}] if blocks else []
 
     def decoder(self) -> AnthropicDecoder:
@@ -131,15 +126,6 @@ def _tolerating_edits(settings: Settings) -> Settings:
         return settings
     thinking = {"block_binding": {"prefix_mismatch_behavior": "drop_block"}} | thinking
     return replace(settings, extra={**settings.extra, "thinking": thinking})
-
-
-def _definition(tool: Definition) -> JsonObject:
-    fields = {"name": tool.name, "description": tool.description, "input_schema": tool.parameters}
-    return {**fields, "strict": True} if tool.strict else fields
-
-
-def _provider_tool(tool: ProviderTool) -> JsonObject:
-    return {"type": _PROVIDER_TOOLS[tool.kind], "name": tool.kind, **tool.options}
 
 
 def _cached(blocks: Sequence[JsonObject], mark: JsonObject | None) -> Sequence[JsonObject]:
@@ -163,6 +149,14 @@ def _assistant(blocks: list[JsonObject]) -> list[JsonObject]:
 def _tool_use(call: ToolCall) -> JsonObject:
     name = legal_name(call.name)
     return {"type": "tool_use", "id": call.id, "name": name, "input": call.arguments}
+
+
+def _for_program(result: ToolResult) -> ToolResult:
+    """A program takes only text."""
+    if not result.images:
+        return result
+    note = "(To see this result's images, call the tool directly.)"
+    return replace(result, text=f"{result.text}\n{note}", images=())
 
 
 def _tool_result(result: ToolResult) -> JsonObject:

@@ -7,7 +7,7 @@ from callsheet.errors import UsageError
 from callsheet.messages import Image, Prompt, Reply, Results, ToolCall, ToolResult
 from callsheet.providers.backend import Choice
 from callsheet.providers.chat.reply import ChatDecoder
-from callsheet.providers.codec import Settings
+from callsheet.providers.codec import Callers, Settings
 from callsheet.providers.openai_style import (
     bearer,
     choice_fields,
@@ -94,7 +94,10 @@ class ChatCodec:
         calls = [_tool_call(call, {"function": {}}) for call in reply.calls]
         return self._assistant({"content": reply.text or None}, calls)
 
-    def results(self, results: Results) -> list[JsonObject]:
+    def callers(self, reply: Reply) -> Callers:
+        return {}
+
+    def results(self, results: Results, callers: Callers) -> list[JsonObject]:
         """A tool message holds only text, so images follow in a user message."""
         if not self.settings.traits.sees_images:
             return [_tool_message(_without_images(result)) for result in results.results]

@@ -30,9 +30,9 @@ class Adapted:
 
 
 def adapt(definitions: Sequence[Definition], dialect: Dialect, *, strict: bool = True) -> Adapted:
-    """Earlier tools have first claim on a strict budget, and standby tools the last."""
+    """Earlier tools have first claim on a strict budget, then standby and deferred ones."""
     request = _Request(dialect, dialect.strict if strict else None)
-    in_line = sorted(definitions, key=lambda definition: definition.standby)
+    in_line = sorted(definitions, key=lambda definition: (definition.deferred, definition.standby))
     adapted = {definition.name: request.add(definition) for definition in in_line}
     sent = tuple(filter(None, (adapted[definition.name] for definition in definitions)))
     notes = {name: tuple(dict.fromkeys(notes)) for name, notes in request.notes.items() if notes}

@@ -4,6 +4,7 @@ A search or a fetch has parts of its own only if the request asked for them. Oth
 `sources`, the fields of the reply's grounding and URL metadata.
 """
 
+from callsheet.errors import UsageError
 from callsheet.messages import CLEAN, ProviderCall, Taint
 from callsheet.text import JsonObject
 from callsheet.tools.provider_tool import Kind, ProviderTool
@@ -21,6 +22,10 @@ _NAMES = {
 
 
 def declaration(tool: ProviderTool) -> JsonObject:
+    if tool.calls_tools:
+        raise UsageError(
+            "Gemini's code cannot call tools. Leave calls_tools= out, or use callsheet.Code."
+        )
     return {_FIELDS[tool.kind]: tool.options}
 
 

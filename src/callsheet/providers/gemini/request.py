@@ -10,7 +10,7 @@ from pydantic.alias_generators import to_camel
 from callsheet.errors import UsageError
 from callsheet.messages import Image, Prompt, Reply, Results, ToolCall, ToolResult
 from callsheet.providers.backend import Choice
-from callsheet.providers.codec import Settings
+from callsheet.providers.codec import Callers, Settings
 from callsheet.providers.gemini.provider_tools import declaration
 from callsheet.providers.gemini.reply import GeminiDecoder
 from callsheet.text import JsonObject
@@ -86,7 +86,10 @@ class GeminiCodec:
         calls = [{"functionCall": _function_call(call)} for call in reply.calls]
         return _turn("model", _signed([*_parts(reply.text, ()), *calls]))
 
-    def results(self, results: Results) -> list[JsonObject]:
+    def callers(self, reply: Reply) -> Callers:
+        return {}
+
+    def results(self, results: Results, callers: Callers) -> list[JsonObject]:
         """Where a response cannot hold images, they follow in a turn of their own."""
         inside = self.settings.traits.result_images
         responses = [_function_response(r, r.images if inside else ()) for r in results.results]

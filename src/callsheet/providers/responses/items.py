@@ -60,7 +60,7 @@ def _provider_call(item: JsonObject) -> ProviderCall | None:
     match item["type"]:
         case "web_search_call":
             name, arguments = "web_search", item.get("action") or {}
-        case "code_interpreter_call":
+        case "code_interpreter_call" | "program":
             name, arguments = "code_execution", {"code": item.get("code") or ""}
         case "file_search_call":
             name, arguments = "file_search", {"queries": item.get("queries") or []}

@@ -80,7 +80,16 @@ def _stop(response: JsonObject) -> Stop:
     reason = (response.get("incomplete_details") or {}).get("reason")
     if reason == "content_filter":
         return "refusal"
-    return "length" if reason or response.get("status") == "incomplete" else "end"
+    if reason or response.get("status") == "incomplete":
+        return "length"
+    return "pause" if _ends_with_program(response["output"]) else "end"
+
+
+def _ends_with_program(output: list[JsonObject]) -> bool:
+    """Then the model has yet to read what its program gave."""
+    if not output or any(map(items.is_call, output)):
+        return False
+    return output[-1]["type"] in ("program", "program_output")
 
 
 def _calls(output: list[JsonObject], *, cut_off: bool) -> tuple[ToolCall, ...]:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from callsheet.errors import UsageError
 from callsheet.messages import Image, Prompt, Reply, Results, ToolCall, ToolResult
 from callsheet.providers.backend import Choice
-from callsheet.providers.codec import Settings
+from callsheet.providers.codec import Callers, Settings, program_callers
 from callsheet.providers.openai_style import (
     bearer,
     choice_fields,
@@ -39,7 +39,10 @@ class ResponsesCodec:
     def tools(
         self, tools: Sequence[Definition], provider_tools: Sequence[ProviderTool]
     ) -> list[JsonObject]:
-        return [*map(_definition, tools), *map(_provider_tool, provider_tools)]
+        programmatic = any(tool.calls_tools for tool in provider_tools)
+        ours = [_definition(tool, programmatic=programmatic) for tool in tools]
+        search = [{"type": "tool_search"}] if any(tool.deferred for tool in tools) else []
+        return [*ours, *map(_provider_tool, provider_tools), *search]
 
     def opening(self, instructions: str | None, tools: list[JsonObject]) -> JsonObject:
         runs_code = any(tool["type"] == "code_interpreter" for tool in tools)
@@ -88,11 +91,14 @@ class ResponsesCodec:
         words = [_message("assistant", reply.text)] if reply.text else []
         return [*words, *(_call(call, {}) for call in reply.calls)]
 
-    def results(self, results: Results) -> list[JsonObject]:
+    def callers(self, reply: Reply) -> Callers:
+        return program_callers(reply.calls, filter(is_call, reply.native))
+
+    def results(self, results: Results, callers: Callers) -> list[JsonObject]:
         """Where a result can hold only text, its images follow in a user message."""
         if self.settings.traits.result_images:
-            return [_call_output(result, result.images) for result in results.results]
-        outputs = [_call_output(result, ()) for result in results.results]
+            return [_call_output(result, result.images, callers) for result in results.results]
+        outputs = [_call_output(result, (), callers) for result in results.results]
         images = [
             part
             for result in results.results
@@ -105,17 +111,24 @@ class ResponsesCodec:
         return ResponsesDecoder()
 
 
-def _definition(tool: Definition) -> JsonObject:
-    return {
+def _definition(tool: Definition, *, programmatic: bool) -> JsonObject:
+    fields: JsonObject = {
         "type": "function",
         "name": tool.name,
         "description": tool.description,
         "parameters": tool.parameters,
         "strict": tool.strict,  # left out, it would let the server make the schema strict
     }
+    if tool.deferred:
+        fields["defer_loading"] = True
+    if programmatic:
+        fields["allowed_callers"] = ["direct", "programmatic"]
+    return fields
 
 
 def _provider_tool(tool: ProviderTool) -> JsonObject:
+    if tool.calls_tools:
+        return {"type": "programmatic_tool_calling", **tool.options}
     if tool.kind not in _PROVIDER_TOOLS:
         raise UsageError(
             f"The Responses protocol has no {tool.kind} tool. "
@@ -142,9 +155,10 @@ def _call(call: ToolCall, own: JsonObject) -> JsonObject:
     return own | {"type": "function_call", "call_id": call.id, "name": name, "arguments": text}
 
 
-def _call_output(result: ToolResult, images: Sequence[Image]) -> JsonObject:
+def _call_output(result: ToolResult, images: Sequence[Image], callers: Callers) -> JsonObject:
     output = _content(result_text(result), images)
-    return {"type": "function_call_output", "call_id": result.call_id, "output": output}
+    item = {"type": "function_call_output", "call_id": result.call_id, "output": output}
+    return {**item, "caller": caller} if (caller := callers.get(result.call_id)) else item
 
 
 def _message(role: str, content: str | list[JsonObject]) -> JsonObject:

@@ -27,7 +27,8 @@ class Responses(OpenAI):
 
     def __init__(self) -> None:
         self._signatures: dict[str, str] = {}  # by the id of the reasoning item
-        self._reasoning: dict[str, str] = {}  # that id, by the id of each call that followed
+        # That id, by the item id of each call that followed. A call sent as foreign has none.
+        self._reasoning: dict[str, str] = {}
 
     def check(self, request: JsonObject) -> None:
         require(not request.get("previous_response_id"), "Previous response not found.")
@@ -48,7 +49,7 @@ class Responses(OpenAI):
                 followed = following.get("role", "assistant") == "assistant"
                 require(followed, f"Reasoning {item['id']!r} lacks the item that followed it.")
                 seen.append(item["id"])
-            elif reasoning := self._reasoning.get(item.get("call_id", "")):
+            elif reasoning := self._reasoning.get(item.get("id") or ""):
                 require(reasoning in seen, f"Missing signature: the reasoning {reasoning!r}.")
 
     def reply(self, request: JsonObject, turn: Turn) -> JsonObject:
@@ -76,7 +77,7 @@ class Responses(OpenAI):
     def _reason(self, turn: Turn) -> JsonObject:
         item_id = f"rs_{turn.number}"
         self._signatures[item_id] = token_urlsafe()
-        self._reasoning |= {call.id: item_id for call in turn.calls}
+        self._reasoning |= {_function_call(call)["id"]: item_id for call in turn.calls}
         return {
             "type": "reasoning",
             "id": item_id,
