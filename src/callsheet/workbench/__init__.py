@@ -1,0 +1,1 @@
+"""For tool authors: lint, the lock file, evals and statistics."""
