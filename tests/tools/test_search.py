@@ -88,9 +88,11 @@ def test_both_ends_of_a_very_long_query_count():
 
 
 def test_the_limit_is_filled_from_common_words_in_the_order_given():
-    index = Index([*(made(f"t{n}", "Common.") for n in range(600)), made("odd", "Rare.")])
-    assert names("rare common", 3, index) == ["odd", "t0", "t1"]
-    assert len(names("common", 10**30, index)) == 600
+    tools = [made(f"t{n}", "Everywhere, " + ("common", "usual")[n % 2]) for n in range(1200)]
+    index = Index([*tools, made("odd", "Rare.")])
+    assert names("rare common", 3, index) == ["odd", "t0", "t2"]
+    assert names("rare everywhere", 3, index) == ["odd"]
+    assert len(names("everywhere", 10**30, index)) == 1200
     assert names("common", 0, index) == names("common", index=Index([])) == []
 
 

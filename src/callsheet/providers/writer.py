@@ -93,6 +93,16 @@ class RequestWriter:
         self._abandoned: set[int] = set()  # positions of replies whose program cannot go on
         self._rewind()
 
+    def _rewind(self) -> None:
+        self._parts = [self._head]
+        self._comma = b"" if self._head.endswith(b"[") else b","
+        self._written = 0
+        self._continuation: JsonObject = {}
+        self._last_role: str | None = None
+        self._after_own_reply = False
+        self._callers: Callers = {}
+        self._program: list[int] = []  # positions of the replies of a program that still waits
+
     def body(self, messages: Sequence[Message], choice: Choice) -> bytes:
         """`messages` must extend those of the call before."""
         while self._written < len(messages):
@@ -112,16 +122,6 @@ class RequestWriter:
             if self._program:
                 self._abandon_program()
         return named
-
-    def _rewind(self) -> None:
-        self._parts = [self._head]
-        self._comma = b"" if self._head.endswith(b"[") else b","
-        self._written = 0
-        self._continuation: JsonObject = {}
-        self._last_role: str | None = None
-        self._after_own_reply = False
-        self._callers: Callers = {}
-        self._program: list[int] = []  # positions of the replies of a program that still waits
 
     def _abandon_program(self) -> None:
         """Its calls and their results are written again, as if the model had made them itself."""

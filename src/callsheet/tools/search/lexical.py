@@ -11,6 +11,7 @@ from callsheet.tools.tool import Tool
 
 _WORDS_SCORED = 24
 _CANDIDATES = 500
+_NO_LIMIT = -1
 
 _CREATE = """
     CREATE VIRTUAL TABLE tools USING fts5(
@@ -21,13 +22,14 @@ _INSERT = "INSERT INTO tools(rowid, name, description, parameters) VALUES (?, ?,
 # The plus keeps SQLite from running the outer search anew for each candidate.
 _RANK = """
     SELECT rowid, -bm25(tools, 2.0, 1.0, 0.5) AS score FROM tools(:words)
-    WHERE +rowid IN (SELECT rowid FROM tools(:rarest))
+    WHERE +rowid IN (SELECT rowid FROM tools(:rarest) LIMIT :pool)
     ORDER BY score DESC, rowid LIMIT :limit
 """
 
 
 class Lexicon:
     def __init__(self, tools: Sequence[Tool]) -> None:
+        self._most = max(len(tools) // 2, _CANDIDATES)  # BM25 gives a commoner word no weight
         self._lock = threading.Lock()
         self._db = sqlite3.connect(":memory:", check_same_thread=False)
         weakref.finalize(self, self._db.close)
@@ -46,10 +48,19 @@ class Lexicon:
             counts = {phrase: count for phrase in phrases if (count := self._count(phrase))}
             if not counts:
                 return {}
-            words = sorted(counts, key=counts.__getitem__)[:_WORDS_SCORED]
-            rarest = words[: _affordable([counts[word] for word in words], limit)]
-            terms = {"words": " OR ".join(words), "rarest": " OR ".join(rarest), "limit": limit}
-            return dict(self._db.execute(_RANK, terms))
+            return dict(self._db.execute(_RANK, self._terms(counts, limit)))
+
+    def _terms(self, counts: dict[str, int], limit: int) -> dict[str, str | int]:
+        by_rarity = sorted(counts, key=counts.__getitem__)[:_WORDS_SCORED]
+        telling = [word for word in by_rarity if counts[word] <= self._most]
+        words = telling or by_rarity[:1]
+        rarest = words[: _affordable([counts[word] for word in words], limit)]
+        return {
+            "words": " OR ".join(words),
+            "rarest": " OR ".join(rarest),
+            "pool": _NO_LIMIT if telling else max(limit, _CANDIDATES),
+            "limit": limit,
+        }
 
     def _count(self, phrase: str) -> int:
         [(count,)] = self._db.execute("SELECT count(*) FROM tools(?)", [phrase])
