@@ -42,6 +42,7 @@ class BehaviourOptions(TypedDict, total=False):
     version: int
     migrate: Callable[[int, JsonObject], JsonObject] | None
     former_names: Sequence[str]
+    lint_ignore: Sequence[str]
 
 
 class ToolOptions(BehaviourOptions, total=False):
@@ -79,6 +80,7 @@ class Options:
     version: int = 1
     migrate: Callable[[int, JsonObject], JsonObject] | None = None
     former_names: tuple[str, ...] = ()
+    lint_ignore: tuple[str, ...] = ()
 
 
 def read_options(given: Mapping[str, Any]) -> dict[str, Any]:
@@ -185,4 +187,5 @@ _READERS: dict[str, _Reader] = {
     "version": _must_be("a whole number from 1", lambda v: type(v) is int and v >= 1),
     "migrate": _function_of("old_version", "arguments"),
     "former_names": _list_of("a list of names", _is_text),
+    "lint_ignore": _list_of("a list of rule codes", _is_text),
 }

@@ -1,0 +1,51 @@
+"""The tools that a workbench command looks at, wherever they are defined."""
+
+from collections.abc import Iterable, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from callsheet.cli.sources import load_tools
+from callsheet.errors import UsageError
+from callsheet.mcp import MCP
+from callsheet.mcp.config import read_servers
+from callsheet.tools.provider_tool import ProviderTool
+from callsheet.tools.tool import Tool, tool
+from callsheet.tools.toolset import Toolset
+from callsheet.workbench.definitions import read_definitions
+from callsheet.workbench.json_files import JsonFile
+
+_JSON_SUFFIXES = (".json", ".jsonl", ".jsonc", ".ndjson")
+
+
+def read_tools(sources: Sequence[str], *, trusted: bool = False) -> list[Tool]:
+    """The tools of Python files and modules, MCP servers and files of definitions, each once.
+
+    `trusted` believes the annotations of MCP servers, for a command that will run no tool.
+    """
+    server = partial(MCP, trusted=trusted)
+    found: list[Any] = []
+    for source in dict.fromkeys(sources):
+        if source.lower().startswith(("http://", "https://")):
+            found.append(server(url=source))
+        elif source.lower().endswith(_JSON_SUFFIXES):
+            file = JsonFile(Path(source).expanduser())
+            found += read_servers(file.path, server) if _is_config(file) else read_definitions(file)
+        else:
+            found += load_tools([source])
+    distinct = {id(item): item for item in found}.values()
+    if tools := [made for item in distinct for made in _tools_of(item)]:
+        return tools
+    raise UsageError(f"There are no tools in {', '.join(sources)}.")
+
+
+def _is_config(file: JsonFile) -> bool:
+    first = file.values[0] if file.values else None
+    return isinstance(first, dict) and ("mcpServers" in first or "servers" in first)
+
+
+def _tools_of(item: Any) -> Iterable[Tool]:
+    if isinstance(item, Toolset):
+        with item:  # a server that is needed again connects again
+            return item.tools()
+    return [] if isinstance(item, ProviderTool) else [tool(item)]
