@@ -3,7 +3,6 @@
 import threading
 from collections.abc import Callable, Sequence
 
-from callsheet.journal.claims import spent_calls
 from callsheet.journal.records import Decided, Record
 from callsheet.journal.storage import (
     Claim,
@@ -13,6 +12,7 @@ from callsheet.journal.storage import (
     no_such_run,
     run_busy,
     run_exists,
+    spent_calls,
     still_running,
 )
 from callsheet.journal.summary import RunSummary, Status, Tally

@@ -5,6 +5,7 @@ from typing import NamedTuple, Protocol
 
 from callsheet.errors import RunBusy, StoreError, UsageError
 from callsheet.journal.records import Decided, Record
+from callsheet.journal.state import RunState
 from callsheet.journal.summary import RunSummary, Status
 from callsheet.text import clean_text
 
@@ -70,6 +71,11 @@ class Storage(Protocol):
         ...
 
     async def aclose(self) -> None: ...
+
+
+def spent_calls(records: Sequence[Record]) -> set[str]:
+    """The ids of the calls whose claims outlive their run."""
+    return {call_id for call_id, call in RunState(records).calls.items() if call.is_spent}
 
 
 def check_run_id(run_id: object) -> None:

@@ -23,7 +23,7 @@ class Database:
     """Work is done in the order started, on one borrowed thread however many runs are waiting."""
 
     def __init__(self, path: Path) -> None:
-        self._path = path
+        self.path = path
         self._connection: sqlite3.Connection | None = None
         self.reset()
         _databases.add(self)
@@ -42,7 +42,7 @@ class Database:
     def connection(self, *, create: bool = False) -> sqlite3.Connection:
         """Only for work that was started here."""
         if self._connection is None:
-            self._connection = connect(self._path, create=create)
+            self._connection = connect(self.path, create=create)
         return self._connection
 
     def disconnect(self) -> None:
@@ -51,11 +51,8 @@ class Database:
             connection.close()
 
     def _do(self, work: Callable[[], T]) -> T:
-        with self.in_use:
-            try:
-                return work()
-            except (sqlite3.Error, OSError) as error:
-                raise explained(self._path, error) from error
+        with self.in_use, explained(self.path):
+            return work()
 
     def _submit(self, job: threads.Job) -> None:
         with self._queueing:

@@ -2,6 +2,8 @@
 
 import errno
 import sqlite3
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from callsheet.errors import StoreError
@@ -27,12 +29,16 @@ def refusal(path: Path, trouble: str) -> StoreError:
     return StoreError(f"The store at {path} {trouble}.")
 
 
-def explained(path: Path, error: sqlite3.Error | OSError) -> StoreError:
-    if isinstance(error, OSError):
-        trouble = _BY_ERRNO.get(error.errno, _UNUSABLE)
-    else:
+@contextmanager
+def explained(path: Path) -> Iterator[None]:
+    """Turn the errors of SQLite and of the system into a `StoreError`."""
+    try:
+        yield
+    except OSError as error:
+        raise refusal(path, f"{_BY_ERRNO.get(error.errno, _UNUSABLE)} ({error})") from error
+    except sqlite3.Error as error:
         trouble = _BY_SQLITE_CODE.get(primary_code(error), _UNUSABLE)
-    return refusal(path, f"{trouble} ({error})")
+        raise refusal(path, f"{trouble} ({error})") from error
 
 
 def primary_code(error: sqlite3.Error) -> int:

@@ -10,12 +10,12 @@ from functools import partial
 from itertools import islice
 from pathlib import Path
 
-from callsheet.journal.claims import spent_calls
 from callsheet.journal.encoding import encode
 from callsheet.journal.leases import BufferedLease, Entry, seen_through
 from callsheet.journal.records import Decided, Record
 from callsheet.journal.sqlite import tables
 from callsheet.journal.sqlite.database import Database
+from callsheet.journal.sqlite.failures import explained
 from callsheet.journal.sqlite.file import transaction
 from callsheet.journal.sqlite.locks import locks
 from callsheet.journal.storage import (
@@ -26,6 +26,7 @@ from callsheet.journal.storage import (
     no_such_run,
     run_busy,
     run_exists,
+    spent_calls,
     still_running,
     taken_over,
 )
@@ -158,6 +159,14 @@ class _Writer:
         return self.database.start(work)
 
     def write(self, entries: Sequence[Entry], *, sync: bool) -> None:
+        # Explained here, since the lease repeats this error at every later commit.
+        with explained(self.database.path):
+            self._write(entries, sync)
+
+    def let_go(self) -> None:
+        self.unlock()
+
+    def _write(self, entries: Sequence[Entry], sync: bool) -> None:
         db = self.database.connection()
         with transaction(db, sync=sync):
             if tables.epoch(db, self.run_id) != (self.epoch if self.is_stored else None):
@@ -166,6 +175,3 @@ class _Writer:
                 tables.add_run(db, self.run_id, self.epoch, entries[0].record.at)
             tables.append(db, self.run_id, entries)
         self.is_stored = True
-
-    def let_go(self) -> None:
-        self.unlock()

@@ -1,0 +1,167 @@
+"""What every `Storage` must do."""
+
+import asyncio
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from callsheet.errors import RunBusy, UsageError
+from callsheet.journal import records as r
+from callsheet.journal.memory import MemoryStorage
+from callsheet.journal.storage import Claim
+from callsheet.messages import Prompt, Reply, ToolCall, Usage
+
+BINDING = r.Binding("pay", 1, {})
+
+
+@pytest.fixture(params=["memory", "sqlite"])
+def storage(request, storage):
+    return MemoryStorage() if request.param == "memory" else storage
+
+
+def proposed(*call_ids):
+    calls = tuple(ToolCall(call_id, "pay", {}) for call_id in call_ids)
+    return r.Proposed(Reply(calls=calls, usage=Usage(10, 2)))
+
+
+async def hold(storage, run_id, *records):
+    lease = await storage.acquire(run_id, new=None)
+    for record in records:
+        lease.append(record)
+    await lease.commit()
+    return lease
+
+
+async def keep(storage, run_id, *records):
+    await (await hold(storage, run_id, *records)).release()
+
+
+async def test_the_next_owner_gets_every_record_in_order(storage):
+    records = [r.Began("n"), proposed("a"), r.Ended("done")]
+    lease = await hold(storage, "one", *records[:2])
+    assert (await storage.read("one")).is_running
+    lease.append(records[2])
+    await lease.release()
+    await storage.aclose()
+    assert not (await storage.read("one")).is_running
+    lease = await storage.acquire("one", new=False)
+    assert list(lease.records) == records
+    await lease.release()
+
+
+async def test_new_and_old_runs_are_not_mistaken_for_each_other(storage):
+    await keep(storage, "one", r.Began("n"))
+    await keep(storage, "empty")
+    with pytest.raises(UsageError, match="exists already"):
+        await storage.acquire("one", new=True)
+    assert await storage.read("empty") is None
+    for attempt in (
+        storage.acquire("empty", new=False),
+        storage.decide("empty", lambda _: None),
+        storage.delete("empty"),
+    ):
+        with pytest.raises(UsageError, match="no run 'empty'"):
+            await attempt
+    await (await storage.acquire("empty", new=True)).release()
+    await (await storage.acquire("one", new=False)).release()
+
+
+@pytest.mark.parametrize("run_id", [7, "a\x00", "\ud800"])
+async def test_an_id_that_is_not_text_is_refused(storage, run_id):
+    with pytest.raises(UsageError, match="not a run id"):
+        await storage.acquire(run_id, new=True)
+
+
+async def test_of_many_threads_and_loops_one_gets_the_run(storage):
+    await keep(storage, "one", r.Began("n"))
+    with ThreadPoolExecutor(8) as pool:
+        tries = [pool.submit(asyncio.run, storage.acquire("one", new=False)) for _ in range(8)]
+    (winner,) = [attempt for attempt in tries if not isinstance(attempt.exception(), RunBusy)]
+    await winner.result().release()
+
+
+async def test_a_decision_lands_beside_a_running_owner(storage):
+    lease = await hold(storage, "one", r.Began("n"), proposed("a"), r.Held("a", BINDING, "why"))
+
+    def once(records):
+        return None if isinstance(records[-1], r.Decided) else r.Decided("a", 1, True)
+
+    await asyncio.gather(*(storage.decide("one", once) for _ in range(5)))
+    lease.append(r.Ended("waiting"))
+    await lease.release()
+    kinds = [type(record) for record in (await storage.read("one")).records]
+    assert kinds == [r.Began, r.Proposed, r.Held, r.Decided, r.Ended]
+    assert (await storage.runs(None, 1))[0].pending == 0
+
+
+async def test_a_claim_changes_hands_only_from_its_holder(storage):
+    first, second = Claim("one", "a"), Claim("two", "a")
+    assert await storage.claimant("key") is None
+    assert await storage.claim("key", first, replacing=None)
+    assert not await storage.claim("key", second, replacing=None)
+    assert await storage.claim("key", second, replacing=first)
+    assert await storage.claimant("key") == second
+
+
+async def test_runs_are_listed_newest_first_by_status(storage):
+    waiting = [r.Prompted(Prompt("x" * 999)), proposed("a", "b"), r.Held("b", BINDING, "why")]
+    await keep(storage, "waiting", r.Began("n", at=1), *waiting, r.Ended("waiting", "b"))
+    await keep(storage, "done", r.Began("n", at=2), r.Ended("done"))
+    await keep(storage, "crashed", r.Began("n", at=3), r.Ended("done"), r.Resumed())
+    lease = await hold(storage, "live", r.Began("n", at=4))
+
+    async def listed(status, limit=9):
+        return [run.id for run in await storage.runs(status, limit)]
+
+    assert await listed(None) == ["live", "crashed", "done", "waiting"]
+    assert await listed(None, 2) == ["live", "crashed"]
+    assert await listed("stopped", 1) == ["crashed"]
+    assert await listed("running") == ["live"]
+    (run,) = await storage.runs("waiting", 9)
+    assert (run.reason, run.calls, run.pending, run.usage) == ("b", 2, 1, Usage(10, 2))
+    assert run.prompt == "x" * 199 + "…"
+    assert run.created == 1 < run.updated
+    await lease.release()
+
+
+async def test_deleting_keeps_the_keys_that_were_used_up(storage):
+    ends = [
+        r.Finished("ok", "pay", "ok", "."),
+        r.Finished("unknown", "pay", "unknown", "."),
+        r.Finished("odd", "pay", "error", ".", failure="unserialisable"),
+        r.Finished("failed", "pay", "error", "."),
+    ]
+    started = ["ok", "unknown", "odd", "failed", "open"]
+    calls = [*started, "unstarted"]
+    starts = [r.Started(call_id, BINDING, "write") for call_id in started]
+    lease = await hold(storage, "one", r.Began("n"), proposed(*calls), *starts, *ends)
+    for call_id in calls:
+        await storage.claim(call_id, Claim("one", call_id), replacing=None)
+    with pytest.raises(RunBusy, match="is running"):
+        await storage.delete("one")
+    await lease.release()
+    await storage.delete("one")
+    assert await storage.read("one") is None
+    assert await storage.runs(None, 9) == []
+
+    await keep(storage, "one", r.Began("another run with the same id"), proposed(*calls))
+    await storage.delete("one")
+    kept = {key: claim for key in calls if (claim := await storage.claimant(key))}
+    assert kept == dict.fromkeys(["ok", "unknown", "odd", "open"], Claim("one", ""))
+
+
+async def test_cancelled_commits_lose_and_double_nothing(storage):
+    lease = await storage.acquire("one", new=True)
+    records = [r.Began(str(number)) for number in range(100)]
+    for number, record in enumerate(records):
+        lease.append(record)
+        commit = asyncio.create_task(lease.commit())
+        for _ in range(number % 4):
+            await asyncio.sleep(0)
+        commit.cancel()
+    release = asyncio.create_task(lease.release())
+    await asyncio.sleep(0)
+    release.cancel()
+    await asyncio.wait([release])
+    journal = await storage.read("one")
+    assert (list(journal.records), journal.is_running) == (records, False)
