@@ -259,7 +259,7 @@ class Agent(Closing):
         menu = await self._rules.menu()
         lease = await store.acquire(run_id, new=False)
         async with Session(self._rules, menu, store, run_id, lease, deps, emit) as session:
-            check_resumable(session.state.batch, menu.catalog, withdrawing=follow_up is not None)
+            await check_resumable(session.state, menu.catalog, withdrawing=follow_up is not None)
             session.record(Resumed())
             return await Loop(session, self._director).advance(follow_up)
 

@@ -65,7 +65,8 @@ class ToolError(CallsheetError):
         message: What was wrong and what to do next.
         retry_after: Marks the failure as transient: the seconds until another try may succeed.
         fixable: Whether other arguments can help. The model is told so, if this is given.
-        unknown: The effect may have happened.
+        unknown: The effect may have happened. Unless this is given, that is assumed when the error
+            is raised while handling a timeout or a lost connection.
     """
 
     def __init__(
@@ -74,7 +75,7 @@ class ToolError(CallsheetError):
         *,
         retry_after: float | None = None,
         fixable: bool | None = None,
-        unknown: bool = False,
+        unknown: bool | None = None,
     ) -> None:
         super().__init__(message)
         self.retry_after = retry_after

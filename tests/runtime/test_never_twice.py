@@ -9,9 +9,9 @@ from decimal import Decimal
 
 import aiohttp
 import pytest
-from play import outcomes, play, told
+from play import forever, outcomes, play, told
 
-from callsheet import Agent, Context, Store, ToolError, tool
+from callsheet import Agent, Context, Limits, Store, ToolError, tool
 from callsheet.testing import ScriptedModel, call
 
 
@@ -101,6 +101,20 @@ def test_d3_after_an_unknown_outcome_an_identical_call_needs_approval_and_keeps_
     agent.approve(run, run.pending[0].id)
     agent.resume(run)
     assert keys[0] == keys[2] != keys[1]
+
+
+@pytest.mark.parametrize(("unknown", "outcome"), [(None, "unknown"), (False, "error")])
+def test_a_timeout_worded_for_the_model_is_still_a_timeout(unknown, outcome):
+    def charge():
+        raise ToolError("The bank is slow.", unknown=unknown) from TimeoutError()
+
+    assert outcomes(play([charge], call("charge"))) == [outcome]
+
+
+def test_reconcile_is_asked_about_a_call_that_a_limit_interrupted():
+    charge = tool(forever, name="charge", reconcile=lambda call: "Charged.")
+    run = Agent(ScriptedModel(call("charge")), [charge], limits=Limits(seconds=0.3)).run("Go.")
+    assert told(run) == ["Charged."]
 
 
 def never_happened(call):

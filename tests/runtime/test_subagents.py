@@ -3,7 +3,7 @@ import asyncio
 import pytest
 from play import forever, outcomes, play, told
 
-from callsheet import Agent, Context, Limits, ProviderError, Store, events, tool
+from callsheet import Agent, Context, Limits, ProviderError, Store, UsageError, events, tool
 from callsheet.testing import ScriptedModel, call
 
 
@@ -94,6 +94,36 @@ def test_stopping_the_parent_closes_the_sub_agents_calls():
         ScriptedModel(ASK), [helper([forever], call("forever"))], limits=Limits(seconds=0.3)
     )
     assert outcomes(agent.run("Go.")) == ["unknown", "unknown"]
+
+
+def test_a_sub_agent_cannot_read_round_the_taint_through_a_handle():
+    peek = helper([fetch], call("read_result", handle="call_1"), lambda r: r.results[0].text)
+    assert "no result with the handle" in told(play([fetch, peek], [call("fetch"), ASK]))[1]
+
+
+def test_a_sub_agent_that_failed_after_a_write_has_used_up_its_once(pay, ledger):
+    inner = helper([pay], call("pay"), limits=Limits(turns=1)).with_options(once=True)
+    assert outcomes(play([inner], ASK, ASK)) == ["error", "ok", "error"]
+    assert len(ledger) == 1
+
+
+def test_an_approved_inner_call_runs_despite_a_new_prompt(pay, ledger):
+    agent = Agent(ScriptedModel(ASK, "Done."), [helper([pay], call("pay", amount=500), "Paid.")])
+    run = agent.run("Go.")
+    agent.approve(run, run.pending[0].id)
+    assert outcomes(agent.resume(run, "Thanks.")) == ["ok", "ok"]
+
+
+def test_a_changed_inner_tool_is_reported_before_anything_runs(pay):
+    run = Agent(ScriptedModel(ASK), [helper([pay], call("pay", amount=500))]).run("Go.")
+    with pytest.raises(UsageError, match="migrate="):
+        Agent(ScriptedModel(), [helper([pay.with_options(version=2)])]).resume(run)
+
+
+def test_approvals_do_not_renew_a_sub_agents_limits(pay, ledger):
+    inner = helper([pay], *[call("pay", amount=500)] * 9, limits=Limits(turns=3))
+    play([inner], ASK, approver=lambda call: True)
+    assert len(ledger) == 3
 
 
 def test_depth_is_capped():

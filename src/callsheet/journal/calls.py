@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 from callsheet.calls import Call
 from callsheet.journal.records import (
-    UNSERIALISABLE,
     Binding,
     Decided,
     Finished,
@@ -46,11 +45,16 @@ class CallState:
         end = self.finished
         if end is None:
             return self.started is not None
-        return end.outcome in ("ok", "unknown") or end.failure == UNSERIALISABLE
+        return end.outcome in ("ok", "unknown") or end.had_effect
 
     @property
     def is_pending(self) -> bool:
         return self.held is not None and self.decided is None and self.finished is None
+
+    @property
+    def is_decided(self) -> bool:
+        """Whether there is a decision that has not been acted on."""
+        return self.decided is not None and not (self.started or self.finished)
 
     @property
     def arguments(self) -> JsonObject:

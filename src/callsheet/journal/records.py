@@ -8,8 +8,6 @@ from callsheet.calls import Call, Outcome
 from callsheet.messages import CLEAN, Image, Message, Prompt, Reply, Taint, ToolCall
 from callsheet.text import JsonObject
 
-UNSERIALISABLE = "unserialisable"  # the one kind of error that follows a success
-
 
 @dataclass(slots=True)
 class _Timed:
@@ -107,6 +105,7 @@ class Finished(_Timed):
         note: What the model is told ahead of the result.
         failure: The kind of failure, for statistics.
         spoiled: Digests of the resources of a write that did not succeed.
+        had_effect: The call failed only after it, or a call inside it, had changed something.
         live: The call with its Python values, in the process that ran it. It is not stored.
     """
 
@@ -125,6 +124,7 @@ class Finished(_Timed):
     spoiled: tuple[str, ...] = ()
     taint: Taint = CLEAN
     final: bool = False
+    had_effect: bool = False
     live: Call | None = None
 
 

@@ -80,6 +80,13 @@ class RunState:
         # Copied first, as a tool may ask from its own thread.
         return [call.snapshot() for call in list(self.calls.values())]
 
+    def inside(self, call_id: str) -> Iterator[CallState]:
+        """The calls that a call has made, at any depth."""
+        for reply in self.scopes[call_id].replies if call_id in self.scopes else ():
+            for sent in reply.calls:
+                yield self.calls[sent.id]
+                yield from self.inside(sent.id)
+
     def scope(self, call_id: str) -> "RunState":
         """The conversation inside a call. It starts with the taint of that call's author."""
         if call_id not in self.scopes:
@@ -181,7 +188,7 @@ class RunState:
     def _compact(self, record: Compacted) -> None:
         self.messages = [record.summary, *self.messages[len(self.messages) - record.kept :]]
         self.chars, self.counted = sum(map(chars_of, self.messages)), None
-        self.has_previews = True
+        self.has_previews, self.loaded = True, {}
         self.billed.append(record.cost)
 
 

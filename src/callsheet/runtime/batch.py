@@ -44,7 +44,8 @@ class Batch:
                 ticket.settle("done")
                 batch._tickets.append(ticket)
             else:
-                is_wanted = not withdraw or (call.decided is not None and not call.started)
+                calls = (call, *session.state.inside(call.proposal.id))
+                is_wanted = not withdraw or any(each.is_decided for each in calls)
                 batch.submit(call, refusal=None if is_wanted else interruption(call))
         return batch
 

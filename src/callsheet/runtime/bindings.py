@@ -8,6 +8,7 @@ from pydantic_core import to_jsonable_python
 
 from callsheet.errors import ToolError, UsageError
 from callsheet.journal.calls import CallState
+from callsheet.journal.state import RunState
 from callsheet.text import JsonObject
 from callsheet.tools.arguments import Arguments
 from callsheet.tools.catalog import Catalog
@@ -69,9 +70,12 @@ def is_same_call(earlier: CallState, tool: Tool, arguments: Arguments, catalog: 
     return False
 
 
-def check_resumable(calls: list[CallState], catalog: Catalog, *, withdrawing: bool) -> None:
+async def check_resumable(state: RunState, catalog: Catalog, *, withdrawing: bool) -> None:
     """Raise, before anything is recorded, if an open call can no longer be run as it was meant."""
-    for call in calls:
+    for call in state.batch:
+        tool, scope = catalog.find(call.tool_name), state.scopes.get(call.proposal.id)
+        if tool and tool.inner and scope:
+            await check_resumable(scope, await tool.inner.catalog(), withdrawing=withdrawing)
         if _may_run(call) and (call.decided or not withdrawing):
             try:
                 _check(call, catalog)

@@ -60,7 +60,8 @@ async def read_result(
     """
     session = job_of(ctx).session
     call = session.state.calls.get(handle)
-    if call is None or call.finished is None:
+    # Another conversation's result would come without its taint.
+    if call is None or call.finished is None or call.parent != session.state.parent:
         raise ToolError(f"This run has no result with the handle {handle!r}. Use what you have.")
     text = call.finished.text
     if not 0 <= offset < len(text):

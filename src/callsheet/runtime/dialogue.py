@@ -31,9 +31,11 @@ class Dialogue:
             self._fit(window)
 
     async def hear_user(self, prompt: Prompt) -> None:
-        if self._session.menu.deferred and not self._director.backend.defers_tools:
-            await preload(self._session, prompt)
-        self._session.record(Prompted(prompt))
+        try:
+            if self._session.menu.deferred and not self._director.backend.defers_tools:
+                await preload(self._session, prompt)
+        finally:
+            self._session.record(Prompted(prompt))
 
     async def ask(self, nudge: str | None, forced: Choice | None = None) -> Turn:
         """Make a request and record its reply. The turn's calls are under way."""

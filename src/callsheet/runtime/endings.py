@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from callsheet.errors import ToolError
-from callsheet.journal.records import UNSERIALISABLE, Finished
+from callsheet.journal.records import Finished
 from callsheet.messages import CLEAN, Taint
 from callsheet.runtime.admission import guess_resources
 from callsheet.runtime.failures import Failure, TimedOut, describe
@@ -41,6 +41,9 @@ def failure(job: Job, failure: Failure) -> Finished:
         job.session.scrub_text(failure.text),
         failure=failure.kind,
     )
+    if done := _inner_effects(job):  # the model must learn of them, or it would ask for them again
+        end.text += f"\nThese of its calls have, or may have, taken effect: {', '.join(done)}."
+        end.had_effect = True
     if job.ticket.writes:
         guess_resources(job)
         end.spoiled = job.ticket.digests()
@@ -61,8 +64,21 @@ def _unserialisable(job: Job, value: Any, error: Exception) -> Finished:
         f"The tool did run, but its result cannot be shown ({describe(error)}). "
         "Do not call it again for this result."
     )
-    end = Finished(job.id, job.name, "error", job.session.scrub_text(text), failure=UNSERIALISABLE)
+    end = Finished(
+        job.id, job.name, "error", job.session.scrub_text(text), failure="unserialisable"
+    )
+    end.had_effect = True
     return _ending(job, end, value, error)
+
+
+def _inner_effects(job: Job) -> list[str]:
+    state = job.session.state
+    return [
+        f"{call.tool_name} ({call.proposal.id})"
+        for call in state.inside(job.id)
+        if call.started and call.started.effect != "read" and call.is_spent
+        if call.proposal.id not in state.scopes
+    ]
 
 
 def _whole(job: Job, value: Any) -> str | None:

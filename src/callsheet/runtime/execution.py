@@ -45,7 +45,7 @@ async def execute(job: Job) -> Any:
     """The tool's value, or a `Failure`."""
     tool, _ = job.valid
     # An attempt before a crash may have gone through, whatever this one does.
-    in_doubt = job.history.started is not None and not tool.is_composite
+    in_doubt = job.history.started is not None and not tool.inner
     attempt = 0
     while True:
         try:

@@ -108,7 +108,7 @@ def is_transient(error: BaseException) -> bool:
 
 def leaves_doubt(error: BaseException) -> bool:
     """Whether a request may have been carried out although no answer came back."""
-    if isinstance(error, ToolError):
+    if isinstance(error, ToolError) and error.unknown is not None:
         return error.unknown
     causes = list(_causes(error))
     never_connected = isinstance(causes[-1], ConnectionRefusedError) and not any(

@@ -20,6 +20,7 @@ from callsheet.text import JsonObject, clean_json
 from callsheet.tools.catalog import Catalog
 from callsheet.tools.context import Context
 from callsheet.tools.tool import Tool
+from callsheet.tools.toolset import Inventory
 
 __all__ = ["InnerCalls", "Parked", "composite"]
 
@@ -27,13 +28,13 @@ P = ParamSpec("P")
 R = TypeVar("R")
 
 
-def composite(tool: Tool[P, R]) -> Tool[P, R]:
+def composite(tool: Tool[P, R], inner: Inventory) -> Tool[P, R]:
     """Mark an async tool whose only effects are its inner calls, which are judged one by one.
 
     After a crash or a pause it is invoked again, and finds in the journal how far it had come.
     """
     marked = tool.with_options(timeout=None, retries=0, allow_tainted=True)
-    marked.is_composite = True
+    marked.inner = inner
     return marked
 
 

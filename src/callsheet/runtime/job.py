@@ -123,6 +123,8 @@ def _reporter(job: Job) -> Callable[[float | None, str | None], None]:
         if threading.get_ident() != loop_thread:
             loop.call_soon_threadsafe(report, fraction, message)
         elif job.session.emit:
-            job.session.emit(CallProgress(job.id, fraction, message))
+            job.session.emit(
+                CallProgress(job.id, fraction, message and job.session.scrub_text(str(message)))
+            )
 
     return report

@@ -42,7 +42,7 @@ async def process(job: Job, batch: "Batch") -> None:
     except asyncio.CancelledError:
         has_run = job.began is not None
         why = interrupted(is_read=not job.ticket.writes) if has_run else interruption(job.history)
-        end = endings.failure(job, why)
+        end = await conclude(job, why)
     if end is None:
         job.ticket.settle("parked")
         await job.session.lease.commit()
@@ -60,7 +60,7 @@ async def _advance(job: Job, batch: "Batch") -> Finished | None:
             raise interruption(job.history)
         await admit(job)
     tool, _ = job.valid
-    if job.ticket.writes or tool.is_composite:
+    if job.ticket.writes or tool.inner:
         await batch.confirmed()
     is_clear = await wait_for_turn(job.ticket, batch.ahead_of(job), tool.options.timeout)
     await authorize(job)
@@ -72,6 +72,7 @@ async def _advance(job: Job, batch: "Batch") -> Finished | None:
     try:
         if repeat := await answer_repeat(job, claim=True):
             return repeat
+        check_decision(job.history)  # it may have expired during the wait
         await _start(job)
         return endings.success(job, await execute(job))
     finally:

@@ -8,7 +8,13 @@ from callsheet.journal.calls import CallState
 from callsheet.journal.records import Finished
 from callsheet.runtime import endings
 from callsheet.runtime.bindings import restore
-from callsheet.runtime.failures import Failure, from_exception, interrupted, not_started
+from callsheet.runtime.failures import (
+    Failure,
+    from_exception,
+    interrupted,
+    leaves_doubt,
+    not_started,
+)
 from callsheet.runtime.job import Job
 from callsheet.runtime.scheduler import wait_for_stragglers
 
@@ -23,7 +29,9 @@ def interruption(call: CallState) -> Failure:
 def must_not_rerun(job: Job) -> bool:
     """Whether a call began before a crash and, as it was or is now declared, is a write."""
     started = job.history.started
-    return started is not None and "write" in (started.effect, job.tool and job.tool.options.effect)
+    if started is None or (job.tool and job.tool.inner):
+        return False
+    return "write" in (started.effect, job.tool and job.tool.options.effect)
 
 
 async def conclude(job: Job, failure: Failure) -> Finished:
@@ -36,7 +44,7 @@ async def conclude(job: Job, failure: Failure) -> Finished:
             value = await _reconcile(job)
         except ToolError as error:
             # A thread that is still running may yet do what it has not done so far.
-            if not (error.unknown or await wait_for_stragglers(job.ticket, 0)):
+            if not (leaves_doubt(error) or await wait_for_stragglers(job.ticket, 0)):
                 failure = from_exception(error, may_have_run=False)
         except Exception as error:
             job.session.log_failure(f"Reconciling call {job.id} of {job.name} failed", error)

@@ -53,6 +53,7 @@ class Session:
         self.context: Context[Any] = Context(deps, run_id=run_id, calls=self._root.snapshots)
         self._scope: str | None = None
         self._depth = 0
+        self._budgets: dict[str, Budget] = {}
         self._follow(rules, menu)
 
     async def __aenter__(self) -> Self:
@@ -71,7 +72,8 @@ class Session:
             raise ToolError(f"Agents and scripts nest at most {MAX_DEPTH} deep. Do this directly.")
         inner = copy(self)
         inner.state = self._root.scope(call_id)
-        inner.budget = Budget(rules.limits, outer=self.budget)
+        # An approver's pause makes the call begin again, but must not renew its limits.
+        inner.budget = self._budgets.setdefault(call_id, Budget(rules.limits, outer=self.budget))
         inner.emit = self.emit and self._emit_if_about_a_call
         inner._scope, inner._depth = call_id, self._depth + 1
         inner._follow(rules.within(self.rules), menu)

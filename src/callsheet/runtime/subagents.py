@@ -11,7 +11,6 @@ from callsheet.runtime.inner import composite
 from callsheet.runtime.job import job_of
 from callsheet.runtime.loop import Loop
 from callsheet.runtime.rules import Rules
-from callsheet.runtime.session import Session
 from callsheet.tools.context import Context
 from callsheet.tools.options import ToolOptions
 from callsheet.tools.tool import Tool, tool
@@ -33,30 +32,14 @@ def subagent(rules: Rules, director: Director, **options: Unpack[ToolOptions]) -
         try:
             run = await Loop(session, director).advance(Prompt(task) if is_new else None)
         except ProviderError as error:
-            raise _unfinished(session, f"its model failed: {error}") from error
+            raise ToolError(f"The agent's model failed: {error}", unknown=False) from error
         if run.status == "waiting":
             raise Parked
         if run.status != "done":
-            raise _unfinished(session, f"{run.reason}. Its last words were: {run.text or 'none'}")
+            raise ToolError(f"The agent stopped: {run.reason}.\n{run.text}")
         return run.output
 
     inventory = rules.inventory
     only_reads = all(inner.options.effect == "read" for inner in inventory.fixed.tools)
     made = tool(delegate, effect="read" if only_reads and not inventory.toolsets else "idempotent")
-    return composite(made).with_options(**options)
-
-
-def _unfinished(session: Session, why: str) -> ToolError:
-    """The caller must learn what was done, or it would ask for it again."""
-    calls = (
-        session.state.calls[call.id] for reply in session.state.replies for call in reply.calls
-    )
-    done = [
-        f"{call.tool_name} ({call.proposal.id})"
-        for call in calls
-        if call.started and call.started.effect != "read" and call.is_spent
-    ]
-    effects = (
-        f"\nThese calls of its have or may have taken effect: {', '.join(done)}." if done else ""
-    )
-    return ToolError(f"The agent did not finish: {why}{effects}")
+    return composite(made, inventory).with_options(**options)

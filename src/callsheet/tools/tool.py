@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import cached_property, partial
 from types import MethodType
-from typing import Any, Concatenate, Generic, Self, Unpack, overload
+from typing import TYPE_CHECKING, Any, Concatenate, Generic, Self, Unpack, overload
 
 from typing_extensions import ParamSpec, TypeVar
 
@@ -22,6 +22,9 @@ from callsheet.tools.signature import Invalid, Signature
 from callsheet.tools.templates import Template
 from callsheet.tools.typed_signature import TypedSignature
 from callsheet.tools.wording import quote, shorten
+
+if TYPE_CHECKING:
+    from callsheet.tools.toolset import Inventory
 
 P = ParamSpec("P", default=...)
 R = TypeVar("R", default=Any)
@@ -47,7 +50,7 @@ class Tool(Generic[P, R]):
     """
 
     is_builtin = False
-    is_composite = False
+    inner: "Inventory | None" = None  # the tools that it calls in its turn
 
     def __init__(self, function: Callable[P, R], signature: Signature, options: Options) -> None:
         self.__wrapped__ = function
@@ -84,7 +87,7 @@ class Tool(Generic[P, R]):
         with _defining(self.full_name):
             changed = dataclasses.replace(self.options, **read_options(options))
             made = Tool(self.__wrapped__, self._signature, changed)
-        made.is_composite = self.is_composite
+        made.inner = self.inner
         return made
 
     @cached_property

@@ -28,7 +28,7 @@ class Toolset(Closing):
 
 
 class Inventory:
-    """Tools and toolsets as one catalog: the `fixed` tools, then each toolset's in the order given."""
+    """Tools and toolsets as one catalog: the `fixed` tools, then each toolset's in turn."""
 
     def __init__(self, sources: Iterable[Callable[..., Any] | Toolset]) -> None:
         sources = listed(sources)
