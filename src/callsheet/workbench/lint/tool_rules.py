@@ -1,0 +1,98 @@
+"""Rules about one tool's name, description and effect."""
+
+import re
+from collections.abc import Iterator
+
+from callsheet.tools.tool import Tool
+from callsheet.tools.wording import quote
+from callsheet.workbench.definitions import can_declare_effect
+from callsheet.workbench.lint.findings import Finding
+from callsheet.workbench.lint.words import (
+    READS,
+    WRITES,
+    is_cryptic,
+    meaning,
+    name_words,
+    vocabulary,
+    words,
+)
+
+_FEWEST_WORDS = 3
+_ONE_SENTENCE = 15
+_DESCRIBE = "Say what it does, when to use it and what it returns."
+_EMPTY_WORDS = meaning(
+    words(
+        """do does stuff thing something helper utility handle process perform run manage various
+        misc general generic useful data input output request operation action task work get info
+        todo tbd fixme description here goes call method needed when result help"""
+    )
+)
+_PLACEHOLDERS = vocabulary(
+    "do my it tool func function helper handler handle process util stuff thing foo bar data"
+)
+_ALSO_PURE = vocabulary("add create remove set write")  # numbers, a chart, duplicates, a union
+_OPEN_VERBS = vocabulary("process handle manage analyze analyse evaluate inspect assess")
+_RESULT = re.compile(
+    r"\b(?:return|give|get|report|list|show|output|produc|provid|result|extract|generat|identif"
+    r"|detect|find|suggest|whether|for\b|to\b)|[:(]",
+    re.IGNORECASE,
+)
+
+
+def check_tool(tool: Tool) -> Iterator[Finding]:
+    for rule in (_description, _name, _effect):
+        yield from rule(tool)
+
+
+def prose(tool: Tool) -> str:
+    """The description as its author wrote it, without the examples that we add."""
+    return tool.description.partition("Example arguments:\n")[0].strip()
+
+
+def _description(tool: Tool) -> Iterator[Finding]:
+    text, name = prose(tool), name_words(tool.name)
+    said = words(text)
+    if not said:
+        yield Finding("missing-description", tool.full_name, "It has no description.", _DESCRIBE)
+    elif len(said) < _FEWEST_WORDS or meaning(said) <= _EMPTY_WORDS:
+        problem = f"{quote(text)} is too little to choose a tool by."
+        yield Finding("vague-description", tool.full_name, problem, _DESCRIBE)
+    elif meaning(said) <= meaning(name):
+        problem = f"{quote(text)} only repeats the name."
+        yield Finding("thin-description", tool.full_name, problem, _DESCRIBE)
+    elif said[0] in _OPEN_VERBS and len(said) <= _ONE_SENTENCE and not _RESULT.search(text):
+        problem = f"{quote(text)} leaves open what comes back."
+        yield Finding("unstated-result", tool.full_name, problem, 'Add "Returns ...".')
+
+
+def _name(tool: Tool) -> Iterator[Finding]:
+    name = name_words(tool.name)
+    # A word that the description uses is the field's own, however odd it looks.
+    explained = {*words(tool.description), *name_words(tool.namespace or "")}
+    fix = "Use a verb and a noun in whole words, like get_weather."
+    if cryptic := [word for word in name if is_cryptic(word) and word not in explained]:
+        problem = f"Nothing says what {quote(cryptic[0])} in the name stands for."
+        yield Finding("cryptic-name", tool.full_name, problem, fix)
+    elif all(word.rstrip("0123456789") in _PLACEHOLDERS for word in name):
+        yield Finding("cryptic-name", tool.full_name, "The name could be any tool's.", fix)
+
+
+def _effect(tool: Tool) -> Iterator[Finding]:
+    name, effect = name_words(tool.name), tool.options.effect
+    verb = next((word for word in name[:2] if word in READS | WRITES), None)
+    if effect == "read" and verb in WRITES - _ALSO_PURE and verb == name[0]:
+        yield Finding(
+            "wrong-effect",
+            tool.full_name,
+            f"It is named {quote(verb)} but declared a read, so it is retried and never held.",
+            'Declare effect="write", or rename it.',
+        )
+    elif (
+        effect == "write" and verb in READS and WRITES.isdisjoint(name) and can_declare_effect(tool)
+    ):
+        yield Finding(
+            "undeclared-effect",
+            tool.full_name,
+            "It is named like a read but counts as a write, so it runs alone and is not retried.",
+            'If it changes nothing, declare effect="read" (in MCP, readOnlyHint).',
+        )

@@ -1,0 +1,78 @@
+"""What the words of a name or a description give away. The word lists are English."""
+
+import re
+
+from callsheet.tools.search.words import spelled_out
+
+# Thai, Lao, Burmese, Khmer, Japanese, Chinese and Korean: two characters count as a word.
+_UNSPACED = "\u0e01-\u0eff\u1000-\u109f\u1780-\u17ff\u3041-\u30ff\u3400-\u9fff\uac00-\ud7a3"
+_WORD = re.compile(rf"[{_UNSPACED}]{{1,2}}|[^\W_{_UNSPACED}]+")
+_ENDING = re.compile(r"(?<=...)(?:ies|ing|ed|es|(?<!s)s|e|y)$")
+_CONSONANTS = re.compile(r"[b-df-hj-np-tv-xz]+")
+
+
+def vocabulary(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
+def words(text: str) -> list[str]:
+    return _WORD.findall(text.casefold())
+
+
+def name_words(name: str) -> list[str]:
+    return words(spelled_out(name))
+
+
+def stem(word: str) -> str:
+    return _ENDING.sub("", word)
+
+
+READS = vocabulary("get fetch retrieve read list search find lookup show view describe count")
+WRITES = vocabulary(
+    """create add insert update edit modify set write save delete remove drop send cancel refund
+    pay transfer upload deploy kill purge revoke rename move"""
+)
+_GRAMMAR = vocabulary(
+    """a an the and or of to for in on at by with from as is are be it its this that these those
+    you your can will use used using all any some given specific specified tool function"""
+)
+_SYNONYMS = {
+    stem(word): group.split()[0]
+    for group in (
+        "get fetch retrieve read obtain return show view",
+        "search find lookup look query",
+        "create add make insert",
+        "update edit modify change",
+        "delete remove erase",
+        "run execute",
+        "doc document documentation",
+        "info information detail",
+    )
+    for word in group.split()
+}
+_ABBREVIATIONS = vocabulary(
+    """loc amt acct cust usr val obj arg opt param res req idx num cat tgt ord inv proc calc
+    exp dur ent elem attr coll"""
+)
+_WELL_KNOWN = vocabulary(
+    """id ip to cc bcc by of in on at is as or up no if my me do go us ok os ui db ai io qr pr tv vm
+    js ts md ms kb mb gb kg km cm mm px tz fx ci cd ad http https html xml css csv tsv pdf png jpg
+    svg sql ssh ssl tls dns tcp ftp smtp sms rss npm sdk jwt crm cms nft cwd gps vpc rpc grpc llm
+    mcp cdn dpi fps rgb txt lng src dst cmd msg pptx xlsx"""
+)
+
+
+def meaning(some_words: list[str]) -> frozenset[str]:
+    """The words that carry it, with endings and common synonyms levelled."""
+    stems = (stem(word) for word in some_words if word not in _GRAMMAR)
+    return frozenset(_SYNONYMS.get(word, word) for word in stems)
+
+
+def is_cryptic(word: str) -> bool:
+    """Whether it is an abbreviation that a reader would have to guess at."""
+    letters = word.rstrip("0123456789")
+    if not (letters.isascii() and letters.isalpha()):
+        return False
+    if letters in _WELL_KNOWN or letters.removesuffix("s") in _WELL_KNOWN:
+        return False
+    return len(letters) <= 2 or letters in _ABBREVIATIONS or bool(_CONSONANTS.fullmatch(letters))

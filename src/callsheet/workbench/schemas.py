@@ -1,0 +1,23 @@
+"""A tool's parameters in the one draft of JSON Schema that the workbench reads."""
+
+from callsheet.errors import ToolError, UsageError
+from callsheet.text import JsonObject
+from callsheet.tools.mending import mend
+from callsheet.tools.raw_signature import RawSignature
+from callsheet.tools.schemas import shapes, takes
+from callsheet.tools.signature import Invalid
+from callsheet.tools.tool import Tool
+
+
+def sound_schema(tool: Tool) -> JsonObject:
+    """Raises a `UsageError` with the fault, if no call could ever pass the schema."""
+    schema: JsonObject = mend(tool.parameters)
+    try:
+        RawSignature(schema, lambda arguments: None).validate({})
+    except Invalid:
+        pass  # it compiled, and wants arguments
+    except ToolError as error:
+        raise UsageError(str(error.__cause__ or error).partition("\n")[0]) from None
+    if not takes(shapes(schema, schema), "object"):
+        raise UsageError('its "type" is not "object"')
+    return schema
