@@ -28,6 +28,10 @@ def clean_json(value: Any) -> Any:
     return value
 
 
+def camel_case(name: str) -> str:
+    return re.sub(r"_([a-z])", lambda match: match[1].upper(), name)
+
+
 def digest(*values: Any) -> str:
     """A name for some JSON values that is the same in every process, whatever their key order."""
     return hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()[:32]

@@ -1,7 +1,6 @@
 """A protocol with no transport, for an application that makes its own requests."""
 
 import json
-import re
 from base64 import b64encode
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
@@ -16,7 +15,7 @@ from callsheet.providers.codec import Settings
 from callsheet.providers.presets import PRESETS
 from callsheet.providers.reader import ReplyReader
 from callsheet.providers.writer import bridge, with_accepted_ids
-from callsheet.text import JsonObject
+from callsheet.text import JsonObject, camel_case
 from callsheet.tools.definition import Definition
 from callsheet.tools.provider_tool import ProviderTool
 
@@ -47,7 +46,7 @@ class Translator:
     def read(self, response: Any) -> Reply:
         reader = ReplyReader(self._codec, self._provider, "application/json")
         if self._provider == "gemini":  # whose own tools put free-form JSON in `response`
-            body = _as_sent(_as_dict(response), _camel_case, (*_ARGUMENTS, "response"))
+            body = _as_sent(_as_dict(response), camel_case, (*_ARGUMENTS, "response"))
         else:
             body = _as_sent(_as_dict(response), str, _ARGUMENTS)
         try:
@@ -99,7 +98,3 @@ def _as_sent(value: Any, spell: Callable[[str], str], verbatim: tuple[str, ...])
     if isinstance(value, list):
         return [_as_sent(item, spell, verbatim) for item in value]
     return b64encode(value).decode() if isinstance(value, bytes) else value
-
-
-def _camel_case(key: str) -> str:
-    return re.sub(r"_([a-z])", lambda match: match[1].upper(), key)

@@ -5,15 +5,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from urllib.parse import quote
 
-from pydantic.alias_generators import to_camel
-
 from callsheet.errors import UsageError
 from callsheet.messages import Image, Prompt, Reply, Results, ToolCall, ToolResult
 from callsheet.providers.backend import Choice
 from callsheet.providers.codec import Callers, Settings
 from callsheet.providers.gemini.provider_tools import declaration
 from callsheet.providers.gemini.reply import GeminiDecoder
-from callsheet.text import JsonObject
+from callsheet.text import JsonObject, camel_case
 from callsheet.tools.definition import Definition
 from callsheet.tools.names import legal_name
 from callsheet.tools.provider_tool import ProviderTool
@@ -114,7 +112,7 @@ def _with_generation_config(settings: Settings) -> Settings:
     for spelling in ("generation_config", "generationConfig"):
         if not isinstance(given := extra.pop(spelling, {}), Mapping):
             raise UsageError(f"{spelling} in extra must be a dict, not {type(given).__name__}.")
-        config |= {to_camel(name): value for name, value in given.items()}
+        config |= {camel_case(name): value for name, value in given.items()}
     return replace(settings, extra=extra | _given(generationConfig=config or None))
 
 
