@@ -7,13 +7,16 @@ from callsheet.agent import Agent
 from callsheet.cli.options import AgentOptions
 from callsheet.cli.sources import load_tools
 from callsheet.cli.stores import locate_store
+from callsheet.mcp import MCP
 from callsheet.providers.model import Model
 from callsheet.runtime.limits import Limits
+from callsheet.runtime.rules import ToolSource
+from callsheet.toolsets.skills import Skills
 
 
 @contextmanager
 def open_agent(options: AgentOptions) -> Iterator[Agent]:
-    tools = load_tools(options.tools or ())
+    tools = _tools(options)
     limits = Limits() if options.max_turns is None else Limits(turns=options.max_turns)
     store = locate_store(options.store)
     with (
@@ -21,3 +24,9 @@ def open_agent(options: AgentOptions) -> Iterator[Agent]:
         Agent(model, tools, instructions=options.instructions, limits=limits, store=store) as agent,
     ):
         yield agent
+
+
+def _tools(options: AgentOptions) -> list[ToolSource]:
+    servers = [server for file in options.mcp or () for server in MCP.from_config(file)]
+    skills = [Skills(*options.skills)] if options.skills else []
+    return [*load_tools(options.tools or ()), *servers, *skills]

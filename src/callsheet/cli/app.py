@@ -11,6 +11,7 @@ from callsheet.cli.commands.delete import delete
 from callsheet.cli.commands.resume import resume
 from callsheet.cli.commands.run import run
 from callsheet.cli.commands.runs import runs
+from callsheet.cli.commands.serve import serve
 from callsheet.cli.commands.show import show
 from callsheet.cli.exits import Failure
 from callsheet.cli.options import spread_agent_options
@@ -38,7 +39,7 @@ class _Command(TyperCommand):
             raise
 
 
-for command in (run, chat, resume, runs, show, approve, deny, delete):
+for command in (run, chat, resume, runs, show, approve, deny, delete, serve):
     app.command(cls=_Command)(spread_agent_options(command))
 
 

@@ -33,6 +33,7 @@ class Display:
         self._mid_line = False
         self._has_replied = False
         self._running: dict[str, Call] = {}
+        self._indents: dict[str | None, str] = {}  # of the calls inside each call
         self._spinner = output.console.status("")
 
     def show(self, event: events.Event | Run) -> None:
@@ -45,6 +46,8 @@ class Display:
                 self._line("↻", "yellow", f"trying again in {delay:.1f}s", f": {reason}")
             case events.ProviderCalled(provided):
                 self._line("◆", "blue", provided.name, f" {json_text(provided.arguments)}")
+            case events.PrefixChanged(cause):
+                self._line("≡", "blue", "", cause)
             case events.CallStarted(call):
                 self._call_started(call)
             case events.CallProgress(call_id, fraction, message) if call_id in self._running:
@@ -70,26 +73,30 @@ class Display:
 
     def _call_started(self, call: Call) -> None:
         self._running[call.id] = call
-        self._line("→", "cyan", call.name, _arguments(call))
+        indent = self._indents.get(call.parent, "")
+        self._indents[call.id] = indent + "  "
+        self._line(f"{indent}→", "cyan", call.name, _arguments(call))
         self._spin_for_calls()
 
     def _call_finished(self, call: Call) -> None:
         self._running.pop(call.id, None)
+        indent = self._indents.get(call.parent, "")
         took = f" in {call.duration:.2f}s" if call.duration else ""
         summary = f"{_arguments(call)} {call.outcome}{took}"
         if call.outcome == "ok":
-            self._line("✓", "green", call.name, summary)
-            self._detail(json_text(call.value), self._output.console.width - len(_MARGIN))
+            self._line(f"{indent}✓", "green", call.name, summary)
+            room = self._output.console.width - len(_MARGIN + indent)
+            self._detail(indent, json_text(call.value), room)
         else:
-            self._line("✗", "red", call.name, summary)
-            self._explain_failure(call)
+            self._line(f"{indent}✗", "red", call.name, summary)
+            self._explain_failure(call, indent)
         self._spin_for_calls()
 
-    def _explain_failure(self, call: Call) -> None:
-        self._detail(call.reason or "", 2 * _BRIEF)
+    def _explain_failure(self, call: Call, indent: str) -> None:
+        self._detail(indent, call.reason or "", 2 * _BRIEF)
         unexpected = None if isinstance(call.exception, ToolError) else call.exception
         if unexpected and (where := location(unexpected)):
-            self._detail(f"raised at {where}", 2 * _BRIEF)
+            self._detail(indent, f"raised at {where}", 2 * _BRIEF)
 
     def _ended(self, run: Run) -> None:
         self.close()
@@ -121,8 +128,8 @@ class Display:
             (one_line(rest, 2 * _BRIEF), ""),
         )
 
-    def _detail(self, text: str, width: int) -> None:
-        self._output.note((_MARGIN + one_line(text, width), "dim"))
+    def _detail(self, indent: str, text: str, width: int) -> None:
+        self._output.note((_MARGIN + indent + one_line(text, width), "dim"))
 
     def _spin_for_calls(self) -> None:
         self._spin(", ".join(call.name for call in self._running.values()) or "thinking")

@@ -71,6 +71,7 @@ def _call_document(call: Call) -> JsonObject:
         "value": scrubbed(call.value),
         "reason": call.reason,
         "duration": call.duration,
+        "parent": call.parent,
     }
 
 

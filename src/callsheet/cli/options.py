@@ -39,6 +39,14 @@ class AgentOptions:
             help="A Python file or module; add :NAME for one tool or list in it. Repeatable.",
         ),
     ] = None
+    mcp: Annotated[
+        list[str] | None,
+        Option("--mcp", metavar="FILE", help="A JSON file of mcpServers. Repeatable."),
+    ] = None
+    skills: Annotated[
+        list[str] | None,
+        Option("--skills", metavar="FOLDER", help="A skill, or a folder of them. Repeatable."),
+    ] = None
     model: Annotated[
         str,
         Option(

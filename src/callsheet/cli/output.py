@@ -43,6 +43,12 @@ class Output:
         if self.as_json:
             print(json.dumps(document), file=self._stdout, flush=True)
 
+    def for_protocol(self) -> TextIO:
+        """Stdout as UTF-8, for a command whose result is a protocol's messages."""
+        assert isinstance(self._stdout, io.TextIOWrapper)
+        self._stdout.reconfigure(encoding="utf-8", newline="\n")
+        return self._stdout
+
     def note(self, *parts: tuple[str, str]) -> None:
         """Print a line of `(text, style)` parts on stderr."""
         line = Text.assemble(*((printable(text), style) for text, style in parts))

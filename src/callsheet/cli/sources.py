@@ -14,10 +14,11 @@ from callsheet.cli.blame import location
 from callsheet.errors import UsageError
 from callsheet.text import digest
 from callsheet.tools.tool import Tool
+from callsheet.tools.toolset import Toolset
 
 
 def load_tools(sources: Iterable[str]) -> list[Any]:
-    """The tools and functions of all the sources, each once."""
+    """The tools, toolsets and functions of all the sources, each once."""
     tools = (tool for source in sources for tool in _tools_of(source))
     return list({id(tool): tool for tool in tools}.values())
 
@@ -39,7 +40,7 @@ def _tools_of(source: str) -> list[Any]:
     if not isinstance(found, ModuleType):
         return list(found) if isinstance(found, list | tuple) else [found]
     values = _public(found).values()
-    tools: list[Any] = [value for value in values if isinstance(value, Tool)]
+    tools = [value for value in values if isinstance(value, Tool | Toolset)]
     tools = tools or [value for value in values if _is_function_of(found, value)]
     if not tools:
         raise UsageError(

@@ -5,10 +5,13 @@ from collections.abc import Iterator, Sequence
 from callsheet.cli.documents import json_text, scrubbed, timestamp
 from callsheet.cli.terminal import one_line
 from callsheet.journal.records import (
+    CallRecord,
+    Compacted,
     Decided,
     Ended,
     Finished,
     Held,
+    Nested,
     Prompted,
     Proposed,
     Record,
@@ -23,8 +26,9 @@ _LABEL = 9
 
 def transcript(records: Sequence[Record]) -> Iterator[str]:
     """Timed entries. Further lines of one are indented, so that none can pass for an entry."""
+    state = RunState(records)
     for record in _effective(records):
-        time = timestamp(record.at)
+        time = timestamp(record.at) + "  " * _depth(record, state)
         margin = "\n" + " " * (len(time) + _LABEL + 2)
         for label, text in _entries(record):
             yield f"{time} {label:<{_LABEL}} {margin.join(text.splitlines())}".rstrip()
@@ -54,6 +58,16 @@ def _effective(records: Sequence[Record]) -> Iterator[Record]:
             yield record
 
 
+def _depth(record: Record, state: RunState) -> int:
+    """How many scripts and sub-agents a record lies within."""
+    if not isinstance(record, CallRecord | Nested):
+        return 0
+    depth, call = int(isinstance(record, Nested)), state.calls[record.call_id]
+    while call.parent:
+        depth, call = depth + 1, state.calls[call.parent]
+    return depth
+
+
 def _entries(record: Record) -> Iterator[tuple[str, str]]:
     match record:
         case Prompted(prompt, by_user):
@@ -71,6 +85,10 @@ def _entries(record: Record) -> Iterator[tuple[str, str]]:
             yield "started", record.call_id
         case Finished():
             yield record.outcome, f"{record.call_id}: {record.text}"
+        case Nested():
+            yield from _entries(record.record)
+        case Compacted(summary):
+            yield "compacted", summary.text
         case Resumed():
             yield "resumed", ""
         case Ended(status, reason):

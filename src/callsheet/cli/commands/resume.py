@@ -33,7 +33,7 @@ def resume(
         prompt = None if prompt is None else one_prompt(prompt)
         with open_agent(options) as agent:
             run = agent.load(run_id)
-            if not options.tools:
+            if not (options.tools or options.mcp or options.skills):
                 _refuse_if_it_uses_tools(run)
             ending = follow(agent, prompt, output, resume=run)
         conclude(ending, options, output)
@@ -43,4 +43,7 @@ def _refuse_if_it_uses_tools(run: "Run") -> None:
     # An error without a duration never ran, so its name may be the model's invention.
     real = [call for call in run.calls if call.outcome != "error" or call.duration is not None]
     if names := ", ".join(sorted({call.name for call in real})):
-        raise UsageError(f"Run {run.id} uses {names}. Resume it with the --tools it began with.")
+        raise UsageError(
+            f"Run {run.id} uses {names}. "
+            "Resume it with the --tools, --mcp or --skills it began with."
+        )

@@ -1,0 +1,1 @@
+"""Tools published as an MCP server. Importing this needs the `mcp` extra."""

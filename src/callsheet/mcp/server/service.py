@@ -1,0 +1,96 @@
+"""The answers to `tools/list` and `tools/call`."""
+
+import asyncio
+import math
+from collections import defaultdict
+from collections.abc import Iterable
+from importlib.metadata import version
+from typing import Any, TypeAlias
+
+from mcp import types
+from mcp.server import Server, ServerRequestContext
+
+from callsheet.concurrency.closing import Closing
+from callsheet.errors import ToolError
+from callsheet.events import CallProgress, Event
+from callsheet.journal.records import Finished
+from callsheet.mcp.server import wire
+from callsheet.mcp.server.desk import Desk
+from callsheet.messages import ToolCall
+from callsheet.policy.scrub import Scrubber
+from callsheet.runtime.rules import Rules, ToolSource
+from callsheet.runtime.stores import StoreSpec, storage_of
+from callsheet.text import clean_json
+
+_Request: TypeAlias = ServerRequestContext[Any, Any]
+
+
+def make_server(tools: Iterable[ToolSource], store: StoreSpec) -> Server[Any]:
+    """A server that closes its toolsets and its store when it stops."""
+    service = _Service(tools, store)
+    return Server(
+        "callsheet",
+        version=version("callsheet"),
+        lifespan=lambda _: service,
+        on_list_tools=service.list_tools,
+        on_call_tool=service.call_tool,
+    )
+
+
+class _Service(Closing):
+    def __init__(self, tools: Iterable[ToolSource], store: StoreSpec) -> None:
+        self._scrubber = Scrubber()
+        self._rules = Rules(tools, scrub=self._scrubber, approver=_deny)
+        self._storage = storage_of(store)
+        self._desks = defaultdict[str | None, Desk](lambda: Desk(self._rules, self._storage))
+        self._calls: set[asyncio.Task[Finished]] = set()
+
+    async def list_tools(self, _request: _Request, _page: object) -> types.ListToolsResult:
+        catalog = (await self._rules.menu()).given
+        return types.ListToolsResult(tools=[wire.published(t, catalog) for t in catalog.tools])
+
+    async def call_tool(
+        self, request: _Request, params: types.CallToolRequestParams
+    ) -> types.CallToolResult:
+        catalog = (await self._rules.menu()).given
+        tool = catalog.find(params.name)
+        if tool is None:
+            return wire.refusal(str(catalog.unknown(params.name, catalog.tools)))
+        call = ToolCall("", params.name, clean_json(params.arguments or {}))
+        events: asyncio.Queue[Event | None] = asyncio.Queue()
+        # The SDK cancels a handler at every await, which would cut short the pipeline's clean-up.
+        task = asyncio.create_task(
+            self._desks[_client(request)].call(tool, call, events.put_nowait)
+        )
+        self._calls.add(task)
+        task.add_done_callback(self._calls.discard)
+        task.add_done_callback(lambda _: events.put_nowait(None))
+        try:
+            await self._relay_progress(events, request)
+        finally:
+            task.cancel()
+        return wire.result(task.result())
+
+    async def aclose(self) -> None:
+        await asyncio.gather(*self._calls, return_exceptions=True)
+        await self._rules.inventory.aclose()
+        await self._storage.aclose()
+
+    async def _relay_progress(self, events: asyncio.Queue[Event | None], request: _Request) -> None:
+        progress = 0.0
+        while event := await events.get():
+            if isinstance(event, CallProgress):
+                # The protocol wants each figure above the last, even where a tool gives none.
+                progress = max(event.fraction or 0, math.nextafter(progress, math.inf))
+                total = None if event.fraction is None else 1
+                message = event.message and self._scrubber.text(event.message)
+                await request.session.report_progress(progress, total, message)
+
+
+def _client(request: _Request) -> str | None:
+    """The HTTP session. Clients without one cannot be told apart, so they count as one."""
+    return None if request.request is None else request.request.headers.get("mcp-session-id")
+
+
+def _deny(_: object) -> None:
+    raise ToolError("it needs a person's approval, and this server has nobody to ask.")

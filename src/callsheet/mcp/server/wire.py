@@ -1,0 +1,42 @@
+"""Tools and results in the protocol's terms."""
+
+import json
+from base64 import b64encode
+
+from mcp import types
+
+from callsheet.journal.records import Finished
+from callsheet.tools.catalog import Catalog
+from callsheet.tools.tool import Tool
+
+
+def published(tool: Tool, catalog: Catalog) -> types.Tool:
+    effect = tool.options.effect
+    return types.Tool(
+        name=catalog.wire_name(tool),
+        description=tool.description,
+        input_schema={**tool.parameters, "type": "object"},
+        annotations=types.ToolAnnotations(
+            read_only_hint=effect == "read",
+            destructive_hint=effect != "read",
+            idempotent_hint=effect != "write",
+            open_world_hint=tool.options.untrusted,
+        ),
+    )
+
+
+def result(end: Finished) -> types.CallToolResult:
+    """The whole result: what fits a context window is for the client to decide."""
+    texts = [types.TextContent(text=text) for text in (end.note, end.text) if text]
+    images = [
+        types.ImageContent(data=b64encode(image.data).decode(), mime_type=image.media_type)
+        for image in end.images
+    ]
+    answer = types.CallToolResult(content=[*texts, *images], is_error=end.outcome != "ok")
+    if end.is_json and isinstance(value := json.loads(end.text), dict):
+        answer.structured_content = value  # revisions before 2026 allow nothing but an object
+    return answer
+
+
+def refusal(text: str) -> types.CallToolResult:
+    return types.CallToolResult(content=[types.TextContent(text=text)], is_error=True)

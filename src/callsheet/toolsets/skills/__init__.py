@@ -1,0 +1,5 @@
+"""Folders in the Agent Skills format."""
+
+from callsheet.toolsets.skills.toolset import Skills
+
+__all__ = ["Skills"]

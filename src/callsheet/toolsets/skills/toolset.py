@@ -1,0 +1,91 @@
+"""Skills as three tools: load one, read one of its files, run one of its scripts."""
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from callsheet.errors import ToolError
+from callsheet.tools.tool import Tool, tool
+from callsheet.tools.toolset import Toolset
+from callsheet.tools.wording import listing, quote
+from callsheet.toolsets.skills.manifest import find_skills
+from callsheet.toolsets.skills.scripts import run_script
+from callsheet.toolsets.skills.skill import Skill, locate, read
+
+_FILES_LISTED = 100
+_WHEN_TO_LOAD = "Load a skill's instructions before you start a task that it covers. The skills:"
+
+
+class Skills(Toolset):
+    """Skills in the Agent Skills format. Their SKILL.md files are read once, here.
+
+    Args:
+        folder: A skill's folder, or a folder of them.
+        more: Further such folders.
+        approval: Whether a script needs approval, or a function of the call, as for `@tool`.
+        timeout: The seconds after which a script is killed.
+        env: Variables for scripts, which inherit only a few, such as `PATH` and `HOME`.
+    """
+
+    def __init__(
+        self,
+        folder: str | os.PathLike[str],
+        *more: str | os.PathLike[str],
+        approval: bool | Callable[..., Any] = True,
+        timeout: float = 60,
+        env: Mapping[str, str] | None = None,
+    ) -> None:
+        self._skills = find_skills(Path(given).expanduser() for given in (folder, *more))
+        self._env = dict(env or {})
+        entries = [f"- {skill.name}: {skill.description}" for skill in self._skills.values()]
+        menu = "\n".join([_WHEN_TO_LOAD, *entries])
+        self._tools: tuple[Tool, ...] = (
+            tool(self._load, name="load_skill", description=menu, effect="read", defer=False),
+            tool(self._read, name="read_skill_file", effect="read", defer=False),
+            tool(
+                self._run, name="run_skill_script", approval=approval, timeout=timeout, defer=False
+            ),
+        )
+
+    async def atools(self) -> Sequence[Tool]:
+        return self._tools
+
+    def _load(self, skill: str) -> str:
+        found = self._find(skill)
+        files = list(islice(found.files(), _FILES_LISTED + 1))
+        if not files:
+            return found.instructions or found.description
+        if len(files) > _FILES_LISTED:
+            files[-1] = "(and more)"
+        heading = "This skill's files, for read_skill_file and run_skill_script:"
+        return "\n".join([found.instructions, "", heading, *files])
+
+    def _read(self, skill: str, path: str) -> str:
+        """Read a text file of a skill that you have loaded.
+
+        Args:
+            path: Relative to the skill's folder.
+        """
+        data = read(locate(self._find(skill).folder, path))
+        try:
+            return data.decode("utf-8-sig").replace("\r\n", "\n")
+        except UnicodeDecodeError:
+            raise ToolError("The file is not UTF-8 text, so it cannot be shown.") from None
+
+    async def _run(self, skill: str, path: str, args: tuple[str, ...] = ()) -> str:
+        """Run a script of a skill that you have loaded, in the skill's folder, and get its output.
+
+        Args:
+            path: Relative to the skill's folder.
+            args: One item for each argument. No shell reads them, so add no quotes.
+        """
+        folder = self._find(skill).folder
+        return await run_script(locate(folder, path), args, folder, self._env)
+
+    def _find(self, name: str) -> Skill:
+        if name not in self._skills:
+            known = listing(list(self._skills))
+            raise ToolError(f"There is no skill {quote(name)}. There are: {known}.", fixable=True)
+        return self._skills[name]
