@@ -68,7 +68,7 @@ def read_definitions(file: JsonFile) -> list[Tool]:
     """Every tool of a file. A faulty definition is refused with its line."""
     tools = list(_tools_in(file.values, file, near=None, namespace=None))
     if not tools:
-        raise file.fault(None, 'there are no tools. Give a list of definitions, or {"tools": []}.')
+        raise file.fault(None, "there are no tools. Give a list of definitions.")
     return tools
 
 

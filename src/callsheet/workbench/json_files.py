@@ -31,6 +31,8 @@ class JsonFile:
             except (RecursionError, ValueError):
                 cause = "a value is nested too deeply, or a number is too long."
                 raise self._refusal(start.start(), cause) from None
+            if not isinstance(value, dict | list):
+                raise self._refusal(start.start(), "a record must be an object or a list.")
             self.values.append(value)
 
     def fault(self, near: object, cause: str) -> UsageError:

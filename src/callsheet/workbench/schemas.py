@@ -6,12 +6,11 @@ from callsheet.tools.mending import mend
 from callsheet.tools.raw_signature import RawSignature
 from callsheet.tools.schemas import shapes, takes
 from callsheet.tools.signature import Invalid
-from callsheet.tools.tool import Tool
 
 
-def sound_schema(tool: Tool) -> JsonObject:
+def sound_schema(parameters: JsonObject) -> JsonObject:
     """Raises a `UsageError` with the fault, if no call could ever pass the schema."""
-    schema: JsonObject = mend(tool.parameters)
+    schema: JsonObject = mend(parameters)
     try:
         RawSignature(schema, lambda arguments: None).validate({})
     except Invalid:

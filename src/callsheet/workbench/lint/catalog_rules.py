@@ -1,5 +1,6 @@
 """Rules about tools beside each other."""
 
+import re
 from collections import Counter, defaultdict, deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -12,9 +13,10 @@ from callsheet.workbench.lint.words import READS, WRITES, meaning, name_words, w
 _MOST_TOOLS = 30
 _FEW_TOOLS = 5
 _BARE_VERBS = READS | WRITES | {"query", "run", "execute", "status"}
-_ALIKE = 0.6
+_ALIKE = 0.75
 _ALIKE_UNDER_ONE_NAME = 0.3
 _NEIGHBOURS = 25
+_EDITION = re.compile(r"v?\d+|new|old")
 
 
 def check_catalog(tools: Sequence[Tool]) -> Iterator[Finding]:
@@ -49,27 +51,37 @@ def _size(tools: Sequence[Tool]) -> Iterator[Finding]:
 @dataclass(frozen=True, slots=True)
 class _Gist:
     tool: Tool
-    name: frozenset[str]
+    name: tuple[str, ...]
     text: frozenset[str]
 
+    @classmethod
+    def of(cls, tool: Tool) -> "_Gist":
+        name = [word for word in name_words(tool.name) if not _EDITION.fullmatch(word)]
+        in_order = tuple(meant for word in name for meant in meaning([word]))
+        return cls(tool, in_order, meaning(words(prose(tool))))
+
     def overlaps(self, other: "_Gist") -> bool:
-        if self.tool.name == other.tool.name:
-            return False  # a rule of its own
+        mine, theirs = self.tool.name, other.tool.name
+        if mine.removesuffix("s") == theirs.removesuffix("s"):
+            return False  # one and many, or else a duplicate, which has a rule of its own
         likeness = len(self.text & other.text) / len(self.text | other.text)
-        if likeness < (_ALIKE_UNDER_ONE_NAME if self.name == other.name else _ALIKE):
-            return False
-        return not (self._stands_out_from(other) or other._stands_out_from(self))
+        if self.name == other.name:
+            is_alike = likeness >= _ALIKE_UNDER_ONE_NAME
+        else:  # siblings, like "push left" and "push right", each say something of their own
+            is_alike = likeness >= _ALIKE and (self.text <= other.text or other.text <= self.text)
+        return is_alike and not (self._stands_out_from(other) or other._stands_out_from(self))
 
     def _stands_out_from(self, other: "_Gist") -> bool:
         """It points to the other, or its name and description agree on what the other lacks."""
-        if (self.name - other.name) & (self.text - other.text):
+        own_name, own_text = set(self.name) - set(other.name), self.text - other.text
+        if any(word.startswith(start) for word in own_text for start in own_name):
             return True
         return len(other.name) > 1 and other.tool.name in self.tool.description
 
 
 def _overlaps(tools: Sequence[Tool]) -> Iterator[Finding]:
     """A tool meets only its nearest neighbours under each of its rarest words: linear time."""
-    gists = [_Gist(t, meaning(name_words(t.name)), meaning(words(prose(t)))) for t in tools]
+    gists = [_Gist.of(tool) for tool in tools]
     frequency = Counter(word for gist in gists for word in gist.text)
     index: defaultdict[object, deque[_Gist]] = defaultdict(lambda: deque(maxlen=_NEIGHBOURS))
     for gist in (gist for gist in gists if gist.text):

@@ -14,21 +14,23 @@ from callsheet.workbench.lint.words import is_cryptic, meaning, name_words, voca
 _Verdict: TypeAlias = tuple[str, str, str] | None  # a code, a problem and a fix
 
 _SHAPELESS = vocabulary(
-    "data input value options params parameters args config payload type mode kind flag action"
+    """data input value options params parameters args config payload type mode kind flag action
+    status unit units format level sort filter"""
 )
 _MEASURES = vocabulary("timeout duration delay interval radius distance ttl")
 _MOMENTS = vocabulary("date time datetime timestamp since until")
 _OPERANDS = vocabulary("a b c n x y z")
 
-_VALUE = r"""['"`]?[A-Za-z0-9][\w./+-]*+['"`]?"""
+_VALUE = r"""['"`]?[A-Za-z0-9](?:[\w/+-]|\.\w)*+['"`]?"""
 _QUOTED = r"""['"`][\w./+-]++['"`]"""
 _SEPARATOR = r"(?:,? or |, and |, ?| ?\| ?)"
 _END = r"(?=\s*(?:$|[.;()\n])|,? default)"
+_LEAD = r"\b(?:one of|either|(?:valid|allowed|possible|supported) \w+(?: are)?|options(?=:)):? \(?"
 _CHOICES = re.compile(
-    rf"(?:\b(?:one of|either|(?:valid|allowed|possible|supported) \w+(?: are)?):? \(?|\boptions: )"
-    rf"({_VALUE}(?:{_SEPARATOR}{_VALUE})++){_END}"
-    rf"|({_QUOTED}(?:(?:, ?{_QUOTED})*+,? or {_QUOTED}|(?:, ?{_QUOTED}){{2,}}+)){_END}"
-    rf"|(?:^|: |\()({_VALUE}(?:(?:, {_VALUE})*+,? or {_VALUE}|(?:, {_VALUE}){{2,}}+)){_END}",
+    rf"{_LEAD}({_VALUE}(?:{_SEPARATOR}{_VALUE})++){_END}"
+    rf"|(?:^|[:,-] |\(|\b(?:be|is|use) )({_QUOTED}(?:{_SEPARATOR}{_QUOTED})++){_END}"
+    rf"|(?:^|: )({_VALUE}(?:{_SEPARATOR}{_VALUE})++){_END}"
+    rf"|^[^(]{{,40}}\(({_VALUE}(?:{_SEPARATOR}{_VALUE}){{2,}}+)\)\W*$",
     re.IGNORECASE,
 )
 _OPEN_ENDED = re.compile(
@@ -36,22 +38,20 @@ _OPEN_ENDED = re.compile(
     r"|\.\.\.|…|如|例|等",
     re.IGNORECASE,
 )
-_NOT_VALUES = vocabulary("id name url path slug email number key uuid string object array")
+_NOT_VALUES = vocabulary("id name username url path slug email number key uuid string object array")
 _SAID_OPTIONAL = re.compile(
     r"^\W*optional\b|\(optional\b|\boptional\W*$|\bif (?:known|available|omitted|not (?:given|"
     r"provided|specified))\b|\bleave (?:it )?(?:empty|blank)\b|\bdefaults? to\b",
     re.IGNORECASE,
 )
-_UNKNOWABLE = re.compile(
-    r"idempotency key|nonce|(?:correlation|trace) id|current (?:date|time)\w*|now"
-)
+_UNKNOWABLE = re.compile(r"idempotency key|nonce|current (?:date|time)\w*|now")
 _SECRET = re.compile(
     r"(?:^| )(?:api ?(?:key|secret|token)|(?:access|auth|bearer|refresh) token"
     r"|(?:client|app) secret|(?:secret|private)(?: access)? key)$"
 )
 _CALLER = re.compile(
-    r"(?:current|acting|requesting|calling|authenticated) user(?: id)?|(?:tenant|caller|requester) id"
-    r"|is admin"
+    r"(?:current|acting|requesting|calling|authenticated) user(?: id)?"
+    r"|(?:tenant|caller|requester) id|is admin"
 )
 _PERSON = re.compile(r"(?:user|customer|account) ?(?:id|name|email)?")
 _IS_CALLER = re.compile(
@@ -95,12 +95,15 @@ def _prose_enum(parameter: Parameter, tool: Tool) -> _Verdict:
     if not parameter.is_a("string") or parameter.has("enum", "const", "pattern", "format"):
         return None
     match = _CHOICES.search(parameter.description)
-    if not match or _OPEN_ENDED.search(parameter.description):
+    if not match:
         return None
-    listed = re.split(_SEPARATOR, match[1] or match[2] or match[3])
-    if match[3] and not _NOT_VALUES.isdisjoint(words(match[3])):
+    rest_of_sentence = match.string[match.end() :].partition(". ")[0]
+    if _OPEN_ENDED.search(match.string[: match.end()] + rest_of_sentence):
+        return None
+    listed = next(filter(None, match.groups()))
+    if not (re.match(_QUOTED, listed) or _NOT_VALUES.isdisjoint(words(listed))):
         return None  # "name or id" lists kinds of value, not values
-    values = [value.strip("'\"`.") for value in listed]
+    values = [value.strip("'\"`") for value in re.split(_SEPARATOR, listed)]
     fix = f"Make it an enum (in Python, a Literal) of {listing(values)}."
     return "prose-enum", "Its choices are only in prose, so nothing enforces them.", fix
 
@@ -125,7 +128,8 @@ def _identity(parameter: Parameter, tool: Tool) -> _Verdict:
         return "secret-parameter", problem, "Take it from Context or the environment."
     if parameter.is_nested or tool.options.authorize:
         return None
-    says_caller = _PERSON.fullmatch(name) and _IS_CALLER.search(parameter.description)
+    is_person = parameter.is_required and _PERSON.fullmatch(name)
+    says_caller = is_person and _IS_CALLER.search(parameter.description)
     is_about_users = meaning(name_words(tool.name)) & meaning(["user", "member", "assign"])
     if _CALLER.fullmatch(name) or says_caller or (name == "user id" and not is_about_users):
         problem = "The model chooses whom the call acts for, so a prompt can name someone else."

@@ -37,7 +37,7 @@ def lint(tools: Sequence[Tool], ignore: Sequence[str] = ()) -> Report:
 
 def _check_schema(tool: Tool) -> Iterator[Finding]:
     try:
-        schema = sound_schema(tool)
+        schema = sound_schema(tool.parameters)
     except UsageError as fault:
         problem = f"No call can pass its schema: {fault}."
         yield Finding("invalid-schema", tool.full_name, problem, "Correct the JSON Schema.")

@@ -57,7 +57,7 @@ def _description(tool: Tool) -> Iterator[Finding]:
     elif len(said) < _FEWEST_WORDS or meaning(said) <= _EMPTY_WORDS:
         problem = f"{quote(text)} is too little to choose a tool by."
         yield Finding("vague-description", tool.full_name, problem, _DESCRIBE)
-    elif meaning(said) <= meaning(name):
+    elif meaning(said) <= meaning(name) and len(meaning(said)) < _FEWEST_WORDS:
         problem = f"{quote(text)} only repeats the name."
         yield Finding("thin-description", tool.full_name, problem, _DESCRIBE)
     elif said[0] in _OPEN_VERBS and len(said) <= _ONE_SENTENCE and not _RESULT.search(text):
@@ -70,8 +70,9 @@ def _name(tool: Tool) -> Iterator[Finding]:
     # A word that the description uses is the field's own, however odd it looks.
     explained = {*words(tool.description), *name_words(tool.namespace or "")}
     fix = "Use a verb and a noun in whole words, like get_weather."
-    if cryptic := [word for word in name if is_cryptic(word) and word not in explained]:
-        problem = f"Nothing says what {quote(cryptic[0])} in the name stands for."
+    subject = [word for word in name if word not in READS | WRITES]
+    if subject and all(is_cryptic(word) and word not in explained for word in subject):
+        problem = f"Nothing says what {quote(subject[0])} in the name stands for."
         yield Finding("cryptic-name", tool.full_name, problem, fix)
     elif all(word.rstrip("0123456789") in _PLACEHOLDERS for word in name):
         yield Finding("cryptic-name", tool.full_name, "The name could be any tool's.", fix)

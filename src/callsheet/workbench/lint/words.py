@@ -34,13 +34,13 @@ WRITES = vocabulary(
 )
 _GRAMMAR = vocabulary(
     """a an the and or of to for in on at by with from as is are be it its this that these those
-    you your can will use used using all any some given specific specified tool function"""
+    you your can will use used using any some given specific specified tool function"""
 )
 _SYNONYMS = {
     stem(word): group.split()[0]
     for group in (
-        "get fetch retrieve read obtain return show view",
-        "search find lookup look query",
+        "get fetch retrieve read obtain return show view lookup look",
+        "search find query",
         "create add make insert",
         "update edit modify change",
         "delete remove erase",

@@ -1,0 +1,104 @@
+"""What has changed since the lock was written, and whether stored calls survive it."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Literal
+
+from callsheet.errors import UsageError
+from callsheet.text import digest
+from callsheet.workbench.lock.entries import Entry
+from callsheet.workbench.lock.narrowing import narrowings
+
+_EFFECTS = ("read", "idempotent", "write")  # each is handled with more care than the last
+_GUARDS = ("untrusted", "private", "approval", "authorize", "once")
+
+
+@dataclass(frozen=True, slots=True)
+class Change:
+    """A "migrated" change would break calls, but the tool has provided for them."""
+
+    tool: str
+    kind: Literal["safe", "migrated", "breaking"]
+    what: str
+    fix: str | None = None
+
+
+def changes(locked: dict[str, Entry], current: dict[str, Entry]) -> list[Change]:
+    renamed = {former: name for name, entry in current.items() for former in entry.former_names}
+    found: list[Change] = []
+    for name, old in locked.items():
+        if name in current:
+            found += _changes_in(name, old, current[name])
+        elif name in renamed:
+            found.append(Change(renamed[name], "migrated", f"was renamed from {name}"))
+            found += _changes_in(renamed[name], old, current[renamed[name]])
+        else:
+            fix = f'If it was renamed, give the new tool former_names=["{name}"].'
+            found.append(Change(name, "breaking", "was removed", fix))
+    known = {renamed.get(name, name) for name in locked}
+    found += (Change(name, "safe", "is new") for name in current if name not in known)
+    return sorted(found, key=lambda change: change.tool)
+
+
+def _changes_in(name: str, old: Entry, new: Entry) -> Iterator[Change]:
+    breaks = {"parameters": _narrowed(old, new), **_loosened(old, new)}
+    fix = f"Give it version={max(old.version + 1, new.version)} and a migrate= function."
+    for what in (what for found in breaks.values() for what in found):
+        if new.version > old.version and new.migrate:
+            yield Change(name, "migrated", what)
+        else:
+            yield Change(name, "breaking", what, fix)
+    stranded = dict(_stranded(name, old, new))
+    yield from stranded.values()
+    for field in Entry.model_fields:
+        is_changed = digest(getattr(old, field)) != digest(getattr(new, field))
+        if is_changed and not (breaks.get(field) or field in stranded):
+            yield Change(name, "safe", _described(field, old, new))
+
+
+def _narrowed(old: Entry, new: Entry) -> list[str]:
+    try:
+        found = narrowings(old.parameters, new.parameters)
+    except (UsageError, RecursionError) as error:
+        cause = error if isinstance(error, UsageError) else "its references nest too deeply."
+        return [f"the schema changed and cannot be compared, because {cause}"]
+    return [f"{path.removeprefix('.') or 'the schema'} {what}" for path, what in found]
+
+
+def _loosened(old: Entry, new: Entry) -> dict[str, list[str]]:
+    """The declarations under which a call may now run with less care than before."""
+    is_looser = {guard: getattr(old, guard) and not getattr(new, guard) for guard in _GUARDS}
+    is_looser["once"] = old.once and new.once != old.once  # other keys forget the calls made
+    is_looser["effect"] = _EFFECTS.index(new.effect) < _EFFECTS.index(old.effect)
+    is_looser["allow_tainted"] = new.allow_tainted and not old.allow_tainted
+    # A tool that names no resource conflicts with every other.
+    keeps_all = old.resource and set(old.resource) <= set(new.resource)
+    is_looser["resource"] = new.resource and not keeps_all
+    fields = (field for field, looser in is_looser.items() if looser)
+    return {field: [f"{_described(field, old, new)}, which is looser"] for field in fields}
+
+
+def _stranded(name: str, old: Entry, new: Entry) -> Iterator[tuple[str, Change]]:
+    """Changes after which stored calls cannot be resumed, whatever their arguments."""
+
+    def breaking(field: str, fix: str) -> tuple[str, Change]:
+        return field, Change(name, "breaking", _described(field, old, new), fix)
+
+    if new.version < old.version:
+        yield breaking("version", f"Keep it at {old.version} or above.")
+    elif new.version > old.version and not new.migrate:
+        yield breaking("version", "Give it a migrate= function.")
+    elif old.migrate and not new.migrate and new.version > 1:
+        yield breaking("migrate", "Keep it while calls to older versions may be stored.")
+    if set(old.former_names) - {name, *new.former_names}:
+        yield breaking("former_names", "Keep them while calls under them may be stored.")
+
+
+def _described(field: str, old: Entry, new: Entry) -> str:
+    if field == "description":
+        return "the description changed"
+    if field == "parameters":
+        had = old.parameters.get("properties", {})
+        added = ", ".join(name for name in new.parameters.get("properties", {}) if name not in had)
+        return f"now also takes {added}" if added else "the schema changed, and takes all it did"
+    return f"{field} went from {getattr(old, field)!r} to {getattr(new, field)!r}"
