@@ -1,6 +1,7 @@
 """Finding skills, and reading their SKILL.md."""
 
 import re
+import unicodedata
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -8,7 +9,6 @@ from callsheet.errors import ToolError, UsageError
 from callsheet.toolsets.skills.skill import MANIFEST, Skill, locate, read
 
 _FRONT_MATTER = re.compile(r"(\s*---[ \t]*\n.*?)^---[ \t]*$", re.DOTALL | re.MULTILINE)
-_NAME = re.compile(r"[^\W_]+(-[^\W_]+)*")
 _MOST_CHARS = {"name": 64, "description": 1024}
 
 
@@ -63,9 +63,15 @@ def _parse(folder: Path, text: str) -> Skill:
         raise _Fault(1, "the file must begin with a name and a description between two --- lines.")
     fields = _fields(front[1])
     (name, line), (description, _) = _field(fields, "name"), _field(fields, "description")
-    if not _NAME.fullmatch(name) or name != name.lower():
+    if not all(map(_is_lowercase_word, name.split("-"))):
         raise _Fault(line, f"the name {name!r} must be lowercase words joined by single hyphens.")
     return Skill(name, description, text[front.end() :].strip(), folder)
+
+
+def _is_lowercase_word(word: str) -> bool:
+    """Letters, their marks and digits, in any script."""
+    kinds = {unicodedata.category(char)[0] for char in word}
+    return bool(word) and word == word.lower() and kinds <= {"L", "M", "N"}
 
 
 def _fields(front_matter: str) -> dict[str, tuple[object, int]]:
@@ -76,7 +82,7 @@ def _fields(front_matter: str) -> dict[str, tuple[object, int]]:
         root = yaml.compose(front_matter, yaml.BaseLoader)
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
-        advice = "Indent with spaces, and put quotes around a value that has ': ' in it."
+        advice = "Use plain spaces, not tabs or no-break ones, and quote a value with ': ' in it."
         raise _Fault(line, f"this is not YAML: {error.problem}. {advice}") from None
     except yaml.reader.ReaderError as error:
         line = front_matter.count("\n", 0, error.position) + 1
