@@ -24,11 +24,14 @@ from callsheet.tools.context import Context
 from callsheet.tools.provider_tool import ProviderTool
 from callsheet.tools.results import Result
 from callsheet.tools.tool import Tool, tool
+from callsheet.toolsets.code import Code
+from callsheet.toolsets.skills import Skills
 
 __all__ = [
     "Agent",
     "Call",
     "CallsheetError",
+    "Code",
     "Context",
     "Hook",
     "Image",
@@ -43,6 +46,7 @@ __all__ = [
     "RunBusy",
     "RunNotDone",
     "Scrubber",
+    "Skills",
     "Store",
     "StoreError",
     "Tool",

@@ -5,12 +5,18 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperCommand
 
+from callsheet.cli.commands.case import case
 from callsheet.cli.commands.chat import chat
+from callsheet.cli.commands.compare import compare
 from callsheet.cli.commands.decide import approve, deny
 from callsheet.cli.commands.delete import delete
+from callsheet.cli.commands.eval import eval
+from callsheet.cli.commands.lint import lint
+from callsheet.cli.commands.lock import lock
 from callsheet.cli.commands.resume import resume
 from callsheet.cli.commands.run import run
 from callsheet.cli.commands.runs import runs
+from callsheet.cli.commands.score import score
 from callsheet.cli.commands.serve import serve
 from callsheet.cli.commands.show import show
 from callsheet.cli.exits import Failure
@@ -39,7 +45,11 @@ class _Command(TyperCommand):
             raise
 
 
-for command in (run, chat, resume, runs, show, approve, deny, delete, serve):
+_RUNNING = (run, chat, resume, serve)
+_STORED_RUNS = (runs, show, approve, deny, delete)
+_WORKBENCH = (lint, lock, eval, score, compare, case)
+
+for command in (*_RUNNING, *_STORED_RUNS, *_WORKBENCH):
     app.command(cls=_Command)(spread_agent_options(command))
 
 
