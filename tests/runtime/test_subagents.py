@@ -76,7 +76,7 @@ def test_the_parents_limits_bind_the_sub_agent(pay, ledger):
 
 def test_a_sub_agent_that_fails_says_what_it_had_done(pay):
     run = play([helper([pay], call("pay"), ProviderError("Down."))], ASK)
-    assert f"taken effect: pay ({run.calls[1].id})" in told(run)[0]
+    assert 'them:\n- pay {"amount":1}\n' in told(run)[0]
 
 
 def test_sub_agents_that_only_read_run_side_by_side():

@@ -12,6 +12,9 @@ from callsheet.runtime.admission import guess_resources
 from callsheet.runtime.failures import Failure, TimedOut, describe
 from callsheet.runtime.job import Job
 from callsheet.tools.results import JsonValue, Result, as_text, simplify
+from callsheet.tools.wording import shorten
+
+_ARGUMENT_CHARS = 200
 
 
 def success(job: Job, value: Any) -> Finished:
@@ -42,7 +45,8 @@ def failure(job: Job, failure: Failure) -> Finished:
         failure=failure.kind,
     )
     if done := _inner_effects(job):  # the model must learn of them, or it would ask for them again
-        end.text += f"\nThese of its calls have, or may have, taken effect: {', '.join(done)}."
+        lead = "These of its calls have, or may have, taken effect. Do not repeat them:"
+        end.text = "\n".join([lead, *done, "", end.text])
         end.had_effect = True
     if job.ticket.writes:
         guess_resources(job)
@@ -72,9 +76,9 @@ def _unserialisable(job: Job, value: Any, error: Exception) -> Finished:
 
 
 def _inner_effects(job: Job) -> list[str]:
-    state = job.session.state
+    state, scrub = job.session.state, job.session.scrub_data
     return [
-        f"{call.tool_name} ({call.proposal.id})"
+        f"- {call.tool_name} {shorten(as_text(scrub(call.arguments)), _ARGUMENT_CHARS)}"
         for call in state.inside(job.id)
         if call.started and call.started.effect != "read" and call.is_spent
         if call.proposal.id not in state.scopes
