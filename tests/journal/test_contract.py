@@ -128,7 +128,7 @@ async def test_deleting_keeps_the_keys_that_were_used_up(storage):
     ends = [
         r.Finished("ok", "pay", "ok", "."),
         r.Finished("unknown", "pay", "unknown", "."),
-        r.Finished("odd", "pay", "error", ".", failure="unserialisable"),
+        r.Finished("odd", "pay", "error", ".", had_effect=True),
         r.Finished("failed", "pay", "error", "."),
     ]
     started = ["ok", "unknown", "odd", "failed", "open"]
