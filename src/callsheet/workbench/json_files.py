@@ -60,7 +60,8 @@ class JsonFile:
     def _blamed(self, start: int, stop: int) -> int:
         """A record that is cut short is noticed only on the next line, but is itself at fault."""
         read = self._text[start:stop]
-        return start if "\n" not in read.rstrip() and read.endswith("\n") else stop
+        is_whole_line = "\n" not in read.rstrip() and read.endswith("\n")
+        return start if is_whole_line and self._text[stop : stop + 1] in ("{", "") else stop
 
     def _refusal(self, position: int, cause: str) -> UsageError:
         line = self._text.count("\n", 0, position) + 1

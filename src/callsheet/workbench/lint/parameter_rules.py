@@ -25,7 +25,7 @@ _VALUE = r"""['"`]?[A-Za-z0-9](?:[\w/+-]|\.\w)*+['"`]?"""
 _QUOTED = r"""['"`][\w./+-]++['"`]"""
 _SEPARATOR = r"(?:,? or |, and |, ?| ?\| ?)"
 _END = r"(?=\s*(?:$|[.;()\n])|,? default)"
-_LEAD = r"\b(?:one of|either|(?:valid|allowed|possible|supported) \w+(?: are)?|options(?=:)):? \(?"
+_LEAD = r"\b(?:one of|either|(?:valid|allowed|possible) \w+(?: are)?|options(?=:)):? \(?"
 _CHOICES = re.compile(
     rf"{_LEAD}({_VALUE}(?:{_SEPARATOR}{_VALUE})++){_END}"
     rf"|(?:^|[:,-] |\(|\b(?:be|is|use) )({_QUOTED}(?:{_SEPARATOR}{_QUOTED})++){_END}"
@@ -34,8 +34,8 @@ _CHOICES = re.compile(
     re.IGNORECASE,
 )
 _OPEN_ENDED = re.compile(
-    r"\be\.?g\b|\b(?:examples?|such as|like|etc|including|common|comma|separated|any|other|custom)\b"
-    r"|\.\.\.|…|如|例|等",
+    r"\be\.?g\b|\b(?:examples?|such as|like|etc|including|common|comma|separated"
+    r"|any|other|custom)\b|\.\.\.|…|如|例|等",
     re.IGNORECASE,
 )
 _NOT_VALUES = vocabulary("id name username url path slug email number key uuid string object array")

@@ -62,7 +62,10 @@ def _narrowed(old: Entry, new: Entry) -> list[str]:
     except (UsageError, RecursionError) as error:
         cause = error if isinstance(error, UsageError) else "its references nest too deeply."
         return [f"the schema changed and cannot be compared, because {cause}"]
-    return [f"{path.removeprefix('.') or 'the schema'} {what}" for path, what in found]
+    by_place: dict[str, list[str]] = {}
+    for path, what in found:
+        by_place.setdefault(path.removeprefix(".") or "the schema", []).append(what)
+    return [f"{place} {'; '.join(whats)}" for place, whats in by_place.items()]
 
 
 def _loosened(old: Entry, new: Entry) -> dict[str, list[str]]:

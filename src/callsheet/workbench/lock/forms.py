@@ -87,8 +87,9 @@ def _all_of(first: Any, second: Any) -> JsonObject:
 _MEETS: dict[str, Callable[[Any, Any], Any]] = {
     **dict.fromkeys(LOWER_BOUNDS, max),
     **dict.fromkeys(UPPER_BOUNDS, min),
-    **dict.fromkeys(("required", "rules"), lambda a, b: [*a, *b]),
     **dict.fromkeys(("items", "additionalProperties"), _all_of),
+    "rules": lambda a, b: [*a, *b],
+    "required": lambda a, b: sorted({*a, *b}),
     "type": lambda a, b: a if a == b else "integer",
     "enum": lambda a, b: [value for value in a if value in b],
     "prefixItems": lambda a, b: [*map(_all_of, a, b), *a[len(b) :], *b[len(a) :]],

@@ -69,7 +69,12 @@ class _Comparison:
         for new in choices:
             if lost and all(rule.keys() <= _OF_VALUES for rule in self._new_rules(old, new)):
                 takes = _validator(new).is_valid
-                lost = [value for value in lost if not takes(value)]
+                inside_fits = new["type"] == old["type"] and not any(self._inside(old, new))
+                lost = [
+                    value
+                    for value in lost
+                    if not takes(value) or (isinstance(value, dict | list) and not inside_fits)
+                ]
         return [Narrowing("", f"no longer takes {listing(lost)}")] if lost else []
 
     def _within(self, old: JsonObject, new: JsonObject) -> Iterator[Narrowing]:
@@ -81,6 +86,9 @@ class _Comparison:
         for rule in self._new_rules(old, new):
             if not _is_finer_step(rule, old):
                 yield Narrowing("", f"has a new or changed rule, {quote(rule)}")
+        yield from self._inside(old, new)
+
+    def _inside(self, old: JsonObject, new: JsonObject) -> Iterator[Narrowing]:
         if old["type"] == "array":
             yield from self._items(old, new)
         elif old["type"] == "object":
@@ -110,7 +118,7 @@ class _Comparison:
                 what = "is now required" if name in before else "is new and required"
                 yield Narrowing(f".{name}", what)
         for name in after:
-            if name not in before:
+            if name not in before and not (before and others in (True, {})):
                 yield from self._under(f".{name}", others, after[name])
         allowed = new.get("additionalProperties", True)
         if others is not False and allowed is False:
