@@ -92,9 +92,7 @@ class Agent(Closing):
             approver=approver,
             approval_expiry=approval_expiry,
         )
-        self._director = Director(
-            self._model.backend, self._rules, instructions, tool_choice, parallel
-        )
+        self._director = Director(self._model, self._rules, instructions, tool_choice, parallel)
         self._store = None if store is None else storage_of(store)
         if store is None:
             _warn_of_keys_without_a_store(self._rules.inventory.fixed)

@@ -165,3 +165,11 @@ async def test_cancelled_commits_lose_and_double_nothing(storage):
     await asyncio.wait([release])
     journal = await storage.read("one")
     assert (list(journal.records), journal.is_running) == (records, False)
+
+
+async def test_a_list_goes_on_from_a_run_even_among_runs_of_one_age(storage):
+    for run_id in "abcd":
+        await (await hold(storage, run_id, r.Began("n", at=1))).release()
+    assert [run.id for run in await storage.runs(None, 2)] == ["d", "c"]
+    assert [run.id for run in await storage.runs("stopped", 5, "c")] == ["b", "a"]
+    assert await storage.runs(None, 5, "gone") == []

@@ -19,6 +19,7 @@ from callsheet.cli.commands.runs import runs
 from callsheet.cli.commands.score import score
 from callsheet.cli.commands.serve import serve
 from callsheet.cli.commands.show import show
+from callsheet.cli.commands.stats import stats
 from callsheet.cli.exits import Failure
 from callsheet.cli.options import spread_agent_options
 
@@ -47,7 +48,7 @@ class _Command(TyperCommand):
 
 _RUNNING = (run, chat, resume, serve)
 _STORED_RUNS = (runs, show, approve, deny, delete)
-_WORKBENCH = (lint, lock, eval, score, compare, case)
+_WORKBENCH = (lint, lock, eval, score, compare, case, stats)
 
 for command in (*_RUNNING, *_STORED_RUNS, *_WORKBENCH):
     app.command(cls=_Command)(spread_agent_options(command))

@@ -38,7 +38,7 @@ class Output:
         if not self.as_json:
             print(printable(text), end="", file=self._stdout, flush=True)
 
-    def write_json(self, document: JsonObject) -> None:
+    def write_json(self, document: JsonObject | list[JsonObject]) -> None:
         """Give the whole result, if that is to be JSON."""
         if self.as_json:
             print(json.dumps(document), file=self._stdout, flush=True)

@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Callable, Sequence
+from itertools import takewhile
 
 from callsheet.journal.records import Decided, Record
 from callsheet.journal.storage import (
@@ -52,10 +53,18 @@ class MemoryStorage:
             if decision := decide(tuple(self._journals[run_id])):
                 self._journals[run_id].append(decision)
 
-    async def runs(self, status: Status | None, limit: int) -> list[RunSummary]:
+    async def runs(
+        self, status: Status | None, limit: int, before: str | None = None
+    ) -> list[RunSummary]:
         with self._lock:
             runs = [self._summary(run_id) for run_id, journal in self._journals.items() if journal]
         runs.sort(key=lambda run: run.created)
+        if before is not None:
+            runs = (
+                list(takewhile(lambda run: run.id != before, runs))
+                if before in self._journals
+                else []
+            )
         return [run for run in reversed(runs) if status in (None, run.status)][:limit]
 
     async def delete(self, run_id: str) -> None:

@@ -56,8 +56,13 @@ class Storage(Protocol):
         """Append what `decide` makes of the journal, atomically, even while the run is leased."""
         ...
 
-    async def runs(self, status: Status | None, limit: int) -> list[RunSummary]:
-        """The newest runs, newest first. A run exists from its first commit."""
+    async def runs(
+        self, status: Status | None, limit: int, before: str | None = None
+    ) -> list[RunSummary]:
+        """The newest runs, newest first, or those older than the run `before`.
+
+        A run exists from its first commit.
+        """
         ...
 
     async def delete(self, run_id: str) -> None:

@@ -79,7 +79,7 @@ class Batch:
 
     def cancel(self) -> None:
         for task, job in self._tasks.items():
-            if not (job.is_cancelled or job.is_finished):
+            if not (job.is_cancelled or job.end):
                 job.is_cancelled = True
                 task.cancel()
 

@@ -7,7 +7,7 @@ from callsheet.events import PrefixChanged
 from callsheet.journal.records import Offered, Prompted
 from callsheet.messages import Prompt
 from callsheet.providers.backend import Choice, Conversation
-from callsheet.runtime import compaction
+from callsheet.runtime import compaction, telemetry
 from callsheet.runtime.choices import in_words
 from callsheet.runtime.deferral import preload
 from callsheet.runtime.director import Director, Offer
@@ -61,7 +61,9 @@ class Dialogue:
         await session.lease.commit()
         turn, began = Turn(session, self.choice), time.monotonic()
         try:
-            reply = await self._conversation.reply(session.state.messages, self.choice, turn.hear)
+            with telemetry.request_span(session, self._director.model_name) as replied:
+                messages = session.state.messages
+                replied(reply := await self._conversation.reply(messages, self.choice, turn.hear))
             turn.conclude(reply, time.monotonic() - began)
         except BaseException:
             await turn.close()

@@ -6,7 +6,8 @@ from functools import lru_cache
 from typing import Any
 
 from callsheet.errors import UsageError
-from callsheet.providers.backend import Backend, Choice, Prefix
+from callsheet.providers.backend import Choice, Prefix
+from callsheet.providers.model import Model
 from callsheet.runtime.bounds import read_result
 from callsheet.runtime.choices import ToolChoice, Wish, choice_for, is_met, named_in, read_wish
 from callsheet.runtime.menu import Menu
@@ -35,7 +36,7 @@ class Director:
 
     def __init__(
         self,
-        backend: Backend,
+        model: Model,
         rules: Rules,
         instructions: str | None,
         tool_choice: ToolChoice | Callable[[Context[Any]], ToolChoice],
@@ -43,6 +44,8 @@ class Director:
     ) -> None:
         if not isinstance(instructions, str | None):
             raise UsageError("instructions takes one string.")
+
+        backend = model.backend
 
         @lru_cache(_CACHED_OFFERS)
         def offer(menu: Menu, hidden: tuple[Tool, ...], pinned: tuple[Tool, ...]) -> Offer:
@@ -58,6 +61,7 @@ class Director:
             )
 
         self.backend = backend
+        self.model_name = model.name
         self._offer = offer
         self._parallel = parallel
         self._tool_choice = tool_choice

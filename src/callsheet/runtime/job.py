@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from callsheet.calls import Call
 from callsheet.events import CallProgress
 from callsheet.journal.calls import CallState
-from callsheet.journal.records import Binding, Record
+from callsheet.journal.records import Binding, Finished, Record
 from callsheet.runtime.failures import Failure, not_started
 from callsheet.runtime.scheduler import Ticket
 from callsheet.text import JsonObject, digest
@@ -55,7 +55,7 @@ class Job:
         self.is_approved = False
         self.began: float | None = None
         self.is_cancelled = False
-        self.is_finished = False
+        self.end: Finished | None = None
 
     @property
     def name(self) -> str:
@@ -118,7 +118,7 @@ def _reporter(job: Job) -> Callable[[float | None, str | None], None]:
     loop, loop_thread = asyncio.get_running_loop(), threading.get_ident()
 
     def report(fraction: float | None, message: str | None) -> None:
-        if job.is_finished:
+        if job.end:
             return
         if threading.get_ident() != loop_thread:
             loop.call_soon_threadsafe(report, fraction, message)

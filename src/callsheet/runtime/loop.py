@@ -7,7 +7,7 @@ from callsheet.events import RunStarted
 from callsheet.journal.records import Ended
 from callsheet.messages import Prompt
 from callsheet.providers.backend import Choice
-from callsheet.runtime import stalls
+from callsheet.runtime import stalls, telemetry
 from callsheet.runtime.batch import Batch, answer, give_up, settle, withdraw
 from callsheet.runtime.dialogue import Dialogue
 from callsheet.runtime.director import Director
@@ -32,8 +32,9 @@ class Loop:
         if session.emit:
             session.emit(RunStarted(session.snapshot()))
         try:
-            async with asyncio.timeout(seconds) as deadline:
-                session.record(await self._until_ended(prompt))
+            with telemetry.run_span(session):
+                async with asyncio.timeout(seconds) as deadline:
+                    session.record(await self._until_ended(prompt))
         except BaseException as error:
             is_late = isinstance(error, TimeoutError) and deadline.expired()
             reason = f"reached the limit of {seconds:g} seconds" if is_late else reason_for(error)

@@ -14,7 +14,7 @@ from callsheet.concurrency.callbacks import call_quick
 from callsheet.events import CallFinished, CallStarted
 from callsheet.journal.calls import CallState
 from callsheet.journal.records import Finished, Started
-from callsheet.runtime import endings
+from callsheet.runtime import endings, telemetry
 from callsheet.runtime.admission import admit
 from callsheet.runtime.execution import execute, take_slot
 from callsheet.runtime.failures import Failure, Parked, interrupted
@@ -31,6 +31,15 @@ if TYPE_CHECKING:
 
 async def process(job: Job, batch: "Batch") -> None:
     """Finish a call, or leave it parked behind an approval."""
+    with telemetry.call_span(job):
+        if end := await _outcome(job, batch):
+            await finish(job, end)
+        else:
+            job.ticket.settle("parked")
+            await job.session.lease.commit()
+
+
+async def _outcome(job: Job, batch: "Batch") -> Finished | None:
     try:
         try:
             end = await _advance(job, batch)
@@ -43,11 +52,7 @@ async def process(job: Job, batch: "Batch") -> None:
         has_run = job.began is not None
         why = interrupted(is_read=not job.ticket.writes) if has_run else interruption(job.history)
         end = await conclude(job, why)
-    if end is None:
-        job.ticket.settle("parked")
-        await job.session.lease.commit()
-    else:
-        await finish(job, end)
+    return end
 
 
 async def _advance(job: Job, batch: "Batch") -> Finished | None:
@@ -100,10 +105,11 @@ async def abandon(session: Session, calls: Iterable[CallState]) -> None:
 async def finish(job: Job, end: Finished) -> None:
     session, call = job.session, end.live
     assert call is not None
-    job.is_finished = True
+    job.end = end
     if scope := session.state.scopes.get(job.id):
         await abandon(session, scope.batch)
     job.record(end)
+    telemetry.log_call(session.run_id, end)
     job.ticket.spoiled = end.spoiled
     job.ticket.settle("done")
     if session.emit:

@@ -60,8 +60,10 @@ class SQLiteStorage:
         check_run_id(run_id)
         await self._database.run(self._decide, run_id, decide)
 
-    async def runs(self, status: Status | None, limit: int) -> list[RunSummary]:
-        return await self._database.run(self._runs, status, limit)
+    async def runs(
+        self, status: Status | None, limit: int, before: str | None = None
+    ) -> list[RunSummary]:
+        return await self._database.run(self._runs, status, limit, before)
 
     async def delete(self, run_id: str) -> None:
         check_run_id(run_id)
@@ -108,7 +110,7 @@ class SQLiteStorage:
             if decision := decide(records):
                 tables.append(db, run_id, [Entry(decision, encode(decision))])
 
-    def _runs(self, status: Status | None, limit: int) -> list[RunSummary]:
+    def _runs(self, status: Status | None, limit: int, before: str | None) -> list[RunSummary]:
         db = self._database.connection()
         were_running = set(filter(self._is_running, tables.open_runs(db)))  # as in `_read`
         summaries = (
@@ -116,7 +118,7 @@ class SQLiteStorage:
                 run_id,
                 is_running=not tally.ended and (run_id in were_running or self._is_running(run_id)),
             )
-            for run_id, tally in tables.tallies(db, status)
+            for run_id, tally in tables.tallies(db, status, before)
         )
         return list(islice((run for run in summaries if status in (None, run.status)), limit))
 

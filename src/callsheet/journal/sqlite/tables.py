@@ -50,11 +50,15 @@ def open_runs(db: Connection) -> list[str]:
     return [run_id for (run_id,) in rows]
 
 
-def tallies(db: Connection, status: Status | None) -> Iterator[tuple[str, Tally]]:
+def tallies(
+    db: Connection, status: Status | None, before: str | None
+) -> Iterator[tuple[str, Tally]]:
     """The runs that may have this status, newest first."""
-    where = {None: "", "running": "WHERE is_open"}.get(status, "WHERE status = :status")
-    query = f"SELECT id, tally FROM runs {where} ORDER BY created DESC, rowid DESC"
-    with closing(db.execute(query, {"status": status})) as rows:
+    where = {None: "1", "running": "is_open"}.get(status, "status = :status")
+    if before is not None:
+        where += " AND (created, rowid) < (SELECT created, rowid FROM runs WHERE id = :before)"
+    query = f"SELECT id, tally FROM runs WHERE {where} ORDER BY created DESC, rowid DESC"
+    with closing(db.execute(query, {"status": status, "before": before})) as rows:
         for run_id, text in rows:
             yield run_id, decode(text, Tally)
 
