@@ -1,4 +1,6 @@
 import os
+import runpy
+from itertools import count
 from pathlib import Path
 
 import pytest
@@ -15,3 +17,38 @@ def data_dir():
     if not path or not Path(path).is_dir():
         pytest.skip("CALLSHEET_DATA does not name the folder of third-party data")
     return Path(path).resolve()
+
+
+def _server(name):
+    """With CALLSHEET_REQUIRE_SERVERS set, as in CI, a missing program is a failure."""
+    servers = runpy.run_path(str(Path(__file__).parents[1] / "scripts" / "servers.py"))
+    try:
+        return servers[name]()
+    except servers["MissingProgram"] as error:
+        (pytest.fail if os.environ.get("CALLSHEET_REQUIRE_SERVERS") else pytest.skip)(str(error))
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    with _server("Postgres") as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def temporal():
+    with _server("Temporal") as server:
+        yield server
+
+
+_databases = count()
+
+
+@pytest.fixture
+def postgres_url(postgres):
+    """An empty database."""
+    import psycopg
+
+    name = f"test_{next(_databases)}"
+    with psycopg.connect(postgres.url, autocommit=True) as connection:
+        connection.execute(f"CREATE DATABASE {name}")
+    return f"{postgres.url.rpartition('/')[0]}/{name}"
