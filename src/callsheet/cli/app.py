@@ -20,6 +20,7 @@ from callsheet.cli.commands.score import score
 from callsheet.cli.commands.serve import serve
 from callsheet.cli.commands.show import show
 from callsheet.cli.commands.stats import stats
+from callsheet.cli.commands.ui import ui
 from callsheet.cli.exits import Failure
 from callsheet.cli.options import spread_agent_options
 
@@ -48,7 +49,7 @@ class _Command(TyperCommand):
 
 _RUNNING = (run, chat, resume, serve)
 _STORED_RUNS = (runs, show, approve, deny, delete)
-_WORKBENCH = (lint, lock, eval, score, compare, case, stats)
+_WORKBENCH = (lint, lock, eval, score, compare, case, stats, ui)
 
 for command in (*_RUNNING, *_STORED_RUNS, *_WORKBENCH):
     app.command(cls=_Command)(spread_agent_options(command))

@@ -1,0 +1,98 @@
+"""The viewer's HTTP server, and who may talk to it."""
+
+import asyncio
+import secrets
+from collections.abc import Callable
+from pathlib import Path
+
+from aiohttp import web
+from aiohttp.typedefs import Handler, Middleware
+
+from callsheet.errors import CallsheetError, UsageError
+from callsheet.journal.storage import Storage
+from callsheet.viewer.api import Api
+
+_STATIC = Path(__file__).with_name("static")
+_HEADERS = {
+    "Content-Security-Policy": (
+        "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; "
+        "img-src data:; base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
+    ),
+    "Cache-Control": "no-store",
+    "Referrer-Policy": "no-referrer",
+    "X-Content-Type-Options": "nosniff",
+}
+_TYPES = {".css": "text/css", ".js": "text/javascript", ".html": "text/html"}
+
+
+async def serve(storage: Storage, port: int, announce: Callable[[str], None]) -> None:
+    """Serve on loopback until cancelled. `announce` gets the page's address, with its token."""
+    await storage.runs(None, 1)  # a store that cannot be read is reported now
+    token = secrets.token_urlsafe(24)
+    runner = web.AppRunner(_application(storage, token), access_log=None)
+    await runner.setup()
+    try:
+        try:
+            await web.TCPSite(runner, "127.0.0.1", port).start()
+        except OSError as error:
+            raise UsageError(
+                f"Cannot listen on port {port}. Choose another with --port."
+            ) from error
+        announce(f"http://127.0.0.1:{runner.addresses[0][1]}/?token={token}")
+        await asyncio.Event().wait()
+    finally:
+        await runner.cleanup()
+
+
+def _application(storage: Storage, token: str) -> web.Application:
+    api, app = Api(storage), web.Application(middlewares=[_guard(token)])
+    app.router.add_get("/api/runs", api.runs)
+    app.router.add_get("/api/run", api.run)
+    app.router.add_get("/api/detail", api.detail)
+    app.router.add_get("/api/tools", api.tools)
+    app.router.add_get("/api/inbox", api.inbox)
+    app.router.add_post("/api/decision", api.decision)
+    for file in _STATIC.iterdir():
+        app.router.add_get("/" if file.suffix == ".html" else f"/static/{file.name}", _asset(file))
+    return app
+
+
+def _asset(file: Path) -> Handler:
+    text = file.read_text("utf-8")
+
+    async def send(_: web.Request) -> web.Response:
+        return web.Response(text=text, content_type=_TYPES[file.suffix])
+
+    return send
+
+
+def _guard(token: str) -> Middleware:
+    @web.middleware
+    async def guard(request: web.Request, handler: Handler) -> web.StreamResponse:
+        try:
+            refusal = _refusal(request, token)
+            response = await handler(request) if refusal is None else refusal
+        except CallsheetError as error:
+            status = 400 if isinstance(error, UsageError) else 503
+            response = web.json_response({"error": str(error)}, status=status)
+        response.headers.update(_HEADERS)
+        return response
+
+    return guard
+
+
+def _refusal(request: web.Request, token: str) -> web.Response | None:
+    # Another site can point its own name at loopback, so the name matters as well as the address.
+    host = request.headers.get("Host", "")
+    is_local = host.rpartition(":")[0] in ("127.0.0.1", "localhost")
+    if not is_local or request.headers.get("Origin", f"http://{host}") != f"http://{host}":
+        return web.json_response({"error": "Only this page may ask."}, status=403)
+    if request.path.startswith("/static/"):
+        return None
+    # No cookie, as a browser would send one to every port of this machine.
+    sent = request.headers.get("Authorization", "").removeprefix("Bearer ")
+    sent = sent or request.query.get("token", "")
+    if not secrets.compare_digest(sent.encode(errors="replace"), token.encode()):
+        remedy = "Open the address that `callsheet ui` printed, with its token."
+        return web.json_response({"error": remedy}, status=401)
+    return None

@@ -1,0 +1,31 @@
+// The one way in which the page is built. A string child is always a text node, never markup.
+export function h(selector, properties, ...children) {
+  const [tag, ...classes] = selector.split(".");
+  const element = document.createElement(tag);
+  const { style, ...rest } = properties ?? {};
+  element.classList.add(...classes);
+  Object.assign(element, rest);
+  Object.assign(element.style, style);
+  for (const child of children.flat()) if (child || child === 0) element.append(child);
+  return element;
+}
+
+export const link = (view, query) => `#${view}?${new URLSearchParams(query)}`;
+export const badge = (word) => h(`span.badge.${word}`, null, word);
+export const count = (number) => number.toLocaleString("en");
+export const percent = (share) => `${100 * share}%`;
+export const moment = (at) =>
+  new Date(1000 * at).toLocaleString([], { dateStyle: "medium", timeStyle: "short" });
+
+export function duration(seconds) {
+  if (seconds == null) return "";
+  if (seconds < 1) return `${Math.round(1000 * seconds)} ms`;
+  if (seconds < 120) return `${seconds.toFixed(1)} s`;
+  return seconds < 7200 ? `${Math.round(seconds / 60)} min` : `${Math.round(seconds / 3600)} h`;
+}
+
+export function table(headings, rows) {
+  const head = h("tr", null, headings.map((heading) => h("th", null, heading)));
+  const body = rows.map((cells) => h("tr", null, cells.map((cell) => h("td", null, cell))));
+  return h("table.card", null, h("thead", null, head), h("tbody", null, body));
+}

@@ -1,0 +1,42 @@
+// Routes by the address's fragment, and keeps the view up to date.
+import { get } from "./api.js";
+import { inboxView } from "./inbox.js";
+import { runView } from "./run.js";
+import { runsView } from "./runs.js";
+import { toolsView } from "./tools.js";
+
+const VIEWS = {
+  runs: { create: runsView, refreshMs: 2000 },
+  run: { create: runView, refreshMs: 1000, tab: "runs" },
+  inbox: { create: inboxView, refreshMs: 2000 },
+  tools: { create: toolsView, refreshMs: 30000 },
+};
+const trouble = document.querySelector("#trouble");
+let current;
+
+async function show() {
+  const [given, search] = location.hash.slice(1).split("?");
+  const name = Object.hasOwn(VIEWS, given) ? given : "runs";
+  const { create, refreshMs, tab = name } = VIEWS[name];
+  const query = Object.fromEntries(new URLSearchParams(search));
+  const view = (current = create(query));
+  for (const a of document.querySelectorAll("nav a")) a.ariaCurrent = a.hash === `#${tab}` || null;
+  document.querySelector("main").replaceChildren(view.element);
+
+  for (let shown; view === current; await new Promise((wake) => setTimeout(wake, refreshMs))) {
+    if (document.hidden && shown) continue;
+    try {
+      const data = await get(name, query);
+      const latest = JSON.stringify(data);
+      if (latest !== shown) view.update(data);
+      shown = latest;
+      trouble.hidden = true;
+    } catch (error) {
+      trouble.textContent = error.message;
+      trouble.hidden = view !== current;
+    }
+  }
+}
+
+addEventListener("hashchange", show);
+show();
