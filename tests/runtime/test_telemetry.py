@@ -91,6 +91,6 @@ def test_one_log_record_for_each_call(caplog):
         run = play([ping], [call("ping"), call("po\nng")])
     assert sorted((r.tool, r.outcome, r.run_id) for r in caplog.records) == [
         ("ping", "ok", run.id),
-        ("po\nng", "error", run.id),
+        ("po\\nng", "error", run.id),
     ]
     assert not any("\n" in record.getMessage() for record in caplog.records)

@@ -1,12 +1,14 @@
 import json
 import subprocess
 import sys
-from typing import Literal
+from typing import Annotated, Literal
+from uuid import UUID
 
 import pytest
 from play import play
+from pydantic import AfterValidator, Field
 
-from callsheet import Reply, Store, ToolError, Usage
+from callsheet import Reply, Store, Tool, ToolError, Usage
 from callsheet.testing import call
 from callsheet.workbench import stats
 
@@ -61,3 +63,66 @@ async def test_paging_misses_no_run(store, monkeypatch):
     monkeypatch.setattr(stats, "_PAGE", 2)
     async with Store(store) as opened:
         assert [row.calls for row in await stats.run_stats(opened.storage)] == [1, 3, 13]
+
+
+async def test_paging_outlasts_the_deletion_of_a_pages_last_run(tmp_path, monkeypatch):
+    monkeypatch.setattr(stats, "_PAGE", 2)
+    ids = [play([], store=tmp_path / "runs.db").id for _ in range(4)]
+    seen = []
+    async with Store(tmp_path / "runs.db") as opened:
+        async for run, _ in stats._journals(opened.storage, None):
+            seen.append(run.id)
+            if len(seen) == 2:
+                await opened.storage.delete(run.id)
+    assert seen == ids[::-1]
+
+
+async def mistakes_of(tool, values, path):
+    play([tool], [call("send", x=value) for value in values], store=path / "runs.db")
+    async with Store(path / "runs.db") as opened:
+        (row,) = await stats.tool_stats(opened.storage)
+    return row.mistakes
+
+
+def refuse(value):
+    raise ValueError(f"{value} does not match a city")
+
+
+@pytest.mark.parametrize(
+    ("hint", "values", "kind"),
+    [
+        (int, ["one", "greater than 2"], "wrong type"),
+        (Literal["a. b", "c"], ["x", "y"], "not an allowed value"),
+        (Annotated[int, Field(lt=3)], [7, 8], "out of range"),
+        (Annotated[str, Field(max_length=1)], ["xx", "yyy"], "wrong length"),
+        (UUID, ["x", "y"], "wrong format"),
+        (Annotated[str, AfterValidator(refuse)], ["x", "y"], "refused by a validator"),
+    ],
+)
+async def test_a_functions_mistakes_are_grouped_by_kind(hint, values, kind, tmp_path):
+    def send(x: hint): ...
+
+    assert await mistakes_of(send, values, tmp_path) == {f"x: {kind}": 2}
+
+
+@pytest.mark.parametrize(
+    ("schema", "values", "kind"),
+    [
+        ({"type": "integer"}, ["one", "two"], "wrong type"),
+        ({"enum": ["a", "b"]}, ["x", "y"], "not an allowed value"),
+        ({"maximum": 3}, [7, 8], "out of range"),
+        ({"minItems": 2}, [["x"], ["y"]], "wrong length"),
+        ({"pattern": "^a$"}, ["x" * 200, "is not of type"], "wrong format"),
+        ({"uniqueItems": True}, [[1, 1], [2, 2]], "invalid"),
+    ],
+)
+async def test_a_schemas_mistakes_are_grouped_by_kind(schema, values, kind, tmp_path):
+    parameters = {"type": "object", "properties": {"x": schema}, "required": ["x"]}
+    send = Tool.from_schema(name="send", description="Send.", parameters=parameters, handler=str)
+    assert await mistakes_of(send, values, tmp_path) == {f"x: {kind}": 2}
+
+
+async def test_null_for_an_omitted_argument_is_no_mistake(tmp_path):
+    def send(x: int = 1): ...
+
+    assert await mistakes_of(send, [None], tmp_path) == {}

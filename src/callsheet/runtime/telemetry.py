@@ -46,15 +46,20 @@ def call_span(job: "Job") -> AbstractContextManager[None]:
 
 
 def log_call(run_id: str, end: Finished) -> None:
-    """The name and the id are the model's, so they are quoted. Content is never logged."""
+    """The name and the id are the model's, so they are escaped. Content is never logged."""
     if log.isEnabledFor(logging.INFO):
+        call_id, tool = _escaped(end.call_id), _escaped(end.tool)
         fields = {
-            "run_id": run_id,
-            "call_id": end.call_id,
-            "tool": end.tool,
+            "run_id": _escaped(run_id),
+            "call_id": call_id,
+            "tool": tool,
             "outcome": end.outcome,
             "failure": end.failure,
             "duration": end.duration,
             "result_chars": len(end.text),
         }
-        log.info("Call %r of %r: %s", end.call_id, end.tool, end.outcome, extra=fields)
+        log.info("Call %s of %s: %s", call_id, tool, end.outcome, extra=fields)
+
+
+def _escaped(text: str) -> str:
+    return text if text.isprintable() else repr(text)[1:-1]

@@ -1,11 +1,12 @@
 """Statistics over a store's journals: how each tool fares, and what each run used."""
 
-import re
-from array import array
+import sys
+from bisect import bisect_left
 from collections import Counter, defaultdict
-from collections.abc import AsyncIterator, Iterator, Sequence
+from collections.abc import AsyncIterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import accumulate
 
 from callsheet.errors import UsageError
 from callsheet.journal.records import Finished
@@ -13,14 +14,13 @@ from callsheet.journal.state import RunState
 from callsheet.journal.storage import Journal, Storage
 from callsheet.journal.summary import RunSummary
 from callsheet.providers.prices import cost
+from callsheet.workbench.stats_mistakes import mistakes
 
 UNKNOWN_TOOL = "(unknown tool)"
 
 _PAGE = 500
 _MISTAKES_SHOWN = 5
 _MISTAKES_KEPT = 1_000
-_PROBLEM = re.compile(r"^- (.+?): (.*)$", re.MULTILINE)
-_PARTICULARS = re.compile(r"\s*\(got .*|\. .*|\.$")  # the value sent, and the advice after it
 
 
 @dataclass(frozen=True, slots=True)
@@ -68,14 +68,23 @@ async def run_stats(storage: Storage, *, runs: int | None = None) -> list[RunSta
 async def _journals(
     storage: Storage, most: int | None
 ) -> AsyncIterator[tuple[RunSummary, Journal]]:
-    seen, last = 0, None
-    while page := await storage.runs(
-        None, _PAGE if most is None else min(_PAGE, most - seen), last
-    ):
+    left = sys.maxsize if most is None else most
+    page = await storage.runs(None, min(_PAGE, left))
+    while page:
         for run in page:
             if journal := await storage.read(run.id):  # it may have been deleted since
                 yield run, journal
-        seen, last = seen + len(page), page[-1].id
+        left -= len(page)
+        page = await _next_page(storage, page, min(_PAGE, left))
+
+
+async def _next_page(storage: Storage, page: Sequence[RunSummary], limit: int) -> list[RunSummary]:
+    """Nothing is listed after a deleted run, so go on from the last one that is still there."""
+    for run in reversed(page):
+        older = await storage.runs(None, limit, run.id)
+        if older or await storage.read(run.id):
+            return older
+    return []
 
 
 def _run_stats(run: RunSummary, journal: Journal) -> RunStats:
@@ -94,18 +103,18 @@ class _Tally:
         self._calls = self._errors = 0
         self._failures: Counter[str] = Counter()
         self._mistakes: Counter[str] = Counter()
-        self._seconds, self._sizes = array("d"), array("d")
+        self._seconds, self._sizes = _Histogram(), _Histogram()
 
     def add(self, end: Finished) -> None:
         self._calls += 1
         self._errors += end.outcome in ("error", "unknown")
         if end.duration is not None:
-            self._seconds.append(end.duration)
+            self._seconds.add(end.duration)
         if end.outcome == "ok":
-            self._sizes.append(len(end.text))
+            self._sizes.add(len(end.text))
             return
         self._failures[end.failure or end.outcome] += 1
-        for mistake in _mistakes(end):
+        for mistake in mistakes(end):
             if mistake in self._mistakes or len(self._mistakes) < _MISTAKES_KEPT:
                 self._mistakes[mistake] += 1
 
@@ -116,23 +125,25 @@ class _Tally:
             self._errors,
             self._errors / self._calls,
             dict(self._failures.most_common()),
-            _percentiles(self._seconds),
-            _percentiles(self._sizes),
+            self._seconds.percentiles(),
+            self._sizes.percentiles(),
             dict(self._mistakes.most_common(_MISTAKES_SHOWN)),
         )
 
 
-def _mistakes(end: Finished) -> Iterator[str]:
-    """Read from what the model was told, which is scrubbed, less the values that it sent."""
-    if end.failure == "unknown_tool":
-        yield f"called {end.tool}"
-    elif end.failure == "invalid_arguments":
-        for place, problem in _PROBLEM.findall(end.text):
-            yield f"{re.sub(r'[0-9]+(?=])', '', place)}: {_PARTICULARS.sub('', problem)}"
+class _Histogram:
+    """Values are rounded to three significant digits, so its size does not follow their number."""
 
+    def __init__(self) -> None:
+        self._counts: Counter[float] = Counter()
 
-def _percentiles(values: Sequence[float]) -> dict[str, float | None]:
-    """By nearest rank, so each is a value that was seen."""
-    ordered = sorted(values)
-    ranks = {f"p{share}": -(-len(ordered) * share // 100) for share in (50, 90, 99)}
-    return {name: ordered[rank - 1] if ordered else None for name, rank in ranks.items()}
+    def add(self, value: float) -> None:
+        self._counts[float(f"{value:.3g}")] += 1
+
+    def percentiles(self) -> dict[str, float | None]:
+        return {f"p{share}": self._nearest_rank(share) for share in (50, 90, 99)}
+
+    def _nearest_rank(self, share: int) -> float | None:
+        values = sorted(self._counts)
+        ranks = list(accumulate(self._counts[value] for value in values))
+        return values[bisect_left(ranks, ranks[-1] * share / 100)] if values else None
