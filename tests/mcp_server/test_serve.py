@@ -17,10 +17,11 @@ from mcp import Client, StdioServerParameters
 from mcp.client.stdio import stdio_client
 from mcp.client.streamable_http import streamable_http_client
 
-from callsheet import Store, UsageError
+from callsheet import Agent, Code, Store, UsageError, tool
 from callsheet.journal.memory import MemoryStorage
 from callsheet.mcp.server.service import make_server
 from callsheet.mcp.server.transports import http_app
+from callsheet.testing import ScriptedModel
 from callsheet.tools.tool import Tool
 
 TOOLS = str(Path(__file__).with_name("published.py"))
@@ -68,6 +69,18 @@ async def test_annotations_follow_declarations_and_nothing_is_deferred():
     assert hints["fetch"] == (True, False, True, True)
     assert hints["noisy"] == (False, True, True, False)
     assert hints["append"] == (False, True, False, False)
+
+
+@pytest.mark.parametrize("effect", ["read", "idempotent", "write"])
+@pytest.mark.parametrize("untrusted", [False, True])
+async def test_a_script_or_sub_agent_is_annotated_by_what_it_can_call(effect, untrusted):
+    pytest.importorskip("pydantic_monty")
+    inner = tool(lambda: None, name="inner", effect=effect, untrusted=untrusted)
+    clerk = Agent(ScriptedModel(), [inner]).as_tool("clerk", "Does errands.")
+    async with Client(make_server([clerk, Code([clerk])], MemoryStorage())) as client:
+        hints = [listed.annotations for listed in (await client.list_tools()).tools]
+    expected = (effect == "read", untrusted)
+    assert [(hint.idempotent_hint, hint.open_world_hint) for hint in hints] == [expected] * 2
 
 
 @pytest.mark.parametrize(

@@ -47,7 +47,8 @@ class _Service(Closing):
 
     async def list_tools(self, _request: _Request, _page: object) -> types.ListToolsResult:
         catalog = (await self._rules.menu()).given
-        return types.ListToolsResult(tools=[wire.published(t, catalog) for t in catalog.tools])
+        tools = [await wire.published(tool, catalog) for tool in catalog.tools]
+        return types.ListToolsResult(tools=tools)
 
     async def call_tool(
         self, request: _Request, params: types.CallToolRequestParams

@@ -10,7 +10,7 @@ from callsheet.tools.catalog import Catalog
 from callsheet.tools.tool import Tool
 
 
-def published(tool: Tool, catalog: Catalog) -> types.Tool:
+async def published(tool: Tool, catalog: Catalog) -> types.Tool:
     effect = tool.options.effect
     return types.Tool(
         name=catalog.wire_name(tool),
@@ -19,10 +19,24 @@ def published(tool: Tool, catalog: Catalog) -> types.Tool:
         annotations=types.ToolAnnotations(
             read_only_hint=effect == "read",
             destructive_hint=effect != "read",
-            idempotent_hint=effect != "write",
-            open_world_hint=tool.options.untrusted,
+            # A script or a sub-agent is safe to resume, but a second call does its writes again.
+            idempotent_hint=effect == "read" or (effect == "idempotent" and not tool.inner),
+            open_world_hint=await _reaches_untrusted(tool),
         ),
     )
+
+
+async def _reaches_untrusted(tool: Tool) -> bool:
+    """Whether it is untrusted, or can call a tool that is."""
+    unseen, opened = [tool], set()
+    while unseen:
+        tool = unseen.pop()
+        if tool.options.untrusted:
+            return True
+        if tool.inner and tool.inner not in opened:
+            opened.add(tool.inner)
+            unseen += (await tool.inner.catalog()).tools
+    return False
 
 
 def result(end: Finished) -> types.CallToolResult:
