@@ -155,3 +155,14 @@ def test_a_timeout_kills_the_script_and_its_children(skill):
         with listener.accept()[0] as connection:
             connection.settimeout(30)
             assert connection.recv(1) == b""  # both processes have let go of it
+
+
+@posix
+def test_a_script_that_leaves_a_child_behind_succeeds_and_the_child_is_killed(skill):
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        connect = f"import os, socket; s = socket.create_connection({listener.getsockname()})"
+        source = f"{connect}; print('started') if os.fork() else s.recv(1)"
+        assert told(run_script(skill, source, timeout=10)) == ["started"]
+        with listener.accept()[0] as connection:
+            connection.settimeout(30)
+            assert connection.recv(1) == b""

@@ -4,9 +4,9 @@ import asyncio
 import os
 import signal
 import sys
-from asyncio.subprocess import DEVNULL, PIPE, STDOUT, Process
+from asyncio.subprocess import DEVNULL, PIPE, STDOUT
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
 from pathlib import Path
 
 from callsheet.errors import ToolError
@@ -15,29 +15,59 @@ MOST_OUTPUT_BYTES = 100_000
 
 _INTERPRETERS = {".py": [sys.executable], ".sh": ["bash"], ".js": ["node"], ".mjs": ["node"]}
 _INHERITED = ("PATH", "HOME", "LANG", "TZ", "TMPDIR", "TEMP", "USERPROFILE", "SYSTEMROOT")
-_REAP_SECONDS = 2
+_DRAIN_SECONDS = 1
+
+
+class _Watcher(asyncio.SubprocessProtocol):
+    """Keeps the start of the output. Stopping a script midway could leave half an effect."""
+
+    def __init__(self) -> None:
+        self.exited = asyncio.Event()
+        self.drained = asyncio.Event()  # later than the exit, if a child holds the pipe
+        self._kept = b""
+        self._dropped = 0
+
+    def pipe_data_received(self, fd: int, data: bytes) -> None:
+        kept = data[: MOST_OUTPUT_BYTES - len(self._kept)]
+        self._kept += kept
+        self._dropped += len(data) - len(kept)
+
+    def process_exited(self) -> None:
+        self.exited.set()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self.drained.set()
+
+    def output(self) -> str:
+        text = self._kept.decode(errors="replace").rstrip()
+        return f"{text}\n[{self._dropped} more bytes were dropped.]" if self._dropped else text
 
 
 async def run_script(script: Path, args: Sequence[str], cwd: Path, env: Mapping[str, str]) -> str:
     """What it printed. However this ends, the script and its children are killed."""
-    process = await _start(script, args, cwd, env)
-    try:
-        output = await _output(process)
-        code = await process.wait()
-    finally:
-        await _kill(process)
-    if code:
-        raise ToolError(f"The script failed with exit code {code}.\n{output}".rstrip())
-    return output or "The script succeeded and printed nothing."
+    process, watcher = await _start(script, args, cwd, env)
+    with closing(process):
+        try:
+            await watcher.exited.wait()
+            await _drain(watcher)  # a child such as `tee` may still be finishing
+        finally:
+            _kill(process)
+            await _drain(watcher)
+    if code := process.get_returncode():
+        raise ToolError(f"The script failed with exit code {code}.\n{watcher.output()}".rstrip())
+    return watcher.output() or "The script succeeded and printed nothing."
 
 
-async def _start(script: Path, args: Sequence[str], cwd: Path, env: Mapping[str, str]) -> Process:
+async def _start(
+    script: Path, args: Sequence[str], cwd: Path, env: Mapping[str, str]
+) -> tuple[asyncio.SubprocessTransport, _Watcher]:
     if script.suffix.lower() in (".bat", ".cmd"):
         raise ToolError("Batch files are not run, as a shell would interpret their arguments.")
     command = [*_INTERPRETERS.get(script.suffix, []), str(script), *args]
     inherited = {name: os.environ[name] for name in _INHERITED if name in os.environ}
     try:
-        return await asyncio.create_subprocess_exec(
+        return await asyncio.get_running_loop().subprocess_exec(
+            _Watcher,
             *command,
             stdin=DEVNULL,
             stdout=PIPE,
@@ -50,22 +80,14 @@ async def _start(script: Path, args: Sequence[str], cwd: Path, env: Mapping[str,
         raise ToolError(f"Cannot start {Path(command[0]).name}: {error.strerror}.") from error
 
 
-async def _output(process: Process) -> str:
-    """The rest is read and dropped, since stopping a script midway could leave half an effect."""
-    assert process.stdout is not None
-    kept, total = b"", 0
-    while chunk := await process.stdout.read(MOST_OUTPUT_BYTES):
-        kept += chunk[: MOST_OUTPUT_BYTES - len(kept)]
-        total += len(chunk)
-    text = kept.decode(errors="replace").rstrip()
-    return f"{text}\n[{total - len(kept)} more bytes were dropped.]" if total > len(kept) else text
-
-
-async def _kill(process: Process) -> None:
+def _kill(process: asyncio.SubprocessTransport) -> None:
     with suppress(ProcessLookupError, PermissionError):
         if sys.platform == "win32":
             process.kill()
         else:
-            os.killpg(process.pid, signal.SIGKILL)
-    with suppress(TimeoutError):  # a child that left the group may still hold the pipe
-        await asyncio.wait_for(process.communicate(), _REAP_SECONDS)
+            os.killpg(process.get_pid(), signal.SIGKILL)
+
+
+async def _drain(watcher: _Watcher) -> None:
+    with suppress(TimeoutError):
+        await asyncio.wait_for(watcher.drained.wait(), _DRAIN_SECONDS)
