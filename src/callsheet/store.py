@@ -10,6 +10,7 @@ from callsheet.concurrency.closing import Closing
 from callsheet.errors import UsageError
 from callsheet.journal.encoding import FORMAT, encode
 from callsheet.journal.opening import open_storage
+from callsheet.journal.sql.copying import CopyReport, copy_runs
 from callsheet.journal.state import RunState
 from callsheet.journal.storage import Journal, no_such_run
 from callsheet.journal.summary import RunSummary, Status
@@ -19,7 +20,7 @@ from callsheet.text import JsonObject
 
 
 class Store(Closing):
-    """The runs that agents have kept at `spec`, their `store=`. It never creates a store.
+    """The runs that agents have kept at `spec`, their `store=`. Reading never creates a store.
 
     Each blocking method has an async twin whose name starts with `a`.
     """
@@ -92,6 +93,16 @@ class Store(Closing):
         self, run_id: str, call_id: str, *, reason: str | None = None, by: str | None = None
     ) -> None:
         await decide(self.storage, run_id, call_id, False, by=by, reason=reason)
+
+    def copy_to(self, other: "Store | str | os.PathLike[str]") -> CopyReport:
+        """Copy the runs that are not running, with their `once=` keys. It is safe to repeat."""
+        return block(self.acopy_to(other))
+
+    async def acopy_to(self, other: "Store | str | os.PathLike[str]") -> CopyReport:
+        if isinstance(other, Store):
+            return await copy_runs(self.storage, other.storage)
+        async with Store(other) as target:
+            return await self.acopy_to(target)
 
     async def aclose(self) -> None:
         await self.storage.aclose()

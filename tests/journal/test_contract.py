@@ -8,15 +8,19 @@ import pytest
 from callsheet.errors import RunBusy, UsageError
 from callsheet.journal import records as r
 from callsheet.journal.memory import MemoryStorage
+from callsheet.journal.opening import open_storage
 from callsheet.journal.storage import Claim
 from callsheet.messages import Prompt, Reply, ToolCall, Usage
 
 BINDING = r.Binding("pay", 1, {})
 
 
-@pytest.fixture(params=["memory", "sqlite"])
-def storage(request, storage):
-    return MemoryStorage() if request.param == "memory" else storage
+@pytest.fixture(params=["memory", "path", "postgres_url"])
+async def storage(request):
+    kind = request.param
+    storage = MemoryStorage() if kind == "memory" else open_storage(request.getfixturevalue(kind))
+    yield storage
+    await storage.aclose()
 
 
 def proposed(*call_ids):
@@ -173,3 +177,47 @@ async def test_a_list_goes_on_from_a_run_even_among_runs_of_one_age(storage):
     assert [run.id for run in await storage.runs(None, 2)] == ["d", "c"]
     assert [run.id for run in await storage.runs("stopped", 5, "c")] == ["b", "a"]
     assert await storage.runs(None, 5, "gone") == []
+
+
+async def test_a_waiting_run_is_listed_from_a_decision_until_a_resume_has_seen_it(storage):
+    async def decide(call_id):
+        await storage.decide("one", lambda _: r.Decided(call_id, 1, True))
+
+    assert await storage.decided(9) == []
+    held = [r.Held(call_id, BINDING, "why") for call_id in "abc"]
+    lease = await hold(storage, "one", r.Began("n"), proposed(*"abc"), *held)
+    await decide("a")
+    assert await storage.decided(9) == []
+    lease.append(r.Ended("waiting"))
+    await lease.release()
+    assert (await storage.decided(9), await storage.decided(0)) == (["one"], [])
+
+    await keep(storage, "one")  # a resume that got nowhere
+    assert await storage.decided(9) == ["one"]
+    await keep(storage, "one", r.Resumed(), r.Ended("waiting"))
+    assert await storage.decided(9) == []
+
+    lease = await hold(storage, "one")
+    await decide("b")  # ahead of `Resumed` in the journal, yet unseen
+    lease.append(r.Resumed())
+    lease.append(r.Ended("waiting"))
+    await lease.release()
+    assert await storage.decided(9) == ["one"]
+    await storage.delete("one")
+    assert await storage.decided(9) == []
+
+
+async def test_of_many_runs_that_want_a_key_one_gets_it(storage):
+    holder = None
+    for call_id in "ab":
+        claims = [Claim(str(number), call_id) for number in range(8)]
+        won = await asyncio.gather(*(storage.claim("key", c, replacing=holder) for c in claims))
+        holder = await storage.claimant("key")
+        assert won == [claim == holder for claim in claims] != [False] * 8
+
+
+async def test_text_stays_text(storage):
+    run_id = "'); DROP TABLE runs; -- %s ? \\ é"
+    records = [r.Began("\x00 %s ? ' \\ 😀"), *[r.Resumed() for _ in range(900)]]
+    await keep(storage, run_id, *records)
+    assert list((await storage.read(run_id)).records) == records

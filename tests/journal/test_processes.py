@@ -71,7 +71,7 @@ while True: locks.is_held(Path(sys.argv[1] + "-locks"), "one")
 
 
 async def test_processes_make_the_file_together_and_exit_without_closing_it(spawn, storage):
-    code = "import callsheet.journal.sqlite.storage; pause()" + OWNER
+    code = "import callsheet.journal.sqlite.database; pause()" + OWNER
     racers = [spawn(code.replace('"one"', "str(os.getpid())")) for _ in range(3)]
     for racer in racers:
         print(file=racer.stdin, flush=True)

@@ -100,7 +100,7 @@ def test_no_write_runs_while_the_store_is_locked(path, monkeypatch):
 
 async def test_a_commit_to_a_full_store_keeps_failing(storage):
     lease = await storage.acquire("one", new=True)
-    connection = storage._database.connection()
+    connection = storage.engine._connection
     connection.execute("PRAGMA max_page_count = 1")
     lease.append(Began("n" * 100_000))
     with pytest.raises(StoreError, match="Free some space"):
@@ -115,7 +115,7 @@ async def test_a_commit_to_a_full_store_keeps_failing(storage):
 async def test_a_synced_commit_covers_earlier_ones_and_an_idle_one_does_nothing(storage, path):
     lease = await storage.acquire("one", new=True)
     statements, log = [], Path(f"{path}-wal")
-    storage._database.connection().set_trace_callback(statements.append)
+    storage.engine._connection.set_trace_callback(statements.append)
     lease.append(Began("n"))
     await lease.commit()
     size = log.stat().st_size  # noqa: ASYNC240

@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import takewhile
 
 from callsheet.journal.records import Decided, Record
@@ -27,6 +28,7 @@ class MemoryStorage:
         self._journals: dict[str, list[Record]] = {}
         self._leased: set[str] = set()
         self._claims: dict[str, Claim] = {}
+        self._decisions: dict[str, int] = {}  # for each run, how many no writer has seen
 
     async def acquire(self, run_id: str, *, new: bool | None) -> Lease:
         check_run_id(run_id)
@@ -37,7 +39,9 @@ class MemoryStorage:
                 raise run_busy(run_id)
             self._leased.add(run_id)
             journal = self._journals.setdefault(run_id, [])
-        return _MemoryLease(journal, lambda: self._leased.discard(run_id))
+            unseen = self._decisions.get(run_id)
+            see = partial(self._see, run_id, unseen) if unseen else None
+            return _MemoryLease(journal, see, lambda: self._leased.discard(run_id))
 
     async def read(self, run_id: str) -> Journal | None:
         is_running = run_id in self._leased
@@ -52,6 +56,13 @@ class MemoryStorage:
                 raise no_such_run(run_id)
             if decision := decide(tuple(self._journals[run_id])):
                 self._journals[run_id].append(decision)
+                self._decisions[run_id] = self._decisions.get(run_id, 0) + 1
+
+    async def decided(self, limit: int) -> list[str]:
+        with self._lock:
+            runs = [self._summary(run_id) for run_id in self._decisions]
+        runs.sort(key=lambda run: run.created)
+        return [run.id for run in runs if run.status == "waiting"][:limit]
 
     async def runs(
         self, status: Status | None, limit: int, before: str | None = None
@@ -73,6 +84,7 @@ class MemoryStorage:
                 raise still_running(run_id)
             if not (records := self._journals.pop(run_id, None)):
                 raise no_such_run(run_id)
+            self._decisions.pop(run_id, None)
             spent = spent_calls(records)
             for key, claim in list(self._claims.items()):
                 if claim.run_id == run_id and claim.call_id in spent:
@@ -93,6 +105,11 @@ class MemoryStorage:
     async def aclose(self) -> None:
         pass
 
+    def _see(self, run_id: str, decisions: int) -> None:
+        with self._lock:
+            if left := self._decisions.pop(run_id) - decisions:
+                self._decisions[run_id] = left
+
     def _summary(self, run_id: str) -> RunSummary:
         records = self._journals[run_id]
         tally = Tally(records[0].at)
@@ -101,13 +118,19 @@ class MemoryStorage:
 
 
 class _MemoryLease:
-    def __init__(self, journal: list[Record], let_go: Callable[[], None]) -> None:
+    def __init__(
+        self, journal: list[Record], see: Callable[[], None] | None, let_go: Callable[[], None]
+    ) -> None:
         self.records: Sequence[Record] = tuple(journal)
         self._journal = journal
+        self._see = see
         self._let_go = let_go
 
     def append(self, record: Record) -> None:
         self._journal.append(record)
+        if self._see:
+            self._see()
+            self._see = None
 
     async def commit(self, *, sync: bool = False) -> None:
         pass

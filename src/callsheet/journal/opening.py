@@ -3,23 +3,53 @@
 import os
 import re
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from callsheet.errors import UsageError
-from callsheet.journal.storage import Storage
+from callsheet.journal.postgres.urls import is_postgres
 
-_URL = re.compile(r"([a-zA-Z][\w+.-]+)://")
-_REMEDY = "Give the path of a SQLite file, such as 'runs.db'."
+if TYPE_CHECKING:
+    from callsheet.journal.sql.engine import Engine
+    from callsheet.journal.sql.storage import SQLStorage
+
+_URL = re.compile(r"\s*([a-zA-Z][\w+.-]+)://")
+_REMEDY = "Give the path of a SQLite file, such as 'runs.db', or a postgresql:// URL as a string."
 
 
-def open_storage(spec: str | os.PathLike[str]) -> Storage:
-    """No file is opened or made until the storage is used."""
+def open_storage(spec: str | os.PathLike[str]) -> "SQLStorage":
+    """Nothing is opened or made until the storage is used."""
+    from callsheet.journal.sql.storage import SQLStorage
+
     text = os.fspath(spec) if isinstance(spec, os.PathLike) else spec
-    if not isinstance(text, str) or text in ("", ":memory:") or "\x00" in text:
-        raise UsageError(f"{spec!r} does not name a store. {_REMEDY}")
-    if url := _URL.match(text):  # the rest of it may hold a password
-        raise UsageError(f"There is no kind of store for {url[1]}:// URLs. {_REMEDY}")
+    # None of these errors repeats what may hold a password.
+    if not isinstance(text, str):
+        raise UsageError(f"A {type(text).__name__} does not name a store. {_REMEDY}")
+    if text in ("", ":memory:"):
+        raise UsageError(f"{text!r} does not name a store. {_REMEDY}")
+    if "\x00" in text:
+        raise UsageError(f"The name of the store has a NUL in it. {_REMEDY}")
+    if is_postgres(text):
+        return SQLStorage(_postgres(text))
+    if url := _URL.match(text):
+        raise UsageError(f"There is no kind of store for {url[0]!r} URLs. {_REMEDY}")
+    if re.match(r"postgres(ql)?:|.*\bpassword\s*=", text):
+        raise UsageError(f"The name of the store is neither a path nor a whole URL. {_REMEDY}")
+    return SQLStorage(_sqlite(text))
 
-    from callsheet.journal.sqlite.storage import SQLiteStorage
+
+def _sqlite(path: str) -> "Engine":
+    from callsheet.journal.sqlite.database import Database
 
     # Resolved now, so that neither a later `chdir` nor a symbolic link makes it two stores.
-    return SQLiteStorage(Path(os.path.realpath(Path(text).expanduser())))
+    return Database(Path(os.path.realpath(Path(path).expanduser())))
+
+
+def _postgres(url: str) -> "Engine":
+    try:
+        from callsheet.journal.postgres.database import Database
+    except ImportError as error:
+        raise UsageError(
+            f"A PostgreSQL store needs psycopg ({error}). "
+            'In a clone of callsheet, run: pip install ".[postgres]"'
+        ) from error
+    return Database(url)

@@ -56,6 +56,10 @@ class Storage(Protocol):
         """Append what `decide` makes of the journal, atomically, even while the run is leased."""
         ...
 
+    async def decided(self, limit: int) -> list[str]:
+        """The waiting runs that have a decision which no resume has seen, oldest first."""
+        ...
+
     async def runs(
         self, status: Status | None, limit: int, before: str | None = None
     ) -> list[RunSummary]:

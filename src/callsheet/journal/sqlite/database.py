@@ -1,49 +1,60 @@
-"""One connection, which any event loop may use without waiting on it."""
+"""SQLite as an `Engine`: one connection, which any event loop may use without waiting on it."""
 
-import asyncio
 import os
 import sqlite3
 import threading
-from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 from weakref import WeakSet
 
-from callsheet.concurrency import threads
+from callsheet.journal.sql.engine import Db, Hold
+from callsheet.journal.sql.lanes import Lanes
 from callsheet.journal.sqlite.failures import explained
-from callsheet.journal.sqlite.file import connect
+from callsheet.journal.sqlite.file import connect, transaction
+from callsheet.journal.sqlite.locks import locks
 
 T = TypeVar("T")
 
 
 class Database:
-    """Work is done in the order started, on one borrowed thread however many runs are waiting."""
-
     def __init__(self, path: Path) -> None:
-        self.path = path
+        self._path = path
+        self._lock_file = Path(f"{path}-locks")
         self._connection: sqlite3.Connection | None = None
         self.reset()
         _databases.add(self)
 
     def reset(self) -> None:
         self.in_use = threading.Lock()
-        self._queueing = threading.Lock()
-        self._jobs: deque[threads.Job] = deque()
+        self._lanes = Lanes(1)
 
     def start(self, work: Callable[[], T]) -> Future[T]:
-        return threads.start(partial(self._do, work), self._submit)
+        return self._lanes.start(partial(self._do, work))
 
-    async def run(self, work: Callable[..., T], /, *args: Any) -> T:
-        return await asyncio.wrap_future(self.start(partial(work, *args)))
+    @contextmanager
+    def connected(self, *, create: bool = False) -> Iterator[sqlite3.Connection]:
+        with explained(self._path):
+            if self._connection is None:
+                self._connection = connect(self._path, create=create)
+            yield self._connection
 
-    def connection(self, *, create: bool = False) -> sqlite3.Connection:
-        """Only for work that was started here."""
-        if self._connection is None:
-            self._connection = connect(self.path, create=create)
-        return self._connection
+    @contextmanager
+    def transaction(self, run_id: str, *, sync: bool, create: bool = False) -> Iterator[Db]:
+        with self.connected(create=create) as db, transaction(db, sync=sync):
+            yield db
+
+    def take(self, run_id: str, *, create: bool) -> Hold | None:
+        with self.connected(create=create):  # so that no lock file is made beside a bad store
+            unlock = locks.take(self._lock_file, run_id)
+        return _Hold(self, run_id, unlock) if unlock else None
+
+    def held(self, db: Db, run_ids: Sequence[str]) -> set[str]:
+        return {run_id for run_id in run_ids if locks.is_held(self._lock_file, run_id)}
 
     def disconnect(self) -> None:
         connection, self._connection = self._connection, None
@@ -51,23 +62,21 @@ class Database:
             connection.close()
 
     def _do(self, work: Callable[[], T]) -> T:
-        with self.in_use, explained(self.path):
+        with self.in_use, explained(self._path):
             return work()
 
-    def _submit(self, job: threads.Job) -> None:
-        with self._queueing:
-            if not self._jobs:
-                threads.start(self._drain)
-            self._jobs.append(job)
 
-    def _drain(self) -> None:
-        with self._queueing:
-            job: threads.Job | None = self._jobs[0]
-        while job:
-            job()
-            with self._queueing:
-                self._jobs.popleft()
-                job = self._jobs[0] if self._jobs else None
+@dataclass(slots=True)
+class _Hold:
+    database: Database
+    run_id: str
+    unlock: Callable[[], None]
+
+    def transaction(self, *, sync: bool) -> AbstractContextManager[Db]:
+        return self.database.transaction(self.run_id, sync=sync)
+
+    def let_go(self) -> None:
+        self.unlock()
 
 
 class _Databases:

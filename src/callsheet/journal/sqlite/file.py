@@ -5,10 +5,11 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from itertools import chain
 from pathlib import Path
 
 from callsheet.errors import UsageError
-from callsheet.journal.encoding import FORMAT
+from callsheet.journal.sql.tables import DECIDED_INDEX, INDEXES
 from callsheet.journal.sqlite.failures import NEWER, NOT_OURS, primary_code, refusal
 
 BUSY_SECONDS = 10.0
@@ -16,21 +17,27 @@ BUSY_SECONDS = 10.0
 _APPLICATION_ID = int.from_bytes(b"CLSH")
 _RETRY_SECONDS = 0.01
 
-# `status` is what the run lists as while nobody holds it, and `is_open` that it has not ended.
-_SCHEMA = (
-    """CREATE TABLE runs (
-        id TEXT PRIMARY KEY, epoch INTEGER NOT NULL, commits INTEGER NOT NULL,
-        created REAL NOT NULL, status TEXT NOT NULL, is_open INTEGER NOT NULL, tally TEXT NOT NULL
-    )""",
-    "CREATE INDEX runs_by_age ON runs (created)",
-    "CREATE INDEX runs_by_status ON runs (status, created)",
-    "CREATE INDEX open_runs ON runs (created) WHERE is_open",
-    "CREATE TABLE records (position INTEGER PRIMARY KEY, run_id TEXT NOT NULL, body TEXT NOT NULL)",
-    "CREATE INDEX records_by_run ON records (run_id)",
-    "CREATE TABLE claims (key TEXT PRIMARY KEY, run_id TEXT NOT NULL, call_id TEXT NOT NULL)",
-    "CREATE INDEX claims_by_run ON claims (run_id)",
-    f"PRAGMA application_id = {_APPLICATION_ID}",
-    f"PRAGMA user_version = {FORMAT}",
+# A file's version is the number of these that it has been through.
+_MIGRATIONS = (
+    (
+        """CREATE TABLE runs (
+            id TEXT PRIMARY KEY, epoch INTEGER NOT NULL, commits INTEGER NOT NULL,
+            created REAL NOT NULL, status TEXT NOT NULL, is_open INTEGER NOT NULL,
+            tally TEXT NOT NULL
+        )""",
+        """CREATE TABLE records (
+            position INTEGER PRIMARY KEY, run_id TEXT NOT NULL, body TEXT NOT NULL
+        )""",
+        "CREATE INDEX records_by_run ON records (run_id)",
+        "CREATE TABLE claims (key TEXT PRIMARY KEY, run_id TEXT NOT NULL, call_id TEXT NOT NULL)",
+        *INDEXES,
+        f"PRAGMA application_id = {_APPLICATION_ID}",
+    ),
+    (
+        "ALTER TABLE runs ADD decisions INTEGER NOT NULL DEFAULT 0",
+        "ALTER TABLE runs ADD seen INTEGER NOT NULL DEFAULT 0",
+        DECIDED_INDEX,
+    ),
 )
 
 # Closing any descriptor of the file drops SQLite's locks on it, so no thread may connect while
@@ -61,10 +68,12 @@ def connect(path: Path, *, create: bool) -> sqlite3.Connection:
     )
     with ExitStack() as on_failure:
         on_failure.callback(connection.close)
-        if _is_blank(connection, path):
+        if (version := _version(connection, path)) == 0:
             if not create:
                 raise _no_store(path)
-            _make_tables(connection, path)
+            path.chmod(0o600)  # the user may have made the empty file
+        if version < len(_MIGRATIONS):
+            _migrate(connection, path)
         _use_wal(connection)
         connection.execute("PRAGMA fullfsync = ON")  # macOS syncs no further than the drive's cache
         on_failure.pop_all()
@@ -79,27 +88,25 @@ def transaction(connection: sqlite3.Connection, *, sync: bool) -> Iterator[None]
         yield
 
 
-def _is_blank(connection: sqlite3.Connection, path: Path) -> bool:
-    """Raise unless the file is blank or a store that we can read."""
+def _version(connection: sqlite3.Connection, path: Path) -> int:
+    """Raise unless the file is blank, which is version 0, or a store that we can read."""
     application, version, tables = connection.execute(
         "SELECT application_id, user_version, (SELECT count(*) FROM sqlite_master)"
         " FROM pragma_application_id, pragma_user_version"
     ).fetchone()
-    if not (application or version or tables):
-        return True
-    if application != _APPLICATION_ID:
+    if (application or version or tables) and application != _APPLICATION_ID:
         raise refusal(path, NOT_OURS)
-    if version > FORMAT:
+    if version > len(_MIGRATIONS):
         raise refusal(path, NEWER)
-    return False
+    return int(version)
 
 
-def _make_tables(connection: sqlite3.Connection, path: Path) -> None:
-    path.chmod(0o600)  # the user may have made the empty file
+def _migrate(connection: sqlite3.Connection, path: Path) -> None:
     with transaction(connection, sync=True):
-        if _is_blank(connection, path):  # another process may have come first
-            for statement in _SCHEMA:
-                connection.execute(statement)
+        # Asked again, as another process may have come first.
+        for statement in chain(*_MIGRATIONS[_version(connection, path) :]):
+            connection.execute(statement)
+        connection.execute(f"PRAGMA user_version = {len(_MIGRATIONS)}")
 
 
 def _use_wal(connection: sqlite3.Connection) -> None:

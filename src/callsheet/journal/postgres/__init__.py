@@ -1,0 +1,1 @@
+"""Journals in a PostgreSQL database, shared by any number of machines."""

@@ -1,0 +1,1 @@
+"""Journals in tables: all that SQLite and PostgreSQL have in common."""

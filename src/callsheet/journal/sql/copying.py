@@ -1,0 +1,116 @@
+"""Copying runs from one store to another, each in one transaction."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from callsheet.journal.encoding import encode
+from callsheet.journal.leases import Entry
+from callsheet.journal.sql import tables
+from callsheet.journal.sql.engine import Db, Engine
+from callsheet.journal.sql.storage import SQLStorage
+from callsheet.journal.state import RunState
+from callsheet.journal.storage import Claim
+
+
+@dataclass(frozen=True, slots=True)
+class CopyReport:
+    """The ids of the source's runs, by what became of them.
+
+    Attributes:
+        copied: The target lacked them, or their latest records.
+        present: The target had all of their records.
+        running: Skipped, as they are running in one of the stores.
+        different: Skipped, as the target has another journal under that id.
+        contested: A call in the target has one of their `once=` keys, and keeps it.
+    """
+
+    copied: list[str] = field(default_factory=list)
+    present: list[str] = field(default_factory=list)
+    running: list[str] = field(default_factory=list)
+    different: list[str] = field(default_factory=list)
+    contested: list[str] = field(default_factory=list)
+
+
+class _Parcel(NamedTuple):
+    run_id: str
+    row: tables.RunRow
+    entries: list[Entry]
+    claims: dict[str, Claim]
+
+
+async def copy_runs(source: SQLStorage, target: SQLStorage) -> CopyReport:
+    report = CopyReport()
+    for run_id in await source.off_loop(_all_runs, source.engine):
+        if parcel := await source.off_loop(_pack, source.engine, run_id, report):
+            await target.off_loop(_unpack, target.engine, parcel, report)
+    # Last, so that the keys of a run that was deleted meanwhile are among them.
+    for key, claim in (await source.off_loop(_orphans, source.engine)).items():
+        await target.off_loop(_adopt_orphan, target.engine, key, claim, report)
+    return report
+
+
+def _all_runs(engine: Engine) -> list[str]:
+    with engine.connected() as db:
+        return tables.all_runs(db)
+
+
+def _orphans(engine: Engine) -> dict[str, Claim]:
+    with engine.connected() as db:
+        return tables.claims_of_deleted_runs(db)
+
+
+def _pack(engine: Engine, run_id: str, report: CopyReport) -> _Parcel | None:
+    with engine.transaction(run_id, sync=False) as db:
+        if engine.held(db, [run_id]):
+            report.running.append(run_id)
+            return None
+        row = tables.run(db, run_id)
+        return row and _Parcel(run_id, row, _entries(db, run_id), tables.claims_of(db, run_id))
+
+
+def _unpack(engine: Engine, parcel: _Parcel, report: CopyReport) -> None:
+    run_id, row, entries, claims = parcel
+    with engine.transaction(run_id, sync=True, create=True) as db:
+        there = _entries(db, run_id)
+        if not _agree(there, entries):
+            report.different.append(run_id)
+        elif len(there) >= len(entries):
+            report.present.append(run_id)
+        elif engine.held(db, [run_id]):
+            report.running.append(run_id)
+        else:
+            start = tables.run(db, run_id) or tables.add_run(db, run_id, 0, entries[0].record.at)
+            tables.append(db, run_id, row._replace(tally=start.tally), entries[len(there) :])
+            refused = [key for key in claims if not _carry(db, key, claims[key])]
+            report.copied.append(run_id)
+            if refused:
+                report.contested.append(run_id)
+
+
+def _adopt_orphan(engine: Engine, key: str, claim: Claim, report: CopyReport) -> None:
+    with engine.transaction(claim.run_id, sync=True, create=True) as db:
+        if not _carry(db, key, claim) and claim.run_id not in report.contested:
+            report.contested.append(claim.run_id)
+
+
+def _entries(db: Db, run_id: str) -> list[Entry]:
+    return [Entry(record, encode(record)) for record in tables.records(db, run_id)]
+
+
+def _agree(one: Sequence[Entry], other: Sequence[Entry]) -> bool:
+    """Whether one journal begins with the other."""
+    return all(mine.text == theirs.text for mine, theirs in zip(one, other, strict=False))
+
+
+def _carry(db: Db, key: str, claim: Claim) -> bool:
+    """Give the key to the claim, unless a call of another run has it for good."""
+    holder = tables.claimant(db, key)
+    if holder is None or _has_failed(db, holder):
+        return tables.swap_claim(db, key, claim, holder)
+    return holder.run_id == claim.run_id
+
+
+def _has_failed(db: Db, holder: Claim) -> bool:
+    call = RunState(tables.records(db, holder.run_id)).calls.get(holder.call_id)
+    return call is not None and call.finished is not None and not call.is_spent

@@ -1,0 +1,181 @@
+"""The `Storage` itself: who may write what, and when."""
+
+import asyncio
+import secrets
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future
+from contextlib import ExitStack
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, TypeVar
+
+from callsheet.journal.encoding import encode
+from callsheet.journal.leases import BufferedLease, Entry, seen_through
+from callsheet.journal.records import Decided, Record
+from callsheet.journal.sql import tables
+from callsheet.journal.sql.engine import Engine, Hold
+from callsheet.journal.storage import (
+    Claim,
+    Journal,
+    Lease,
+    check_run_id,
+    no_such_run,
+    run_busy,
+    run_exists,
+    spent_calls,
+    still_running,
+    taken_over,
+)
+from callsheet.journal.summary import RunSummary, Status
+
+T = TypeVar("T")
+
+
+class SQLStorage:
+    """Each private method is the blocking half of a public one."""
+
+    def __init__(self, engine: Engine) -> None:
+        self.engine = engine
+
+    async def acquire(self, run_id: str, *, new: bool | None) -> Lease:
+        check_run_id(run_id)
+        taking = self.engine.start(partial(self._acquire, run_id, new))
+        try:
+            return await seen_through(taking)
+        except asyncio.CancelledError:
+            if taking.exception() is None:
+                await taking.result().release()
+            raise
+
+    async def read(self, run_id: str) -> Journal | None:
+        check_run_id(run_id)
+        return await self.off_loop(self._read, run_id)
+
+    async def decide(
+        self, run_id: str, decide: Callable[[Sequence[Record]], Decided | None]
+    ) -> None:
+        check_run_id(run_id)
+        await self.off_loop(self._decide, run_id, decide)
+
+    async def decided(self, limit: int) -> list[str]:
+        return await self.off_loop(self._decided, limit)
+
+    async def runs(
+        self, status: Status | None, limit: int, before: str | None = None
+    ) -> list[RunSummary]:
+        return await self.off_loop(self._runs, status, limit, before)
+
+    async def delete(self, run_id: str) -> None:
+        check_run_id(run_id)
+        await self.off_loop(self._delete, run_id)
+
+    async def claimant(self, key: str) -> Claim | None:
+        return await self.off_loop(self._claimant, key)
+
+    async def claim(self, key: str, claim: Claim, *, replacing: Claim | None) -> bool:
+        return await self.off_loop(self._claim, key, claim, replacing)
+
+    async def aclose(self) -> None:
+        await self.off_loop(self.engine.disconnect)
+
+    async def off_loop(self, work: Callable[..., T], /, *args: Any) -> T:
+        """Await work that uses the engine."""
+        return await asyncio.wrap_future(self.engine.start(partial(work, *args)))
+
+    def _acquire(self, run_id: str, new: bool | None) -> Lease:
+        hold = self.engine.take(run_id, create=new is not False)
+        if hold is None:
+            with self.engine.connected() as db:
+                raise run_exists(run_id) if new and tables.run(db, run_id) else run_busy(run_id)
+        with ExitStack() as on_failure:
+            on_failure.callback(hold.let_go)
+            # Not a count, which would start again if the run were deleted and its id reused.
+            epoch = secrets.randbits(63)
+            # A crash that loses this also ends every hold, so it can bring no owner back.
+            with hold.transaction(sync=False) as db:
+                row = tables.run(db, run_id)
+                if new == bool(row):
+                    raise run_exists(run_id) if new else no_such_run(run_id)
+                records = []
+                if row:
+                    records = tables.records(db, run_id)
+                    tables.set_epoch(db, run_id, epoch)
+            on_failure.pop_all()
+        seen = row.decisions if row else 0
+        return BufferedLease(records, _Writer(self.engine, hold, run_id, epoch, seen, bool(row)))
+
+    def _read(self, run_id: str) -> Journal | None:
+        # Asked before and after, so that a run that ends or begins meanwhile does not look crashed.
+        with self.engine.connected() as db:
+            was_held = self.engine.held(db, [run_id])
+            if not (records := tables.records(db, run_id)):
+                return None
+            return Journal(records, bool(was_held or self.engine.held(db, [run_id])))
+
+    def _decide(self, run_id: str, decide: Callable[[Sequence[Record]], Decided | None]) -> None:
+        with self.engine.transaction(run_id, sync=True) as db:
+            if not (row := tables.run(db, run_id)):
+                raise no_such_run(run_id)
+            if decision := decide(tables.records(db, run_id)):
+                counted = row._replace(decisions=row.decisions + 1)
+                tables.append(db, run_id, counted, [Entry(decision, encode(decision))])
+
+    def _decided(self, limit: int) -> list[str]:
+        with self.engine.connected(create=True) as db:  # a worker asks before there is any run
+            return tables.decided_runs(db, limit)
+
+    def _runs(self, status: Status | None, limit: int, before: str | None) -> list[RunSummary]:
+        with self.engine.connected() as db:
+            open_runs = tables.open_runs(db)
+            held = self.engine.held(db, open_runs)  # before and after, as in `_read`
+            # Only its hold tells whether an open run is running or stopped.
+            spare = len(open_runs) if status in ("running", "stopped") else 0
+            tallies = tables.tallies(db, status, limit + spare, before)
+            held |= self.engine.held(db, [run for run, tally in tallies.items() if not tally.ended])
+        runs = (tally.summary(run, is_running=run in held) for run, tally in tallies.items())
+        return [run for run in runs if status in (None, run.status)][:limit]
+
+    def _delete(self, run_id: str) -> None:
+        # Whoever takes the run after this test waits for the transaction, and finds no run.
+        with self.engine.transaction(run_id, sync=True) as db:
+            if self.engine.held(db, [run_id]):
+                raise still_running(run_id)
+            if not (records := tables.records(db, run_id)):
+                raise no_such_run(run_id)
+            tables.delete_run(db, run_id, spent_calls(records))
+
+    def _claimant(self, key: str) -> Claim | None:
+        with self.engine.connected(create=True) as db:
+            return tables.claimant(db, key)
+
+    def _claim(self, key: str, claim: Claim, replacing: Claim | None) -> bool:
+        with self.engine.transaction(claim.run_id, sync=True, create=True) as db:
+            return tables.swap_claim(db, key, claim, replacing)
+
+
+@dataclass(slots=True)
+class _Writer:
+    """The hold keeps other owners out. Should it be lost, the epoch keeps this one out."""
+
+    engine: Engine
+    hold: Hold
+    run_id: str
+    epoch: int
+    seen: int
+    is_stored: bool
+
+    def start(self, work: Callable[[], None]) -> Future[None]:
+        return self.engine.start(work)
+
+    def write(self, entries: Sequence[Entry], *, sync: bool) -> None:
+        with self.hold.transaction(sync=sync) as db:
+            row = tables.run(db, self.run_id)
+            if row is None and not self.is_stored:
+                row = tables.add_run(db, self.run_id, self.epoch, entries[0].record.at)
+            if row is None or row.epoch != self.epoch:
+                raise taken_over(self.run_id)
+            tables.append(db, self.run_id, row._replace(seen=self.seen), entries)
+        self.is_stored = True
+
+    def let_go(self) -> None:
+        self.hold.let_go()

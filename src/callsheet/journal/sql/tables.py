@@ -1,0 +1,150 @@
+"""The statements, in SQL that both databases speak. Callers begin the transactions.
+
+In `runs`, `status` is what a run lists as while nobody holds it, and `is_open` that it has not
+ended. `epoch` says which owner may write. `decisions` counts those made from outside the run, and
+`seen` how many there were when the last owner to write had read the journal.
+"""
+
+from collections.abc import Sequence, Set
+from typing import Any, NamedTuple
+
+from callsheet.journal.encoding import decode, encode
+from callsheet.journal.leases import Entry
+from callsheet.journal.records import Record
+from callsheet.journal.sql.engine import Db
+from callsheet.journal.storage import Claim
+from callsheet.journal.summary import Status, Tally, standing
+
+IS_DECIDED = "status = 'waiting' AND decisions > seen"
+INDEXES = (
+    "CREATE INDEX runs_by_age ON runs (created)",
+    "CREATE INDEX runs_by_status ON runs (status, created)",
+    "CREATE INDEX open_runs ON runs (created) WHERE is_open",
+    "CREATE INDEX claims_by_run ON claims (run_id)",
+)
+DECIDED_INDEX = f"CREATE INDEX decided_runs ON runs (status, created) WHERE {IS_DECIDED}"
+
+_ROWS_PER_INSERT = 400
+
+
+class RunRow(NamedTuple):
+    epoch: int
+    decisions: int
+    seen: int
+    tally: str
+
+
+def records(db: Db, run_id: str) -> list[Record]:
+    rows = db.execute("SELECT body FROM records WHERE run_id = ? ORDER BY position", (run_id,))
+    return [decode(body, Record) for (body,) in rows.fetchall()]
+
+
+def run(db: Db, run_id: str) -> RunRow | None:
+    query = "SELECT epoch, decisions, seen, tally FROM runs WHERE id = ?"
+    row = db.execute(query, (run_id,)).fetchone()
+    return RunRow(*row) if row else None
+
+
+def set_epoch(db: Db, run_id: str, epoch: int) -> None:
+    db.execute("UPDATE runs SET epoch = ? WHERE id = ?", (epoch, run_id))
+
+
+def add_run(db: Db, run_id: str, epoch: int, created: float) -> RunRow:
+    row = RunRow(epoch, 0, 0, encode(Tally(created)))
+    db.execute(
+        "INSERT INTO runs (id, epoch, commits, created, status, is_open, tally)"
+        " VALUES (?, ?, 0, ?, 'stopped', TRUE, ?)",
+        (run_id, epoch, created, row.tally),
+    )
+    return row
+
+
+def append(db: Db, run_id: str, row: RunRow, entries: Sequence[Entry]) -> None:
+    """Store the entries, and the counts of decisions that `row` has."""
+    for start in range(0, len(entries), _ROWS_PER_INSERT):
+        batch = entries[start : start + _ROWS_PER_INSERT]
+        db.execute(
+            "INSERT INTO records (run_id, body) VALUES " + ", ".join(["(?, ?)"] * len(batch)),
+            [value for entry in batch for value in (run_id, entry.text)],
+        )
+    tally: Tally = decode(row.tally, Tally)
+    tally.add(entry.record for entry in entries)
+    status, _ = standing(tally.ended, is_running=False)
+    # Nothing is synced for a transaction that changes nothing; `commits` always changes.
+    db.execute(
+        "UPDATE runs SET commits = commits + 1, status = ?, is_open = ?, tally = ?,"
+        " decisions = ?, seen = ? WHERE id = ?",
+        (status, tally.ended is None, encode(tally), row.decisions, row.seen, run_id),
+    )
+
+
+def all_runs(db: Db) -> list[str]:
+    return _ids(db, "ORDER BY created, rowid")
+
+
+def open_runs(db: Db) -> list[str]:
+    return _ids(db, "WHERE is_open ORDER BY created")
+
+
+def decided_runs(db: Db, limit: int) -> list[str]:
+    return _ids(db, f"WHERE {IS_DECIDED} ORDER BY created LIMIT ?", limit)
+
+
+def _ids(db: Db, clauses: str, *values: Any) -> list[str]:
+    return [run_id for (run_id,) in db.execute(f"SELECT id FROM runs {clauses}", values).fetchall()]
+
+
+def tallies(db: Db, status: Status | None, limit: int, before: str | None) -> dict[str, Tally]:
+    """The runs that may have this status, newest first."""
+    where, values = "TRUE", []
+    if status == "running":
+        where = "is_open"
+    elif status:
+        where, values = "status = ?", [str(status)]
+    if before is not None:
+        where += " AND (created, rowid) < (SELECT created, rowid FROM runs WHERE id = ?)"
+        values.append(before)
+    rows = db.execute(
+        f"SELECT id, tally FROM runs WHERE {where} ORDER BY created DESC, rowid DESC LIMIT ?",
+        (*values, min(limit, 2**63 - 1)),
+    )
+    return {run_id: decode(text, Tally) for run_id, text in rows.fetchall()}
+
+
+def delete_run(db: Db, run_id: str, spent_calls: Set[str]) -> None:
+    for key, claim in claims_of(db, run_id).items():
+        if claim.call_id and claim.call_id not in spent_calls:
+            db.execute("DELETE FROM claims WHERE key = ? AND run_id = ?", (key, run_id))
+    db.execute("UPDATE claims SET call_id = '' WHERE run_id = ?", (run_id,))
+    db.execute("DELETE FROM records WHERE run_id = ?", (run_id,))
+    db.execute("DELETE FROM runs WHERE id = ?", (run_id,))
+
+
+def claimant(db: Db, key: str) -> Claim | None:
+    row = db.execute("SELECT run_id, call_id FROM claims WHERE key = ?", (key,)).fetchone()
+    return Claim(*row) if row else None
+
+
+def claims_of(db: Db, run_id: str) -> dict[str, Claim]:
+    rows = db.execute("SELECT key, call_id FROM claims WHERE run_id = ? ORDER BY key", (run_id,))
+    return {key: Claim(run_id, call_id) for key, call_id in rows.fetchall()}
+
+
+def claims_of_deleted_runs(db: Db) -> dict[str, Claim]:
+    rows = db.execute("SELECT key, run_id FROM claims WHERE call_id = ''")
+    return {key: Claim(run_id, "") for key, run_id in rows.fetchall()}
+
+
+def swap_claim(db: Db, key: str, claim: Claim, replacing: Claim | None) -> bool:
+    """One statement, since the runs that want a key do not wait for each other."""
+    if replacing is None:
+        rows = db.execute(
+            "INSERT INTO claims VALUES (?, ?, ?) ON CONFLICT DO NOTHING", (key, *claim)
+        )
+    else:
+        rows = db.execute(
+            "UPDATE claims SET run_id = ?, call_id = ?"
+            " WHERE key = ? AND run_id = ? AND call_id = ?",
+            (*claim, key, *replacing),
+        )
+    return rows.rowcount == 1
