@@ -1,6 +1,7 @@
 """The loop: ask the model, run its calls, and go on until the run ends."""
 
 import asyncio
+from collections.abc import Callable
 
 from callsheet.errors import ProviderError
 from callsheet.events import RunStarted
@@ -18,10 +19,13 @@ from callsheet.runtime.steps import LAST_ANSWER, next_step
 
 
 class Loop:
-    """Advances one run for one caller."""
+    """Advances one run for one caller. Between turns, `pause` may give a reason to stop."""
 
-    def __init__(self, session: Session, director: Director) -> None:
+    def __init__(
+        self, session: Session, director: Director, pause: Callable[[], str | None] = lambda: None
+    ) -> None:
         self._session = session
+        self._pause = pause
         self._dialogue = Dialogue(session, director)
         self._stalls = stalls.Stalls()
 
@@ -60,6 +64,8 @@ class Loop:
             if reason := self._stalls.reason_to_stop or session.budget.exhausted():
                 if session.rules.limits.last_answer:
                     await self._take_turn(LAST_ANSWER, Choice("none"))
+                return Ended("stopped", reason)
+            if reason := self._pause():
                 return Ended("stopped", reason)
             if not await self._take_turn(step):
                 return self._waiting()

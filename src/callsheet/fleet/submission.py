@@ -1,0 +1,95 @@
+"""A client's half of a run: putting the prompt in the store, where a worker will find it."""
+
+import asyncio
+import json
+import secrets
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+
+from callsheet.errors import RunBusy, UsageError
+from callsheet.fleet.standing import is_over, is_queued, queued
+from callsheet.journal.records import Began, Prompted
+from callsheet.journal.state import RunState
+from callsheet.journal.storage import Lease, Storage, no_such_run, run_exists
+from callsheet.messages import Prompt
+
+_DEPS_BYTES = 16_384
+_TRIES, _PAUSE_SECONDS = 20, 0.1
+
+
+def encode_deps(deps: object) -> str:
+    remedy = "Send a small JSON value, such as an id, and build the rest with `worker --deps`."
+    try:
+        text = json.dumps(deps, allow_nan=False)
+    except (TypeError, ValueError) as error:
+        raise UsageError(f"deps is not JSON: {error}. {remedy}") from None
+    if len(text) > _DEPS_BYTES:
+        raise UsageError(f"deps is over {_DEPS_BYTES:,} bytes of JSON. {remedy}")
+    return text
+
+
+async def begin(store: Storage, run_id: str, prompt: Prompt, *, is_id_new: bool) -> bool:
+    """Record a run unless it is there already. False means that it needs no worker any more."""
+    journal = None
+    if not is_id_new:
+        with suppress(UsageError):  # the first run makes the store
+            journal = await store.read(run_id)
+    records = journal.records if journal else ()
+    if not records:
+        async with _held(store, run_id, new=None) as lease:
+            if not (records := lease.records):
+                for record in (Began(secrets.token_hex(16)), Prompted(prompt), queued()):
+                    lease.append(record)
+                return True
+    if next((each.prompt for each in records if isinstance(each, Prompted)), None) != prompt:
+        raise run_exists(run_id)
+    return not is_over(RunState(records))
+
+
+async def requeue(store: Storage, run_id: str) -> None:
+    """Have a stopped run go on."""
+    journal = await store.read(run_id)
+    if journal is None:
+        raise no_such_run(run_id)
+    if _is_stopped(RunState(journal.records)):
+        async with _held(store, run_id, new=False) as lease:
+            if _is_stopped(RunState(lease.records)):
+                lease.append(queued())
+
+
+async def follow_up(store: Storage, run_id: str, prompt: Prompt) -> None:
+    """Add a prompt, unless the same one still waits for its answer."""
+    async with _held(store, run_id, new=False) as lease:
+        state = RunState(lease.records)
+        is_repeat = state.messages[-1] == prompt
+        if state.batch or (is_queued(state) and not is_repeat):
+            raise RunBusy(
+                f"Run {run_id!r} has not finished with its last prompt. "
+                "Decide its pending calls and wait for it, or cancel it, then send this one."
+            )
+        if not is_repeat:
+            lease.append(Prompted(prompt))
+        lease.append(queued())
+
+
+def _is_stopped(state: RunState) -> bool:
+    return is_over(state) and state.ended is not None and state.ended.status == "stopped"
+
+
+@asynccontextmanager
+async def _held(store: Storage, run_id: str, *, new: bool | None) -> AsyncIterator[Lease]:
+    lease = await _acquire(store, run_id, new)
+    try:
+        yield lease
+        await lease.commit(sync=True)
+    finally:
+        await lease.release()
+
+
+async def _acquire(store: Storage, run_id: str, new: bool | None) -> Lease:
+    # Another client, or a worker that finds nothing to do, holds a run for a moment.
+    for _ in range(_TRIES):
+        with suppress(RunBusy):
+            return await store.acquire(run_id, new=new)
+        await asyncio.sleep(_PAUSE_SECONDS)
+    return await store.acquire(run_id, new=new)
