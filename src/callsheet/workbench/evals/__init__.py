@@ -1,0 +1,1 @@
+"""Measure how well a model uses a set of tools."""

@@ -1,0 +1,87 @@
+"""Cases from files, each with the tools that it offers."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeAlias
+
+from callsheet.errors import UsageError
+from callsheet.text import digest
+from callsheet.tools.catalog import Catalog
+from callsheet.tools.tool import Tool
+from callsheet.tools.wording import listing, quote
+from callsheet.workbench.definitions import _NoCode, tool_from_definition
+from callsheet.workbench.evals.bfcl import BfclCase
+from callsheet.workbench.evals.files import blaming, read_entries
+from callsheet.workbench.evals.native import NativeCase
+
+Spec: TypeAlias = NativeCase | BfclCase
+
+
+@dataclass(frozen=True, slots=True)
+class Case:
+    id: str
+    spec: Spec
+    catalog: Catalog
+
+
+def read_cases(paths: Sequence[Path], tools: Sequence[Tool]) -> list[Case]:
+    """`tools` are for the cases that define none of their own."""
+    shared = Catalog(tools)
+    cases: dict[str, Case] = {}
+    for path in paths:
+        entries = read_entries(path)
+        if not entries:
+            raise UsageError(f"{path} has no cases.")
+        for entry, locate in entries:
+            with blaming(locate):
+                case = _case(_spec(entry), shared)
+                if case.id in cases:
+                    raise UsageError(f"an earlier case is also {quote(case.id)}. Give it an id.")
+            cases[case.id] = case
+    return list(cases.values())
+
+
+def sample(cases: Sequence[Case], size: int, seed: int) -> list[Case]:
+    """A uniform sample, in random order, that depends only on the ids and the seed."""
+    if size > len(cases):
+        raise UsageError(f"Cannot sample {size} of {len(cases)} cases. Ask for fewer.")
+    return sorted(cases, key=lambda case: digest(seed, case.id))[:size]
+
+
+def require_code(cases: Sequence[Case]) -> None:
+    for case in cases:
+        for tool in case.catalog.tools:
+            if isinstance(tool.__wrapped__, _NoCode):
+                raise UsageError(
+                    f"{quote(tool.full_name)} is only a definition, so it cannot run. "
+                    "Leave --execute out, or give Python tools or an MCP server with --tools."
+                )
+
+
+def _spec(entry: object) -> Spec:
+    if not isinstance(entry, dict):
+        raise UsageError(f"a case is an object with a prompt and expect, not {quote(entry)}.")
+    return (BfclCase if "messages" in entry else NativeCase).model_validate(entry)
+
+
+def _case(spec: Spec, shared: Catalog) -> Case:
+    catalog = shared
+    if spec.tools is not None:
+        catalog = Catalog(
+            _named(entry, shared) if isinstance(entry, str) else tool_from_definition(entry)
+            for entry in spec.tools
+        )
+    if not catalog.tools:
+        raise UsageError("the case has no tools. Pass --tools, or list them under tools.")
+    for expected in spec.expected():
+        _named(expected.name, catalog)
+    return Case(spec.id or spec.prompt, spec, catalog)
+
+
+def _named(name: str, catalog: Catalog) -> Tool:
+    for tool in catalog.tools:
+        if tool.full_name == name:
+            return tool
+    names = listing([tool.full_name for tool in catalog.tools]) or "none; pass --tools"
+    raise UsageError(f"there is no tool {quote(name)}. The tools are {names}.")

@@ -1,0 +1,50 @@
+"""What a stored run was asked, and which calls the model chose."""
+
+from dataclasses import replace
+
+from callsheet.errors import UsageError
+from callsheet.journal.records import Began, Prompted, Proposed
+from callsheet.journal.state import RunState
+from callsheet.journal.storage import Storage, no_such_run
+from callsheet.messages import Prompt, ToolCall
+from callsheet.policy.scrub import Scrubber
+from callsheet.text import JsonObject
+
+# The runtime's own tools are a means to the author's, and no case expects them.
+_BUILT_IN = ("search_tools", "read_result", "final_answer")
+
+
+async def first_exchange(storage: Storage, run_id: str) -> tuple[Prompt, list[list[ToolCall]]]:
+    """A run's first prompt, and the calls of each reply to it, with their arguments as sent."""
+    journal = await storage.read(run_id)
+    if journal is None:
+        raise no_such_run(run_id)
+    calls = RunState(journal.records).calls
+    prompts, replies = [], []
+    for record in journal.records:
+        if isinstance(record, Began) and record.history:
+            raise UsageError(f"Run {run_id} began with a history, and a case has one prompt.")
+        if isinstance(record, Prompted) and record.by_user:
+            prompts.append(record.prompt)
+        elif isinstance(record, Proposed) and len(prompts) == 1:
+            made = [calls[call.id] for call in record.reply.calls]
+            own = [call for call in made if call.tool_name not in _BUILT_IN]
+            replies.append([replace(call.proposal, name=call.tool_name) for call in own])
+    if not replies:
+        raise UsageError(f"The model has not replied to the first prompt of run {run_id}.")
+    return prompts[0], replies
+
+
+async def as_case(storage: Storage, run_id: str, *, all_calls: bool) -> JsonObject:
+    """A case, without secrets, that expects the run's first calls or all of them."""
+    prompt, replies = await first_exchange(storage, run_id)
+    if prompt.images:
+        raise UsageError(f"The prompt of run {run_id} has an image, which a case cannot hold.")
+    batches = [reply for reply in replies if reply]
+    scrub = Scrubber().data
+    expect = [
+        {"name": call.name, "arguments": scrub(call.arguments)}
+        for batch in (batches if all_calls else batches[:1])
+        for call in batch
+    ]
+    return {"id": run_id, "prompt": scrub(prompt.text), "expect": expect}
