@@ -28,7 +28,7 @@ class _Fault(Exception):
 
 def read_servers(path: Path, make: Callable[..., T]) -> list[T]:
     """`make(name=, ...)` for each enabled server. A fault is refused with its file and line."""
-    text = _read(path)
+    text = read_text(path)
     try:
         entries = _entries(json.loads(text, object_pairs_hook=_without_repeats))
         return [
@@ -45,7 +45,7 @@ def read_servers(path: Path, make: Callable[..., T]) -> list[T]:
         raise UsageError(f"{path}, line {line}: {cause}") from None
 
 
-def _read(path: Path) -> str:
+def read_text(path: Path) -> str:
     """The text, with the comments and trailing commas that editors allow blanked out."""
     try:
         data = path.read_bytes()

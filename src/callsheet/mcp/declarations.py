@@ -87,7 +87,11 @@ class Declarations:
             "name": name,
             "description": entry.get("description") or entry.get("title") or "",
             "namespace": self._endpoint.name,
-            **(_annotated(entry) if self._trusted else {"effect": "write", "untrusted": True}),
+            **(
+                annotated_options(entry)
+                if self._trusted
+                else {"effect": "write", "untrusted": True}
+            ),
         }
         for pattern, override in self._overrides.items():
             if _matches(name, [pattern]):
@@ -119,7 +123,7 @@ def _name_of(entry: Any) -> str:
     return name if isinstance(name, str) else ""
 
 
-def _annotated(entry: JsonObject) -> JsonObject:
+def annotated_options(entry: JsonObject) -> JsonObject:
     hints = entry.get("annotations")
     claimed = {k for k, v in hints.items() if v is True} if isinstance(hints, dict) else set()
     write = "idempotent" if "idempotentHint" in claimed else "write"

@@ -97,8 +97,8 @@ def _check(call: CallState, catalog: Catalog) -> None:
     if tool is None:
         if call.binding or not catalog.tools:
             raise UsageError(
-                "the agent has no such tool. Give it the tool, list the name in another's "
-                "`former_names=`, or deny the call."
+                "the agent has no such tool. Give it the tool or start the tool's server, list the "
+                "name in another's `former_names=`, or deny the call."
             )
     elif call.binding is None:
         migrate(tool, call.version, call.proposal.arguments)

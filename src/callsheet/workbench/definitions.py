@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any, NoReturn
 
 from callsheet.errors import ToolError, UsageError
-from callsheet.mcp.declarations import _annotated, flaw_in
+from callsheet.mcp.declarations import annotated_options, flaw_in
 from callsheet.text import JsonObject
 from callsheet.tools.tool import Tool
 from callsheet.tools.wording import quote
@@ -55,7 +55,7 @@ def tool_from_definition(definition: JsonObject, namespace: str | None = None) -
         parameters=schema.get("json", schema) if is_bedrock else schema,
         handler=_NoCode(is_mcp=key == "inputSchema" and not is_bedrock),
         namespace=definition.get("server") or namespace,
-        **_annotated(entry),
+        **annotated_options(entry),
     )
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from callsheet.errors import UsageError
-from callsheet.mcp.config import _read
+from callsheet.mcp.config import read_text
 from callsheet.text import JsonObject
 
 _BRACE = re.compile(r'"(?:[^"\\\n]|\\.)*+"|[{}]')
@@ -19,7 +19,7 @@ class JsonFile:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.values: list[Any] = []
-        self._text = _read(path)
+        self._text = read_text(path)
         self._objects: list[JsonObject] = []  # in the order of their closing braces
         decoder, end = json.JSONDecoder(object_pairs_hook=self._remember), 0
         while start := _VISIBLE.search(self._text, end):
