@@ -12,7 +12,7 @@ from callsheet.journal.encoding import FORMAT, encode
 from callsheet.journal.opening import open_storage
 from callsheet.journal.sql.copying import CopyReport, copy_runs
 from callsheet.journal.state import RunState
-from callsheet.journal.storage import Journal, no_such_run
+from callsheet.journal.storage import Journal, Storage, no_such_run
 from callsheet.journal.summary import RunSummary, Status
 from callsheet.runtime.decisions import decide
 from callsheet.runtime.run import Run, snapshot
@@ -26,7 +26,8 @@ class Store(Closing):
     """
 
     def __init__(self, spec: str | os.PathLike[str]) -> None:
-        self.storage = open_storage(spec)
+        self._sql = open_storage(spec)
+        self.storage: Storage = self._sql
 
     def runs(self, status: Status | None = None, limit: int = 100) -> list[RunSummary]:
         """The newest runs, newest first."""
@@ -100,7 +101,7 @@ class Store(Closing):
 
     async def acopy_to(self, other: "Store | str | os.PathLike[str]") -> CopyReport:
         if isinstance(other, Store):
-            return await copy_runs(self.storage, other.storage)
+            return await copy_runs(self._sql, other._sql)
         async with Store(other) as target:
             return await self.acopy_to(target)
 

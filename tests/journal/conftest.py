@@ -35,8 +35,8 @@ def spawn(path):
     """Start a real process on the same store, and wait for its first `pause()`."""
     with ExitStack() as stack:
 
-        def spawn(code):
-            command = [sys.executable, "-X", "dev", "-c", PRELUDE + code, path]
+        def spawn(code, store=path):
+            command = [sys.executable, "-X", "dev", "-c", PRELUDE + code, store]
             pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
             process = stack.enter_context(subprocess.Popen(command, text=True, **pipes))
             stack.callback(process.kill)

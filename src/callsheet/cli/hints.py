@@ -3,16 +3,19 @@
 import os
 import shlex
 import subprocess
+from dataclasses import replace
 
 from callsheet.cli.approvals import request_text
 from callsheet.cli.options import AgentOptions
 from callsheet.cli.output import Output
+from callsheet.cli.stores import store_to_print
 from callsheet.runtime.run import Run
 
 _join = subprocess.list2cmdline if os.name == "nt" else shlex.join
 
 
 def tell_how_to_continue(run: Run, options: AgentOptions, output: Output) -> None:
+    options = replace(options, store=store_to_print(options.store))
     store = AgentOptions(store=options.store).as_arguments()
     for call in run.pending:
         output.note((f"\n{request_text(call)}", "bold"))

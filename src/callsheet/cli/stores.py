@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 
 from callsheet.errors import StoreError
+from callsheet.journal.postgres.urls import without_password
 
 
 def locate_store(given: str | None) -> str:
@@ -19,6 +20,13 @@ def locate_store(given: str | None) -> str:
             f"Cannot make {folder}: {error.strerror}. Name another place with --store."
         ) from error
     return str(folder / "runs.db")
+
+
+def store_to_print(given: str | None) -> str | None:
+    """The `--store` of a printed command, which has no password; `None` if it needs none."""
+    if not given or (shown := without_password(given)) == given:
+        return given
+    return None if given == os.environ.get("CALLSHEET_STORE") else shown
 
 
 def _data_folder() -> Path:

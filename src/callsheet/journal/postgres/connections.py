@@ -53,7 +53,7 @@ _TROUBLES = (
 
 
 class _Driver(psycopg.Connection[Any]):
-    def __del__(self) -> None:
+    def __del__(self, _: object = None) -> None:
         """A store need not be closed: libpq's own handle ends the session."""
 
 
