@@ -8,6 +8,7 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from types import SimpleNamespace
 
 from playwright.sync_api import sync_playwright
 
@@ -17,54 +18,81 @@ from callsheet.testing import ScriptedModel, call
 IMAGE = Path(__file__).parents[1] / "docs" / "images" / "viewer.png"
 
 
-def taking(seconds, name, **options):
-    async def act(id: str, amount: int | None = None, note: str | None = None):
-        await asyncio.sleep(seconds)
-        if id == "ZX-0":
-            raise ToolError("The carrier knows no such parcel.")
-        return {"id": id}
-
-    return tool(act, name=name, **options)
+@tool(effect="read", untrusted=True)
+async def read_ticket(ticket: str):
+    return await asyncio.sleep(0.35, "My kettle never came. Please refund it.")
 
 
-def model(*steps):
-    def thinking(step):
-        async def answer(_):
-            await asyncio.sleep(0.45)
-            return step
+@tool(effect="read")
+async def get_order(order: str):
+    return await asyncio.sleep(0.25, {"total": 240, "parcels": ["ZX-0", "ZX-9"]})
 
-        return answer
 
-    return ScriptedModel(*map(thinking, steps))
+@tool(effect="read")
+async def get_customer(customer: str):
+    return await asyncio.sleep(0.55, {"orders": 12, "refunds": 0})
+
+
+@tool(effect="read")
+async def track_parcel(parcel: str):
+    if parcel == "ZX-0":
+        await asyncio.sleep(0.15)
+        raise ToolError("The carrier knows no such parcel.")
+    return await asyncio.sleep(0.4, "Lost in transit.")
+
+
+@tool
+async def create_refund(order: str, amount: int):
+    return await asyncio.sleep(0.5, {"refund": "R-302"})
+
+
+@tool
+def close_ticket(ticket: str, reply: str):
+    return "Closed."
+
+
+def slow_model(*steps):
+    """A scripted model whose replies take as long to stream as a real one's."""
+    model = ScriptedModel(*steps)
+    script = model.backend.prefix(None, [])
+
+    async def reply(messages, choice, listener):
+        whole = await script.reply(messages, choice, lambda _: None)
+        await asyncio.sleep(0.2)
+        for complete in whole.calls[:-1]:
+            await asyncio.sleep(0.22)
+            listener(complete)
+        return await asyncio.sleep(0.25, whole)
+
+    slow = SimpleNamespace(reply=reply, enforces=script.enforces, converse=lambda: slow)
+    model.backend.prefix = lambda *_: slow
+    return model
 
 
 def play(store):
-    tracing = [call("track_parcel", id="ZX-0"), call("track_parcel", id="ZX-9")]
-    shipping = Agent(
-        model(tracing, "Lost in transit."), [taking(0.3, "track_parcel", effect="read")]
-    )
-    tools = [
-        taking(0.35, "read_ticket", effect="read", untrusted=True),
-        taking(0.2, "get_order", effect="read"),
-        taking(0.55, "get_customer", effect="read"),
-        taking(0.4, "refund"),
-        taking(0.2, "close_ticket"),
-        shipping.as_tool("shipping", "Finds parcels."),
-    ]
-    steps = (
+    tracing = [call("track_parcel", parcel="ZX-0"), call("track_parcel", parcel="ZX-9")]
+    shipping = Agent(slow_model(tracing, "ZX-9 was lost in transit."), [track_parcel])
+    model = slow_model(
         [
-            call("read_ticket", id="T-81"),
-            call("get_order", id="A-17"),
-            call("get_customer", id="C-4"),
+            "I will look at the ticket and the order.",
+            call("read_ticket", ticket="T-81"),
+            call("get_order", order="A-17"),
+            call("get_customer", customer="C-4"),
         ],
-        call("shipping", task="Where is order A-17?"),
-        ["The parcel is lost, so I will refund it.", call("refund", id="A-17", amount=240)],
-        call("close_ticket", id="T-81", note="Refunded in full."),
+        ["The order was shipped.", call("shipping", task="Where is order A-17?")],
+        ["It is lost, so I will refund it.", call("create_refund", order="A-17", amount=240)],
+        [
+            "The refund went through.",
+            call("close_ticket", ticket="T-81", reply="Sorry! We have refunded $240 in full."),
+        ],
     )
-    with Agent(model(*steps), tools, store=store) as agent:
+    tools = [read_ticket, get_order, get_customer, create_refund, close_ticket]
+    with Agent(
+        model, [*tools, shipping.as_tool("shipping", "Finds parcels.")], store=store
+    ) as agent:
         run = agent.run("Handle ticket T-81: the customer's order never came", run_id="ticket-T-81")
-        agent.approve(run, run.pending[0].id, by="ops")
-        time.sleep(2)
+        time.sleep(4)
+        agent.approve(run, run.pending[0].id, by="support")
         agent.resume(run)
 
 
@@ -73,6 +101,7 @@ def main():
         store = str(Path(folder, "runs.db"))
         play(store)
         command = [sys.executable, "-m", "callsheet", "ui", "--store", store, "--json"]
+        command += ["--by", "support"]
         with subprocess.Popen(command, stdout=subprocess.PIPE) as server:
             try:
                 browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))

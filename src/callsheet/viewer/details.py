@@ -1,14 +1,13 @@
 """What a click on a row of the waterfall shows."""
 
-import json
 from collections.abc import Sequence
-from typing import Any
 
 from callsheet.errors import UsageError
 from callsheet.journal.calls import CallState
 from callsheet.journal.records import Compacted, Nested, Prompted, Proposed, Record
 from callsheet.journal.state import RunState
 from callsheet.text import JsonObject
+from callsheet.viewer.spelling import visible_json
 
 _SHOWN_CHARS = 50_000
 
@@ -18,31 +17,26 @@ def detail(records: Sequence[Record], row: str) -> JsonObject:
     kind, _, name = row.partition(":")
     if kind == "call" and (call := RunState(records).calls.get(name)):
         parts = _of_call(call)
-    elif kind == "record" and name.isdecimal() and int(name) < len(records):
+    elif kind == "record" and name in map(str, range(len(records))):
         parts = _of_record(records[int(name)])
     else:
         raise UsageError(f"The run has no row {row!r}.")
     return {"parts": [[title, _cut(text)] for title, text in parts.items() if text]}
 
 
-def exact_json(value: Any) -> str:
-    """JSON in which nothing is invisible or reorders its neighbours.
-
-    It is sent as text, since JavaScript would round a large integer.
-    """
-    text = json.dumps(value, ensure_ascii=False, indent=2)
-    return "".join(c if c.isprintable() or c == "\n" else json.dumps(c)[1:-1] for c in text)
-
-
 def _of_call(call: CallState) -> dict[str, str | None]:
-    parts: dict[str, str | None] = {"Arguments": exact_json(call.arguments)}
+    asked = call.held.binding.arguments if call.held else call.arguments
+    parts = {"Arguments": visible_json(asked), "As sent": call.proposal.raw}
     if call.held:
         parts["Held because"] = call.held.reason
     if decided := call.decided:
-        verdict = "Approved" if decided.approved else "Denied"
-        parts[f"{verdict} by"] = ": ".join(filter(None, [decided.by or "someone", decided.reason]))
-    if call.finished:
-        parts["Result"] = call.finished.text
+        parts["Approved by" if decided.approved else "Denied by"] = decided.by or "someone"
+        parts["Reason"] = decided.reason
+        if decided.arguments is not None:
+            parts["Edited to"] = visible_json(decided.arguments)
+    if end := call.finished:
+        images = ", ".join(image.media_type for image in end.images)
+        parts |= {"Failure": end.failure, "Note": end.note, "Result": end.text, "Images": images}
     return parts
 
 
@@ -57,7 +51,14 @@ def _of_record(record: Record) -> dict[str, str | None]:
         case Proposed(reply=reply):
             used = reply.usage
             tokens = f"{used.input:,} in ({used.cached:,} cached), {used.output:,} out"
-            return {"Text": reply.text, "Model": reply.model, "Tokens": tokens}
+            own = (f"{call.name} {visible_json(call.arguments)}" for call in reply.provider_calls)
+            return {
+                "Text": reply.text,
+                "Provider's calls": "\n".join(own),
+                "Model": reply.model,
+                "Stop": reply.stop,
+                "Tokens": tokens,
+            }
     return {}
 
 

@@ -16,20 +16,25 @@ _STATIC = Path(__file__).with_name("static")
 _HEADERS = {
     "Content-Security-Policy": (
         "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; "
-        "img-src data:; base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
+        "img-src data:; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; "
+        "require-trusted-types-for 'script'"
     ),
     "Cache-Control": "no-store",
     "Referrer-Policy": "no-referrer",
     "X-Content-Type-Options": "nosniff",
 }
+_MAX_DECISION_BYTES = 16 * 2**20
 _TYPES = {".css": "text/css", ".js": "text/javascript", ".html": "text/html"}
 
 
-async def serve(storage: Storage, port: int, announce: Callable[[str], None]) -> None:
+async def serve(
+    storage: Storage, port: int, by: str | None, announce: Callable[[str], None]
+) -> None:
     """Serve on loopback until cancelled. `announce` gets the page's address, with its token."""
     await storage.runs(None, 1)  # a store that cannot be read is reported now
     token = secrets.token_urlsafe(24)
-    runner = web.AppRunner(_application(storage, token), access_log=None)
+    # No access log, as the page's address holds the token.
+    runner = web.AppRunner(_application(Api(storage, by), token), access_log=None)
     await runner.setup()
     try:
         try:
@@ -44,8 +49,8 @@ async def serve(storage: Storage, port: int, announce: Callable[[str], None]) ->
         await runner.cleanup()
 
 
-def _application(storage: Storage, token: str) -> web.Application:
-    api, app = Api(storage), web.Application(middlewares=[_guard(token)])
+def _application(api: Api, token: str) -> web.Application:
+    app = web.Application(middlewares=[_guard(token)], client_max_size=_MAX_DECISION_BYTES)
     app.router.add_get("/api/runs", api.runs)
     app.router.add_get("/api/run", api.run)
     app.router.add_get("/api/detail", api.detail)
@@ -75,6 +80,8 @@ def _guard(token: str) -> Middleware:
         except CallsheetError as error:
             status = 400 if isinstance(error, UsageError) else 503
             response = web.json_response({"error": str(error)}, status=status)
+        except web.HTTPClientError as error:
+            response = web.json_response({"error": error.text}, status=error.status)
         response.headers.update(_HEADERS)
         return response
 
@@ -84,7 +91,7 @@ def _guard(token: str) -> Middleware:
 def _refusal(request: web.Request, token: str) -> web.Response | None:
     # Another site can point its own name at loopback, so the name matters as well as the address.
     host = request.headers.get("Host", "")
-    is_local = host.rpartition(":")[0] in ("127.0.0.1", "localhost")
+    is_local = host.partition(":")[0] in ("127.0.0.1", "localhost")
     if not is_local or request.headers.get("Origin", f"http://{host}") != f"http://{host}":
         return web.json_response({"error": "Only this page may ask."}, status=403)
     if request.path.startswith("/static/"):

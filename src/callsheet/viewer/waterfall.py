@@ -1,129 +1,154 @@
 """A journal as rows with bars on one time axis."""
 
+import json
+import math
 import time
-from bisect import bisect_right
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 
 from callsheet.journal.calls import CallState
-from callsheet.journal.records import (
-    Compacted,
-    Ended,
-    Nested,
-    Prompted,
-    Proposed,
-    Record,
-    Resumed,
-    Started,
-)
+from callsheet.journal.records import Compacted, Nested, Prompted, Proposed, Record, Started
 from callsheet.journal.state import RunState
+from callsheet.journal.summary import Status
 from callsheet.text import JsonObject
-from callsheet.tools.results import as_text
 from callsheet.tools.wording import shorten
+from callsheet.viewer.axis import Axis, Span, find_pauses, work_in
+from callsheet.viewer.spelling import visible
 
+_PAGE_ROWS = 300
 _LABEL_CHARS = 120
-_PAUSE_SHARE = 0.08
 
 
-def waterfall(records: Sequence[Record], state: RunState, *, is_running: bool) -> JsonObject:
-    end = time.time() if is_running else max(record.at for record in records)
-    axis = _Axis(records, end)
-    # A script or a sub-agent starts again after each pause. Its bar runs from the first time.
-    starts = {r.call_id: r.at for r in reversed(records) if isinstance(r, Started)}
-    steps: dict[str | None, list[tuple[int, Record]]] = {}
-    for position, record in enumerate(records):
-        scope, step = (
-            (record.call_id, record.record) if isinstance(record, Nested) else (None, record)
-        )
-        steps.setdefault(scope, []).append((position, step))
+@dataclass(slots=True)
+class _Row:
+    """`bars` are by kind. `label` is a text, or a call's arguments."""
 
-    def rows(scope: str | None, depth: int) -> Iterator[JsonObject]:
-        for position, step in steps.get(scope, ()):
-            if row := _step_row(step, axis):
-                yield row | {"id": f"record:{position}", "depth": depth}
-            for sent in step.reply.calls if isinstance(step, Proposed) else ():
-                row = _call_row(state.calls[sent.id], starts.get(sent.id), axis)
-                yield row | {"id": f"call:{sent.id}", "depth": depth + 1}
-                yield from rows(sent.id, depth + 1)
-
-    return {"rows": list(rows(None, 0)), "pauses": axis.pauses(), "seconds": axis.active}
+    id: str
+    depth: int
+    kind: str
+    name: str
+    label: str | JsonObject
+    bars: dict[str, Span]
+    seconds: float | None = None
+    badges: list[str] = field(default_factory=list)
 
 
-class _Axis:
-    """Maps a time to 0..1. A pause between resumes, which may last days, is folded."""
+def waterfall(records: Sequence[Record], state: RunState, status: Status, page: int) -> JsonObject:
+    """One page of rows, on an axis that fits them."""
+    last = max(record.at for record in records)
+    end = max(last, time.time()) if status in ("running", "waiting") else last
+    rows = list(_Rows(records, state, end).of(None, depth=0))
+    if status == "running" and not state.pending:  # a reply is recorded only once it is whole
+        rows.append(_Row("now", 0, "now", "Working…", "", {"open": Span(last, end)}))
+    pages = max(math.ceil(len(rows) / _PAGE_ROWS), 1)
+    page = min(max(page, 1), pages)
+    rows = rows[(page - 1) * _PAGE_ROWS : page * _PAGE_ROWS]
 
-    def __init__(self, records: Sequence[Record], end: float) -> None:
-        self.end = end
-        self._gaps, paused = [], None
-        last = records[0].at
-        for record in records:
-            if isinstance(record, Resumed):
-                self._gaps.append((paused or last, record.at))
-            if isinstance(record, Ended | Resumed):
-                paused = record.at if isinstance(record, Ended) else None
-            last = max(last, record.at)
-        if paused and end > paused:
-            self._gaps.append((paused, end))
-        self.active = max(end - records[0].at - sum(b - a for a, b in self._gaps), 0)
-        self._times, self._places = [records[0].at], [0.0]
-        for began, ended in self._gaps:
-            self._mark(began, began - self._times[-1])
-            self._mark(ended, min(ended - began, self.active * _PAUSE_SHARE))
-        self._mark(end, end - self._times[-1])
-
-    def bar(self, kind: str, began: float, ended: float) -> JsonObject:
-        return {"kind": kind, "from": self._place(began), "to": self._place(ended)}
-
-    def pauses(self) -> list[JsonObject]:
-        return [self.bar("pause", a, b) | {"seconds": b - a} for a, b in self._gaps]
-
-    def _mark(self, at: float, width: float) -> None:
-        if at > self._times[-1]:  # the clocks of two machines may disagree
-            self._times.append(at)
-            self._places.append(self._places[-1] + max(width, 0))
-
-    def _place(self, at: float) -> float:
-        after = bisect_right(self._times, at)
-        if not 0 < after < len(self._times) or not self._places[-1]:
-            return 1 if after else 0
-        (t0, t1), (p0, p1) = self._times[after - 1 : after + 1], self._places[after - 1 : after + 1]
-        return round((p0 + (p1 - p0) * (at - t0) / (t1 - t0)) / self._places[-1], 5)
-
-
-def _step_row(step: Record, axis: _Axis) -> JsonObject | None:
-    match step:
-        case Prompted(by_user=True):
-            return _row("prompt", "Prompt", step.prompt.text, [axis.bar("mark", step.at, step.at)])
-        case Compacted():
-            return _row("prompt", "Compaction", "", [axis.bar("mark", step.at, step.at)])
-        case Proposed() if step.duration:  # a script's batches take no time, and are no turns
-            bars = [axis.bar("model", step.at - step.duration, step.at)]
-            row = _row("model", "Model", step.reply.text, bars)
-            return row | {"seconds": step.duration, "taint": bool(step.reply.taint.untrusted)}
-    return None
-
-
-def _call_row(call: CallState, started: float | None, axis: _Axis) -> JsonObject:
-    end, bars = call.finished, []
-    outcome = end.outcome if end else "waiting" if call.is_pending else "open"
-    seconds = end.duration if end else None
-    if call.held:
-        answered = call.decided or end
-        bars.append(axis.bar("wait", call.held.at, answered.at if answered else axis.end))
-    if started is not None:
-        # A read may be recorded well after it ended, as its reply was still streaming.
-        ran_once = call.started and call.started.at == started and seconds is not None
-        ended = started + (seconds or 0) if ran_once else end.at if end else axis.end
-        bars.append(axis.bar(outcome, started, ended))
-    elif end:
-        bars.append(axis.bar(outcome, end.at, end.at))
-    row = _row("call", end.tool if end else call.tool_name, as_text(call.arguments), bars)
-    return row | {
-        "outcome": outcome,
-        "seconds": seconds,
-        "taint": bool(end and end.taint.untrusted),
+    origin, pauses = records[0].at, find_pauses(records, state.scopes, end)
+    times = [at for row in rows for bar in row.bars.values() for at in bar] or [origin]
+    axis = Axis(origin, Span(origin if page == 1 else min(times), max(origin, *times)), pauses)
+    return {
+        "rows": [_drawn(row, axis) for row in rows],
+        "pauses": axis.pauses(),
+        "ticks": axis.ticks(),
+        "seconds": work_in(Span(origin, end), pauses),
+        "page": page,
+        "pages": pages,
     }
 
 
-def _row(kind: str, name: str, text: str, bars: list[JsonObject]) -> JsonObject:
-    label = shorten(text, _LABEL_CHARS)
-    return {"kind": kind, "name": shorten(name, _LABEL_CHARS), "label": label, "bars": bars}
+class _Rows:
+    """Each reply is followed by its calls, and each call by what happened inside it."""
+
+    def __init__(self, records: Sequence[Record], state: RunState, end: float) -> None:
+        self._calls, self._end = state.calls, end
+        # A script or a sub-agent starts again after each pause. Its bar runs from the first time.
+        self._starts = {r.call_id: r.at for r in reversed(records) if isinstance(r, Started)}
+        self._steps: defaultdict[str | None, list[tuple[int, Record]]] = defaultdict(list)
+        for position, record in enumerate(records):
+            if isinstance(record, Nested):
+                self._steps[record.call_id].append((position, record.record))
+            else:
+                self._steps[None].append((position, record))
+
+    def of(self, scope: str | None, depth: int) -> Iterator[_Row]:
+        for position, step in self._steps.get(scope, ()):
+            if row := _step_row(step, f"record:{position}", depth):
+                yield row
+            for sent in step.reply.calls if isinstance(step, Proposed) else ():
+                indent = depth + 1 if row else depth
+                yield self._call_row(self._calls[sent.id], step.at, indent)
+                yield from self.of(sent.id, indent + 1)
+
+    def _call_row(self, call: CallState, proposed: float, depth: int) -> _Row:
+        end, call_id = call.finished, call.proposal.id
+        outcome = end.outcome if end else "waiting" if call.is_pending else "open"
+        badges = {
+            outcome: outcome not in ("ok", "open"),
+            "approved": call.decided and call.decided.approved,
+            "early": self._starts.get(call_id, proposed) < proposed,
+            "untrusted": end and end.taint.untrusted,
+        }
+        return _Row(
+            f"call:{call_id}",
+            depth,
+            "call",
+            end.tool if end else call.tool_name,
+            call.arguments,
+            self._bars(call, outcome),
+            end.duration if end else None,
+            [badge for badge, applies in badges.items() if applies],
+        )
+
+    def _bars(self, call: CallState, outcome: str) -> dict[str, Span]:
+        end, bars = call.finished, {}
+        ended = end.at if end else self._end
+        if call.held:
+            bars["wait"] = Span(call.held.at, call.decided.at if call.decided else ended)
+        if call.started:
+            began = self._starts[call.proposal.id]
+            # A read may be recorded well after it ended, as its reply was still streaming.
+            if began == call.started.at and end and end.duration is not None:
+                ended = began + end.duration
+            bars[outcome] = Span(began, ended)
+        elif end:
+            bars[outcome] = Span(ended, ended)
+        return bars
+
+
+def _step_row(step: Record, row_id: str, depth: int) -> _Row | None:
+    mark = {"mark": Span(step.at, step.at)}
+    match step:
+        case Prompted(by_user=True):
+            return _Row(row_id, depth, "prompt", "Prompt", step.prompt.text, mark)
+        case Compacted():
+            label = f"A summary replaces all but {step.kept} messages"
+            return _Row(row_id, depth, "compaction", "Compaction", label, mark)
+        case Proposed(reply=reply) if step.duration or reply.model:  # a script's batch is no turn
+            bars = {"model": Span(step.at - step.duration, step.at)}
+            badges = ["untrusted"] if reply.taint.untrusted else []
+            return _Row(row_id, depth, "turn", "Model", reply.text, bars, step.duration, badges)
+    return None
+
+
+def _drawn(row: _Row, axis: Axis) -> JsonObject:
+    return {
+        "id": row.id,
+        "depth": row.depth,
+        "kind": row.kind,
+        "name": _one_line(row.name),
+        "label": _one_line(row.label if isinstance(row.label, str) else _listed(row.label)),
+        "bars": [axis.extent(span) | {"kind": kind} for kind, span in row.bars.items()],
+        "seconds": row.seconds,
+        "badges": row.badges,
+    }
+
+
+def _listed(arguments: JsonObject) -> str:
+    pairs = (f"{name}={json.dumps(value, ensure_ascii=False)}" for name, value in arguments.items())
+    return " ".join(pairs)
+
+
+def _one_line(text: str) -> str:
+    return visible(" ".join(shorten(text, _LABEL_CHARS).split()))

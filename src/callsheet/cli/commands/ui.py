@@ -5,13 +5,14 @@ from typing import Annotated
 
 from typer import Option
 
-from callsheet.cli.options import Json, StoreName
+from callsheet.cli.options import By, Json, StoreName
 
 
 def ui(
     port: Annotated[
         int, Option("--port", metavar="N", min=0, max=65535, help="By default, a free one.")
     ] = 0,
+    by: By = None,
     store: StoreName = None,
     as_json: Json = False,
 ) -> None:
@@ -21,6 +22,7 @@ def ui(
     with command_output(as_json=as_json) as output:
         import asyncio
 
+        from callsheet.cli.approvals import user_name
         from callsheet.cli.stores import locate_store
         from callsheet.store import Store
         from callsheet.viewer.server import serve
@@ -31,4 +33,4 @@ def ui(
             output.note(("Whoever has this address can approve calls. Ctrl-C stops.", "dim"))
 
         with Store(locate_store(store)) as opened, suppress(KeyboardInterrupt):
-            asyncio.run(serve(opened.storage, port, announce))
+            asyncio.run(serve(opened.storage, port, by or user_name(), announce))

@@ -12,6 +12,9 @@ export function h(selector, properties, ...children) {
 
 export const link = (view, query) => `#${view}?${new URLSearchParams(query)}`;
 export const badge = (word) => h(`span.badge.${word}`, null, word);
+export const plural = (number, noun) => `${count(number)} ${noun}${number === 1 ? "" : "s"}`;
+export const facts = (...each) =>
+  h("p.facts", null, each.filter(Boolean).map((fact) => h("span", null, fact)));
 export const count = (number) => number.toLocaleString("en");
 export const percent = (share) => `${100 * share}%`;
 export const moment = (at) =>
@@ -19,13 +22,20 @@ export const moment = (at) =>
 
 export function duration(seconds) {
   if (seconds == null) return "";
+  if (seconds > 0 && seconds < 0.001) return "<1 ms";
   if (seconds < 1) return `${Math.round(1000 * seconds)} ms`;
   if (seconds < 120) return `${seconds.toFixed(1)} s`;
   return seconds < 7200 ? `${Math.round(seconds / 60)} min` : `${Math.round(seconds / 3600)} h`;
 }
 
+// Links, from `{ text: address }`. Those without an address are left out.
+export function pager(links) {
+  const given = Object.entries(links).filter(([, href]) => href);
+  return h("div.pager", null, given.map(([text, href]) => h("a", { href }, text)));
+}
+
 export function table(headings, rows) {
   const head = h("tr", null, headings.map((heading) => h("th", null, heading)));
   const body = rows.map((cells) => h("tr", null, cells.map((cell) => h("td", null, cell))));
-  return h("table.card", null, h("thead", null, head), h("tbody", null, body));
+  return h("div.card", null, h("table", null, h("thead", null, head), h("tbody", null, body)));
 }

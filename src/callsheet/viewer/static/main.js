@@ -12,6 +12,7 @@ const VIEWS = {
   tools: { create: toolsView, refreshMs: 30000 },
 };
 const trouble = document.querySelector("#trouble");
+const sleep = (ms) => new Promise((wake) => setTimeout(wake, ms));
 let current;
 
 async function show() {
@@ -22,19 +23,22 @@ async function show() {
   const view = (current = create(query));
   for (const a of document.querySelectorAll("nav a")) a.ariaCurrent = a.hash === `#${tab}` || null;
   document.querySelector("main").replaceChildren(view.element);
+  scrollTo(0, 0);
 
-  for (let shown; view === current; await new Promise((wake) => setTimeout(wake, refreshMs))) {
-    if (document.hidden && shown) continue;
-    try {
-      const data = await get(name, query);
-      const latest = JSON.stringify(data);
-      if (latest !== shown) view.update(data);
-      shown = latest;
-      trouble.hidden = true;
-    } catch (error) {
-      trouble.textContent = error.message;
-      trouble.hidden = view !== current;
-    }
+  let shown;
+  async function refresh() {
+    const data = await get(name, query);
+    const latest = JSON.stringify(data);
+    if (latest !== shown) view.update(data);
+    shown = latest;
+  }
+
+  while (view === current) {
+    const began = performance.now();
+    const error = document.hidden && shown ? null : await refresh().catch((error) => error);
+    if (view === current) trouble.textContent = error?.message ?? "";
+    // A slow answer is asked for less often, which leaves the store to the agents.
+    await sleep(Math.max(refreshMs, 4 * (performance.now() - began)));
   }
 }
 

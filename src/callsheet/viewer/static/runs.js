@@ -1,24 +1,34 @@
-import { badge, count, h, link, moment, table } from "./dom.js";
+// The list of runs.
+import { badge, count, h, link, moment, pager, table } from "./dom.js";
 
 const STATUSES = ["", "running", "waiting", "stopped", "done"];
+const HEADINGS = ["Status", "Prompt", "Run", "Calls", "Tokens", "Began"];
 
-export function runsView({ status = "" }) {
-  const filter = (each) =>
-    h("a", { href: link("runs", { status: each }), ariaCurrent: each === status || null }, each || "all");
+export function runsView({ status = "", before }) {
+  const filters = STATUSES.map((each) => {
+    const properties = { href: link("runs", { status: each }), ariaCurrent: each === status || null };
+    return h("a", properties, each || "all");
+  });
   const list = h("div.runs");
 
-  function update({ runs, more }) {
-    const rows = runs.map((run) => [
-      badge(run.status),
-      h("a", { href: link("run", { id: run.id }) }, run.prompt || run.id),
-      count(run.calls),
-      count(run.usage.input + run.usage.output),
-      moment(run.created),
-    ]);
-    const older = more && h("a.more", { href: link("runs", { status, before: runs.at(-1).id }) }, "Older");
-    const headings = ["Status", "Prompt", "Calls", "Tokens", "Began"];
-    list.replaceChildren(runs.length ? table(headings, rows) : h("p.empty", null, "No runs."), older || "");
+  function update({ runs, older }) {
+    list.replaceChildren(
+      runs.length ? table(HEADINGS, runs.map(cells)) : h("p.empty", null, "No runs."),
+      pager({
+        Newest: before && link("runs", { status }),
+        Older: older && link("runs", { status, before: older }),
+      }),
+    );
   }
 
-  return { element: h("section", null, h("div.filters", null, STATUSES.map(filter)), list), update };
+  return { element: h("section", null, h("div.filters", null, filters), list), update };
 }
+
+const cells = (run) => [
+  badge(run.status),
+  h("a", { href: link("run", { id: run.id }) }, run.prompt || run.id),
+  h("span.id", null, run.id),
+  count(run.calls),
+  count(run.usage.input + run.usage.output),
+  moment(run.created),
+];

@@ -1,35 +1,41 @@
 // Charts by tool.
-import { count, duration, h, percent, table } from "./dom.js";
+import { count, duration, facts, h, percent, table } from "./dom.js";
+
+const HEADINGS = ["Tool", "Calls and errors", "Latency, median and p99", "Median size", "Commonest fault"];
 
 const chart = (bars, text) => h("div.chart", null, h("span.track", null, bars), h("span", null, text));
 const bar = (kind, share) => h(`i.${kind}`, { style: { width: percent(share || 0) } });
 
 export function toolsView() {
-  const element = h("section.tools");
+  const element = h("section.tools", null, h("p.empty", null, "Reading runs…"));
 
   function update({ runs, tools }) {
     const most = Math.max(...tools.map((each) => each.calls));
     const slowest = Math.max(...tools.map((each) => each.latency.p99 ?? 0));
-    const rows = tools.map(({ tool, calls, errors, error_rate, latency, result_chars, mistakes }) => [
-      h("code", null, tool),
-      chart(
-        [bar("ok", calls / most), errors > 0 && bar("error", errors / most)],
-        `${count(calls)}, ${Math.round(100 * error_rate)}% errors`,
-      ),
-      latency.p50 != null &&
-        chart(
-          [bar("tail", latency.p99 / slowest), bar("model", latency.p50 / slowest)],
-          `${duration(latency.p50)}, ${duration(latency.p99)}`,
-        ),
-      result_chars.p50 != null && count(result_chars.p50),
-      Object.keys(mistakes)[0],
-    ]);
-    const headings = ["Tool", "Calls", "Latency p50, p99", "Characters p50", "Commonest mistake"];
+    const rows = tools.map((each) => cells(each, most, slowest));
     element.replaceChildren(
-      h("p.facts", null, `Over the newest ${count(runs)} runs`),
-      tools.length ? table(headings, rows) : h("p.empty", null, "No calls yet."),
+      facts(`Over the newest ${count(runs)} runs at most`),
+      rows.length ? table(HEADINGS, rows) : h("p.empty", null, "No calls yet."),
     );
   }
 
   return { element, update };
+}
+
+function cells({ tool, calls, errors, latency, result_chars, failures, mistakes }, most, slowest) {
+  const [fault] = [...Object.keys(mistakes), ...Object.keys(failures)];
+  return [
+    h("code", null, tool),
+    chart(
+      [bar("ok", calls / most), errors > 0 && bar("error", errors / most)],
+      errors ? `${count(calls)} · ${count(errors)} failed` : count(calls),
+    ),
+    latency.p50 != null &&
+      chart(
+        [bar("tail", latency.p99 / slowest), bar("model", latency.p50 / slowest)],
+        `${duration(latency.p50)} · ${duration(latency.p99)}`,
+      ),
+    result_chars.p50 != null && `${count(result_chars.p50)} chars`,
+    h("span", { title: fault ?? "" }, fault),
+  ];
 }

@@ -1,0 +1,113 @@
+"""A run's time axis, on which a pause, which may last days, is folded."""
+
+import math
+from bisect import bisect_right
+from collections.abc import Container, Sequence
+from typing import NamedTuple
+
+from callsheet.journal.records import (
+    Decided,
+    Ended,
+    Finished,
+    Held,
+    Nested,
+    Record,
+    Resumed,
+    Started,
+)
+from callsheet.text import JsonObject
+
+_PAUSE_SHARE = 0.12
+_ALL_PAUSES_SHARE = 0.5
+_MOST_TICKS = 7
+_LEAST_WORK = 0.001
+
+
+class Span(NamedTuple):
+    began: float
+    ended: float
+
+    @property
+    def seconds(self) -> float:
+        return self.ended - self.began
+
+
+def find_pauses(records: Sequence[Record], parents: Container[str], end: float) -> list[Span]:
+    """When the run had no process, or nothing to do but wait for a person.
+
+    `parents` are the calls of scripts and sub-agents, which stay open while their own calls wait.
+    """
+    pauses: list[Span] = []
+    held: set[str] = set()
+    running: set[str] = set()
+    last, has_ended = records[0].at, False
+    for record in (*records, None):
+        at = max(last, record.at if record else end)  # the clocks of two machines may disagree
+        only_waits = held and not running and not isinstance(record, Nested)
+        if at > last and (has_ended or only_waits or isinstance(record, Resumed)):
+            joins = pauses and pauses[-1].ended == last
+            pauses.append(Span(pauses.pop().began if joins else last, at))
+        last = at
+        match record:
+            case Ended() | Resumed():
+                has_ended = isinstance(record, Ended)
+                running.clear()
+            case Held():
+                held.add(record.call_id)
+            case Started() if record.call_id not in parents:
+                running.add(record.call_id)
+            case Decided() | Finished():
+                held.discard(record.call_id)
+                running.discard(record.call_id)
+    return pauses
+
+
+def work_in(span: Span, pauses: Sequence[Span]) -> float:
+    return span.seconds - sum(pause.seconds for pause in _within(span, pauses))
+
+
+class Axis:
+    """Maps the times in `window` to 0..1. Its ticks count seconds of work since `origin`."""
+
+    def __init__(self, origin: float, window: Span, pauses: Sequence[Span]) -> None:
+        self._pauses = _within(window, pauses)
+        self._earlier_work = work_in(Span(origin, window.began), pauses)
+        self._work = max(work_in(window, pauses), _LEAST_WORK)
+        fold = self._work * min(_PAUSE_SHARE, _ALL_PAUSES_SHARE / max(len(self._pauses), 1))
+        self._times, self._places = [window.began], [0.0]
+        for pause in self._pauses:
+            self._extend(pause.began)
+            self._extend(pause.ended, at_most=fold)
+        self._extend(window.ended)
+
+    def extent(self, span: Span) -> JsonObject:
+        return {"from": self._place(span.began), "to": self._place(span.ended)}
+
+    def pauses(self) -> list[JsonObject]:
+        return [self.extent(pause) | {"seconds": pause.seconds} for pause in self._pauses]
+
+    def ticks(self) -> list[JsonObject]:
+        unit = 10 ** math.floor(math.log10(self._work / _MOST_TICKS))
+        step = next(n * unit for n in (1, 2, 5, 10, 20) if n * unit * _MOST_TICKS >= self._work)
+        ticks, done = [], self._earlier_work
+        for began, ended in zip(self._times[::2], self._times[1::2], strict=True):
+            for n in range(math.ceil(done / step), math.ceil((done + ended - began) / step)):
+                ticks.append({"at": self._place(began + n * step - done), "seconds": n * step})
+            done += ended - began
+        return ticks
+
+    def _extend(self, at: float, at_most: float = math.inf) -> None:
+        self._places.append(self._places[-1] + min(at - self._times[-1], at_most))
+        self._times.append(at)
+
+    def _place(self, at: float) -> float:
+        after = bisect_right(self._times, at)
+        if not 0 < after < len(self._times):
+            return 1 if after else 0
+        (t0, t1), (p0, p1) = self._times[after - 1 : after + 1], self._places[after - 1 : after + 1]
+        return round((p0 + (p1 - p0) * (at - t0) / (t1 - t0)) / self._places[-1], 5)
+
+
+def _within(window: Span, pauses: Sequence[Span]) -> list[Span]:
+    clipped = (Span(max(began, window.began), min(ended, window.ended)) for began, ended in pauses)
+    return [pause for pause in clipped if pause.seconds > 0]

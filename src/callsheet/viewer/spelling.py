@@ -1,0 +1,29 @@
+"""Text in which a reviewer can see every character."""
+
+import json
+import re
+from typing import Any
+
+_NOT_PLAIN = re.compile(r"[^\n -~]")
+# Python calls these printable, yet they draw nothing: joiners, fillers and variation selectors.
+_BLANK = re.compile(
+    "[\u034f\u115f\u1160\u17b4\u17b5\u180b-\u180f\u2800\u3164\ufe00-\ufe0f\uffa0"
+    "\U000e0100-\U000e01ef]"
+)
+
+
+def visible(text: str) -> str:
+    """Write control, direction and blank characters as JSON escapes."""
+    return _NOT_PLAIN.sub(_spelled, text)
+
+
+def visible_json(value: Any) -> str:
+    """The page gets arguments as text, since JavaScript would round a large integer."""
+    return visible(json.dumps(value, ensure_ascii=False, indent=2))
+
+
+def _spelled(match: re.Match[str]) -> str:
+    character = match[0]
+    if character.isprintable() and not _BLANK.match(character):
+        return character
+    return json.dumps(character)[1:-1]

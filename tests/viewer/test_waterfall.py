@@ -1,0 +1,90 @@
+"""Rows and bars from journals whose times are known."""
+
+import pytest
+
+from callsheet.journal.records import (
+    Answered,
+    Began,
+    Binding,
+    Compacted,
+    Decided,
+    Ended,
+    Finished,
+    Held,
+    Nested,
+    Proposed,
+    Resumed,
+    Started,
+)
+from callsheet.journal.state import RunState
+from callsheet.messages import Prompt, Reply, ToolCall
+from callsheet.viewer.waterfall import waterfall
+
+BOUND = Binding("tool", 1, {})
+DAY = 86_400
+
+
+def reply(*ids, at, duration=1.0):
+    return Proposed(Reply(calls=tuple(ToolCall(id, "tool", {}) for id in ids)), duration, at=at)
+
+
+def ran(id, began, ended):
+    end = Finished(id, "tool", "ok", "Done.", duration=ended - began, at=ended)
+    return [Started(id, BOUND, "read", at=began), end]
+
+
+def draw(*records, status="done", page=1):
+    records = [Began("nonce", at=0), *records]
+    return waterfall(records, RunState(records), status, page)
+
+
+def extents(row):
+    return [(bar["kind"], bar["from"], bar["to"]) for bar in row["bars"]]
+
+
+def test_an_early_read_overlaps_its_reply():
+    chart = draw(reply("a", "b", at=2, duration=2), *ran("a", 1, 3), *ran("b", 2, 4))
+    bars = [bar for row in chart["rows"] for bar in extents(row)]
+    assert bars == [("model", 0, 0.5), ("ok", 0.25, 0.75), ("ok", 0.5, 1)]
+    assert [row["badges"] for row in chart["rows"]] == [[], ["early"], []]
+    assert [(tick["seconds"], tick["at"]) for tick in chart["ticks"]][:2] == [(0, 0), (1, 0.25)]
+
+
+@pytest.mark.parametrize("keeps_its_process", [True, False])
+def test_a_long_wait_for_approval_is_folded(keeps_its_process):
+    wait = [Decided("a", 1, True, at=1 + DAY)]
+    if not keeps_its_process:
+        wait = [Ended("waiting", at=1), *wait, Resumed(at=1 + DAY)]
+    held = Held("a", BOUND, "it must", at=1)
+    chart = draw(reply("a", at=1), held, *wait, *ran("a", 1 + DAY, 2 + DAY))
+    (pause,) = chart["pauses"]
+    assert (pause["seconds"], chart["seconds"]) == (DAY, 2)
+    assert 0 < pause["to"] - pause["from"] < 0.15
+    assert extents(chart["rows"][1])[0] == ("wait", pause["from"], pause["to"])
+
+
+def test_inner_calls_are_indented_and_a_compaction_has_a_row():
+    script = Nested("outer", reply("inner", at=1, duration=0), at=1)
+    start, end = ran("outer", 1, 2)
+    compacted = Compacted(Prompt("So far."), 0, Reply(), at=3)
+    steps = reply("outer", at=1), start, script, *ran("inner", 1, 2), end, Answered(at=2), compacted
+    rows = [(row["kind"], row["depth"]) for row in draw(*steps)["rows"]]
+    assert rows == [("turn", 0), ("call", 1), ("call", 2), ("compaction", 0)]
+
+
+def test_a_long_run_comes_in_pages_that_each_fill_the_axis():
+    ids = [str(n) for n in range(700)]
+    records = [reply(*ids, at=1), *(r for n in range(700) for r in ran(str(n), n + 1, n + 2))]
+    pages = [draw(*records, page=page)["rows"] for page in (1, 2, 3)]
+    assert [row["id"] for rows in pages for row in rows][1:] == [f"call:{id}" for id in ids]
+    assert {(extents(rows[0])[0][1], extents(rows[-1])[0][2]) for rows in pages} == {(0, 1)}
+
+
+def test_a_run_with_nothing_recorded_yet_is_drawn():
+    assert draw()["rows"] == []
+    assert [row["kind"] for row in draw(status="running")["rows"]] == ["now"]
+
+
+def test_a_clock_that_went_back_keeps_bars_on_the_axis():
+    chart = draw(reply("a", at=5), Ended("stopped", at=5), Resumed(at=-9), *ran("a", -9, -8))
+    assert [extents(row) for row in chart["rows"]] == [[("model", 0.8, 1)], [("ok", 0, 0)]]
