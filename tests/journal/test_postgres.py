@@ -19,7 +19,7 @@ from callsheet.testing import ScriptedModel, call
 
 psycopg = pytest.importorskip("psycopg")
 
-from callsheet.journal.postgres import presence, schema  # noqa: E402
+from callsheet.journal.postgres import connections, presence, schema  # noqa: E402
 
 OWNER = """
 lease = run(storage.acquire("one", new=True))
@@ -248,3 +248,27 @@ def test_a_missing_driver_gives_the_install_command(monkeypatch):
     monkeypatch.delitem(sys.modules, "callsheet.journal.postgres.database", raising=False)
     with pytest.raises(UsageError, match=r'pip install "\.\[postgres\]"'):
         Store("postgresql://127.0.0.1/unused")
+
+
+async def test_a_commit_whose_answer_is_lost_is_never_sent_again(storage, monkeypatch):
+    lease, execute = await begin(storage), connections.Connection.execute
+
+    def lose_the_answer(connection, statement, values=()):
+        rows = execute(connection, statement, values)
+        if statement == "COMMIT":
+            connection.close()
+            raise psycopg.OperationalError("connection lost")
+        return rows
+
+    lease.append(Resumed())
+    with monkeypatch.context() as patch:
+        patch.setattr(connections.Connection, "execute", lose_the_answer)
+        with pytest.raises(StoreError, match="may or may not be stored"):
+            await lease.commit(sync=True)
+    with pytest.raises(StoreError, match="may or may not be stored"):
+        await lease.release()
+    journal = await storage.read("one")
+    assert ([type(record) for record in journal.records], journal.is_running) == (
+        [Began, Resumed],
+        False,
+    )
