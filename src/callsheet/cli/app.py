@@ -8,6 +8,7 @@ from typer.core import TyperCommand
 from callsheet.cli.commands.case import case
 from callsheet.cli.commands.chat import chat
 from callsheet.cli.commands.compare import compare
+from callsheet.cli.commands.copy import copy
 from callsheet.cli.commands.decide import approve, deny
 from callsheet.cli.commands.delete import delete
 from callsheet.cli.commands.eval import eval
@@ -21,6 +22,7 @@ from callsheet.cli.commands.serve import serve
 from callsheet.cli.commands.show import show
 from callsheet.cli.commands.stats import stats
 from callsheet.cli.commands.ui import ui
+from callsheet.cli.commands.worker import worker
 from callsheet.cli.exits import Failure
 from callsheet.cli.options import spread_agent_options
 
@@ -47,8 +49,8 @@ class _Command(TyperCommand):
             raise
 
 
-_RUNNING = (run, chat, resume, serve)
-_STORED_RUNS = (runs, show, approve, deny, delete)
+_RUNNING = (run, chat, resume, serve, worker)
+_STORED_RUNS = (runs, show, approve, deny, delete, copy)
 _WORKBENCH = (lint, lock, eval, score, compare, case, stats, ui)
 
 for command in (*_RUNNING, *_STORED_RUNS, *_WORKBENCH):
