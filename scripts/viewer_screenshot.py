@@ -54,7 +54,7 @@ def close_ticket(ticket: str, reply: str):
 def slow_model(*steps):
     """A scripted model whose replies take as long to stream as a real one's."""
     model = ScriptedModel(*steps)
-    script = model.backend.prefix(None, [])
+    script = model._backend.prefix(None, [])
 
     async def reply(messages, choice, listener):
         whole = await script.reply(messages, choice, lambda _: None)
@@ -65,7 +65,7 @@ def slow_model(*steps):
         return await asyncio.sleep(0.25, whole)
 
     slow = SimpleNamespace(reply=reply, enforces=script.enforces, converse=lambda: slow)
-    model.backend.prefix = lambda *_: slow
+    model._backend.prefix = lambda *_: slow
     return model
 
 

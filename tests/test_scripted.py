@@ -13,7 +13,7 @@ HI = Prompt("Hi")
 
 
 async def ask(model, messages=(HI,), listener=lambda event: None):
-    return await model.backend.prefix(None, []).converse().reply(messages, Choice(), listener)
+    return await model._backend.prefix(None, []).converse().reply(messages, Choice(), listener)
 
 
 def asks(*ids):

@@ -12,7 +12,7 @@ from callsheet.journal.encoding import FORMAT, encode
 from callsheet.journal.opening import open_storage
 from callsheet.journal.sql.copying import CopyReport, copy_runs
 from callsheet.journal.state import RunState
-from callsheet.journal.storage import Journal, Storage, no_such_run
+from callsheet.journal.storage import Journal, no_such_run
 from callsheet.journal.summary import RunSummary, Status
 from callsheet.runtime.decisions import decide
 from callsheet.runtime.run import Run, snapshot
@@ -26,8 +26,7 @@ class Store(Closing):
     """
 
     def __init__(self, spec: str | os.PathLike[str]) -> None:
-        self._sql = open_storage(spec)
-        self.storage: Storage = self._sql
+        self._storage = open_storage(spec)
 
     def runs(self, status: Status | None = None, limit: int = 100) -> list[RunSummary]:
         """The newest runs, newest first."""
@@ -38,7 +37,7 @@ class Store(Closing):
             raise UsageError(f"{status!r} is not a status. Use {', '.join(get_args(Status))}.")
         if not isinstance(limit, int) or limit < 0:
             raise UsageError(f"limit is {limit!r}. Give a whole number, 0 or more.")
-        return await self.storage.runs(status, limit)
+        return await self._storage.runs(status, limit)
 
     def load(self, run_id: str) -> Run:
         """The run as it stands now. Its `output` is text or JSON, not the agent's own type."""
@@ -46,7 +45,7 @@ class Store(Closing):
 
     async def aload(self, run_id: str) -> Run:
         records, is_running = await self._journal(run_id)
-        return snapshot(run_id, RunState(records), self.storage, None, is_running=is_running)
+        return snapshot(run_id, RunState(records), self._storage, None, is_running=is_running)
 
     def export(self, run_id: str) -> JsonObject:
         """The run's whole journal, as JSON."""
@@ -61,7 +60,7 @@ class Store(Closing):
         block(self.adelete(run_id))
 
     async def adelete(self, run_id: str) -> None:
-        await self.storage.delete(run_id)
+        await self._storage.delete(run_id)
 
     def approve(
         self,
@@ -82,7 +81,7 @@ class Store(Closing):
         by: str | None = None,
         arguments: Mapping[str, Any] | None = None,
     ) -> None:
-        await decide(self.storage, run_id, call_id, True, by=by, edits=arguments)
+        await decide(self._storage, run_id, call_id, True, by=by, edits=arguments)
 
     def deny(
         self, run_id: str, call_id: str, *, reason: str | None = None, by: str | None = None
@@ -93,7 +92,7 @@ class Store(Closing):
     async def adeny(
         self, run_id: str, call_id: str, *, reason: str | None = None, by: str | None = None
     ) -> None:
-        await decide(self.storage, run_id, call_id, False, by=by, reason=reason)
+        await decide(self._storage, run_id, call_id, False, by=by, reason=reason)
 
     def copy_to(self, other: "Store | str | os.PathLike[str]") -> CopyReport:
         """Copy the runs that are not running, with their `once=` keys. It is safe to repeat."""
@@ -101,14 +100,14 @@ class Store(Closing):
 
     async def acopy_to(self, other: "Store | str | os.PathLike[str]") -> CopyReport:
         if isinstance(other, Store):
-            return await copy_runs(self._sql, other._sql)
+            return await copy_runs(self._storage, other._storage)
         async with Store(other) as target:
             return await self.acopy_to(target)
 
     async def aclose(self) -> None:
-        await self.storage.aclose()
+        await self._storage.aclose()
 
     async def _journal(self, run_id: str) -> Journal:
-        if journal := await self.storage.read(run_id):
+        if journal := await self._storage.read(run_id):
             return journal
         raise no_such_run(run_id)

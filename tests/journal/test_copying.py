@@ -42,7 +42,7 @@ async def test_runs_arrive_whole_with_their_decisions_and_keys(source, target):
     assert source.copy_to(target) == CopyReport(copied=RUNS)
     assert target.runs() == source.runs()
     assert [target.export(run) for run in RUNS] == [source.export(run) for run in RUNS]
-    assert await target.storage.decided(9) == ["waiting"]
+    assert await target._storage.decided(9) == ["waiting"]
     assert agent(target, *REFUND).run("Again.").calls[0].value == {"refunded": "A-1"}
     assert effects == []
     assert agent(target, "Done.").resume("waiting").output == "Done."
@@ -68,7 +68,7 @@ def test_an_interrupted_copy_is_finished_by_the_next(source, target, monkeypatch
 
 
 async def test_a_running_run_is_skipped_and_a_continued_one_catches_up(source, target):
-    lease = await source.storage.acquire("crashed", new=False)
+    lease = await source._storage.acquire("crashed", new=False)
     assert await source.acopy_to(target) == CopyReport(copied=RUNS[:-1], running=["crashed"])
     await lease.release()
     agent(source, "More.").resume("images", "And?")

@@ -45,7 +45,7 @@ def names(tools):
 
 async def use(server, name, on_progress=None, /, **arguments):
     [tool] = [tool for tool in await server.atools() if tool.name == name]
-    return await tool(arguments, Context(on_progress=on_progress))
+    return await tool(arguments, Context(_on_progress=on_progress))
 
 
 def eventually(condition):

@@ -167,10 +167,10 @@ def test_knowing_finds_secrets_in_nested_objects():
 
     loop = SimpleNamespace(two=[SecretBytes(b"second")], short=SecretStr("a"))
     loop.again = loop
-    wider = scrub.knowing(Deps(Settings(one="the first"), {"x": loop}))
+    wider = scrub._knowing(Deps(Settings(one="the first"), {"x": loop}))
     assert wider.text("the first, a second") == f"{MASK}, a {MASK}"
     assert scrub.text("the first") == "the first"
-    assert scrub.knowing(None, {"a": [object()]}) is scrub
+    assert scrub._knowing(None, {"a": [object()]}) is scrub
 
 
 def test_personal_data_is_masked_on_request():

@@ -175,7 +175,7 @@ def test_choice_on_the_wire(choice, anthropic, chat):
 async def test_each_message_is_encoded_once(protocol):
     build = REPLIES[protocol]
     with Server(build(calls=[("c", "f", {})]), build("Done."), build("Again.")) as server:
-        conversation = server.model(protocol).backend.prefix("Be brief.", TOOLS).converse()
+        conversation = server.model(protocol)._backend.prefix("Be brief.", TOOLS).converse()
         messages = [Prompt("Hi")]
         reply = await conversation.reply(messages, Choice(), print)
         messages += [reply, answer(reply)]

@@ -96,7 +96,7 @@ def test_p3_a_budget_downgrade_is_reported_once(caplog):
     with Server() as server:
         model = server.model("anthropic")
         for instructions in ("One", "Two"):
-            model.backend.prefix(instructions, tools)
+            model._backend.prefix(instructions, tools)
     (warning,) = warnings(caplog)
     assert [tool.name for tool in tools if f"{tool.name}:" in warning] == ["t20", "t21"]
 

@@ -156,7 +156,7 @@ def test_a_script_that_never_closes_exits_in_silence():
 )
 def test_extra_never_displaces_the_instructions(protocol, field):
     with Server() as server, pytest.raises(UsageError, match=f"{field} in extra"):
-        server.model(protocol, extra={field: "Be brief."}).backend.prefix("Never refund.", [])
+        server.model(protocol, extra={field: "Be brief."})._backend.prefix("Never refund.", [])
 
 
 def test_a_tool_named_like_one_of_anthropics_is_refused_before_any_request():

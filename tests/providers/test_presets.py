@@ -32,7 +32,7 @@ def model_at(server, name, **options):
 async def sent(server, name, messages=None, choice=None, **options):
     server.script.append(anthropic_reply() if name.startswith("anthropic") else chat_reply())
     async with model_at(server, name, **options) as model:
-        conversation = model.backend.prefix(None, TOOLS).converse()
+        conversation = model._backend.prefix(None, TOOLS).converse()
         await conversation.reply(messages or [Prompt("Hi")], choice or Choice(), print)
     return server.bodies[-1]
 
@@ -140,7 +140,7 @@ def test_a_temperature_is_refused_here_if_the_model_would(server, name, extra, a
 )
 async def test_only_what_a_model_obeys_is_sent(server, name, extra, choice, wire, enforced):
     assert (await sent(server, name, choice=choice, extra=extra)).get("tool_choice") == wire
-    prefix = model_at(server, name, extra=extra).backend.prefix(None, TOOLS)
+    prefix = model_at(server, name, extra=extra)._backend.prefix(None, TOOLS)
     assert prefix.enforces(choice) == enforced
 
 

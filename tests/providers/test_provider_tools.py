@@ -74,9 +74,9 @@ def replayed(body):
 )
 def test_what_a_model_defers_and_holds(name, defers, tokens):
     with Server() as server:
-        backend = connect(server, name).backend
+        backend = connect(server, name)._backend
         assert (backend.defers_tools, backend.context_tokens) == (defers, tokens)
-        assert connect(server, name, context_tokens=9000).backend.context_tokens == 9000
+        assert connect(server, name, context_tokens=9000)._backend.context_tokens == 9000
 
 
 @pytest.mark.parametrize("tokens", [0, -1, "8k", 1.5])
@@ -90,7 +90,7 @@ async def test_deferred_tools_stand_beside_a_search_where_there_is_one(name, cap
     tools = [*catalog(40), Definition("eager", "A tool.", CITY)]
     with LoopbackProvider("Done.") as provider:  # which enforces the strict budget
         async with provider.model(NAMES.get(name, name)) as model:
-            conversation = model.backend.prefix(None, tools).converse()
+            conversation = model._backend.prefix(None, tools).converse()
             await conversation.reply([Prompt("Go.")], Choice(), lambda _: None)
     [body] = provider.requests
     validate(name.partition(":")[0], body)
@@ -107,7 +107,7 @@ async def test_deferred_tools_stand_beside_a_search_where_there_is_one(name, cap
 def test_a_tool_cannot_share_the_name_of_anthropics_search():
     tools = [replace(catalog(1)[0], name="tool_search_tool_bm25")]
     with Server() as server, pytest.raises(UsageError, match="Rename yours"):
-        connect(server, "anthropic").backend.prefix(None, tools)
+        connect(server, "anthropic")._backend.prefix(None, tools)
 
 
 SEARCHES = {
@@ -157,7 +157,7 @@ def done(protocol):
 async def test_a_search_is_replayed_intact_and_does_not_taint(protocol):
     with Server(said(protocol, *SEARCHES[protocol]), done(protocol)) as server:
         async with connect(server, protocol) as model:
-            conversation = model.backend.prefix(None, catalog(2)).converse()
+            conversation = model._backend.prefix(None, catalog(2)).converse()
             reply = await conversation.reply([Prompt("Go.")], Choice(), lambda _: None)
             history = [Prompt("Go."), reply, Results((ToolResult("c1", "t0", "rain"),))]
             await conversation.reply(history, Choice(), lambda _: None)

@@ -25,7 +25,7 @@ def short_delays(monkeypatch):
 
 async def ask(model, listener):
     async with model:
-        conversation = model.backend.prefix(None, []).converse()
+        conversation = model._backend.prefix(None, []).converse()
         return await conversation.reply([Prompt("Hi")], Choice(), listener)
 
 

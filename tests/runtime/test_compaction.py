@@ -40,7 +40,7 @@ def reader(pages, window, *then, announce=True):
 
     refused = []
     model = ScriptedModel(*[step] * (2 * pages + 10))
-    model.backend.context_tokens = window if announce else None
+    model._backend.context_tokens = window if announce else None
     return model, refused
 
 

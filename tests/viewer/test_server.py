@@ -77,9 +77,9 @@ async def test_the_inbox_pages_past_decided_runs_to_every_request(start, store, 
         _, run = start("ada", run_id=name)
         if name in "de":
             store.deny(name, run.pending[0].id)
-    pages = [await approvals.inbox(store.storage, None)]
+    pages = [await approvals.inbox(store._storage, None)]
     while older := pages[-1]["older"]:
-        pages.append(await approvals.inbox(store.storage, older))
+        pages.append(await approvals.inbox(store._storage, older))
     assert [request["run"] for page in pages for request in page["requests"]] == ["c", "b", "a"]
 
 

@@ -62,7 +62,7 @@ def test_by_run(store):
 async def test_paging_misses_no_run(store, monkeypatch):
     monkeypatch.setattr(stats, "_PAGE", 2)
     async with Store(store) as opened:
-        assert [row.calls for row in await stats.run_stats(opened.storage)] == [1, 3, 13]
+        assert [row.calls for row in await stats.run_stats(opened._storage)] == [1, 3, 13]
 
 
 async def test_paging_outlasts_the_deletion_of_a_pages_last_run(tmp_path, monkeypatch):
@@ -70,17 +70,17 @@ async def test_paging_outlasts_the_deletion_of_a_pages_last_run(tmp_path, monkey
     ids = [play([], store=tmp_path / "runs.db").id for _ in range(4)]
     seen = []
     async with Store(tmp_path / "runs.db") as opened:
-        async for run, _ in stats._journals(opened.storage, None):
+        async for run, _ in stats._journals(opened._storage, None):
             seen.append(run.id)
             if len(seen) == 2:
-                await opened.storage.delete(run.id)
+                await opened._storage.delete(run.id)
     assert seen == ids[::-1]
 
 
 async def mistakes_of(tool, values, path):
     play([tool], [call("send", x=value) for value in values], store=path / "runs.db")
     async with Store(path / "runs.db") as opened:
-        (row,) = await stats.tool_stats(opened.storage)
+        (row,) = await stats.tool_stats(opened._storage)
     return row.mistakes
 
 

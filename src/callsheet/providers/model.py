@@ -38,7 +38,7 @@ class Model(Closing):
     """
 
     name: str
-    backend: Backend
+    _backend: Backend
 
     def __init__(
         self,
@@ -69,7 +69,7 @@ class Model(Closing):
                 )
             from callsheet.providers.local import LocalBackend
 
-            self.backend = LocalBackend(
+            self._backend = LocalBackend(
                 model or None, max_tokens=max_tokens, temperature=temperature
             )
         else:
@@ -81,7 +81,7 @@ class Model(Closing):
                     f"{model} rejects a temperature, as recent models do, above all while they "
                     "reason. Leave temperature= out."
                 )
-            self.backend = HostedBackend(
+            self._backend = HostedBackend(
                 preset.codec(Settings(model, stream, max_tokens, temperature, extra, traits)),
                 preset.endpoint(base_url, api_key),
                 strict=strict,
@@ -90,7 +90,7 @@ class Model(Closing):
                 timeout=timeout,
             )
         if context_tokens is not None:
-            self.backend.context_tokens = context_tokens
+            self._backend.context_tokens = context_tokens
 
     def reply(self, prompt: PromptInput, *, tools: _Tools = ()) -> Reply:
         """Make one request. The calls in the reply are neither validated nor run."""
@@ -100,7 +100,7 @@ class Model(Closing):
         """The async form of `reply`."""
         catalog, provider_tools = _sorted_out(tools)
         definitions = [catalog.definition(tool) for tool in catalog.tools]
-        prefix = self.backend.prefix(None, definitions, provider_tools)
+        prefix = self._backend.prefix(None, definitions, provider_tools)
         reply = await prefix.converse().reply([as_prompt(prompt)], Choice(), lambda _: None)
         return replace(reply, calls=_as_declared(reply.calls, catalog))
 
@@ -112,13 +112,13 @@ class Model(Closing):
         catalog, provider_tools = _sorted_out(tools)
         definitions = {tool.full_name: catalog.definition(tool) for tool in catalog.tools}
         notes: Mapping[str, tuple[str, ...]] = {}
-        if isinstance(self.backend, HostedBackend):
-            notes = self.backend.adapter.adapt(list(definitions.values()), provider_tools).notes
+        if isinstance(self._backend, HostedBackend):
+            notes = self._backend.adapter.adapt(list(definitions.values()), provider_tools).notes
         return {name: notes.get(sent.name, ()) for name, sent in definitions.items()}
 
     async def aclose(self) -> None:
         """Release connections and memory. A later request takes them again."""
-        await self.backend.aclose()
+        await self._backend.aclose()
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.name!r})"

@@ -29,13 +29,13 @@ async def admit(job: Job) -> None:
             _check_parsed(job.history.proposal)
             job.given = migrate(tool, job.history.version, job.given)
             job.arguments = tool.validate(job.given)
-            if not tool.is_builtin:
+            if not tool._is_builtin:
                 await _apply_hooks(job, tool)
     except ToolError as error:
         raise Failure("error", "invalid_arguments", str(error), error) from None
     _, arguments = job.valid
     try:
-        job.ticket.resources = tool.resources(arguments.values, job.session.deps)
+        job.ticket.resources = tool._resources(arguments.values, job.session.deps)
     except UsageError as error:
         raise blocked(error) from None
 
@@ -44,7 +44,7 @@ def guess_resources(job: Job) -> None:
     """A write that was never admitted still holds back later ones, if it names its resource."""
     if job.tool and not job.ticket.resources:
         with suppress(UsageError):
-            job.ticket.resources = job.tool.resources(job.call().arguments, job.session.deps)
+            job.ticket.resources = job.tool._resources(job.call().arguments, job.session.deps)
 
 
 async def _resolve(job: Job) -> Tool:

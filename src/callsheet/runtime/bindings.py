@@ -74,8 +74,8 @@ async def check_resumable(state: RunState, catalog: Catalog, *, withdrawing: boo
     """Raise, before anything is recorded, if an open call can no longer be run as it was meant."""
     for call in state.batch:
         tool, scope = catalog.find(call.tool_name), state.scopes.get(call.proposal.id)
-        if tool and tool.inner and scope:
-            await check_resumable(scope, await tool.inner.catalog(), withdrawing=withdrawing)
+        if tool and tool._inner and scope:
+            await check_resumable(scope, await tool._inner.catalog(), withdrawing=withdrawing)
         if _may_run(call) and (call.decided or not withdrawing):
             try:
                 _check(call, catalog)

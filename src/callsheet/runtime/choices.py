@@ -79,7 +79,7 @@ def _find(given: object, catalog: Catalog) -> Tool:
     name = given.full_name if isinstance(given, Tool) else getattr(given, "__name__", given)
     if tool := catalog.find(str(name)):
         return tool
-    names = listing([tool.full_name for tool in catalog.tools if not tool.is_builtin])
+    names = listing([tool.full_name for tool in catalog.tools if not tool._is_builtin])
     raise UsageError(
         f"tool_choice has {name!r}, which is no tool of this agent. "
         f"Give 'auto', 'required', 'none', or one or a list of: {names}."

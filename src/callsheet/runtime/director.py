@@ -45,7 +45,7 @@ class Director:
         if not isinstance(instructions, str | None):
             raise UsageError("instructions takes one string.")
 
-        backend = model.backend
+        backend = model._backend
 
         @lru_cache(_CACHED_OFFERS)
         def offer(menu: Menu, hidden: tuple[Tool, ...], pinned: tuple[Tool, ...]) -> Offer:

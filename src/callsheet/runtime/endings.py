@@ -20,7 +20,7 @@ _ARGUMENT_CHARS = 200
 def success(job: Job, value: Any) -> Finished:
     tool, arguments = job.valid
     try:
-        shown = tool.shown(value, arguments)
+        shown = tool._shown(value, arguments)
         plain, images = simplify(shown)
         plain = job.session.scrub_data(plain)
         text = as_text(plain)

@@ -45,7 +45,7 @@ async def execute(job: Job) -> Any:
     """The tool's value, or a `Failure`."""
     tool, _ = job.valid
     # An attempt before a crash may have gone through, whatever this one does.
-    in_doubt = job.history.started is not None and not tool.inner
+    in_doubt = job.history.started is not None and not tool._inner
     attempt = 0
     while True:
         try:
@@ -86,7 +86,9 @@ async def _invoke(job: Job) -> Any:
     timeout = None if tool.options.inline else tool.options.timeout
     try:
         async with asyncio.timeout(timeout) as deadline:
-            value = tool.invoke(arguments, job.context) if tool.is_async else await _on_thread(job)
+            value = (
+                tool._invoke(arguments, job.context) if tool._is_async else await _on_thread(job)
+            )
             # A plain wrapper around an async function returns its coroutine.
             return materialize(await value) if isawaitable(value) else value
     except (Exception, asyncio.CancelledError):
@@ -101,7 +103,7 @@ async def _on_thread(job: Job) -> Any:
     start = blocking.start_on_caller if tool.options.inline else threads.start
     context = job.context
     # A generator or a cursor is the tool's own work, so it is read here, under the tool's limits.
-    thread = start(lambda: materialize(tool.invoke(arguments, context)))
+    thread = start(lambda: materialize(tool._invoke(arguments, context)))
     try:
         return await asyncio.wrap_future(thread)
     except asyncio.CancelledError:

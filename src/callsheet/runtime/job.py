@@ -101,8 +101,8 @@ class JobContext(Context[Any]):
             run_id=session.run_id,
             call_id=job.id,
             idempotency_key=digest(session.state.nonce, first),
-            calls=session.state.snapshots,
-            on_progress=_reporter(job) if session.emit else None,
+            _calls=session.state.snapshots,
+            _on_progress=_reporter(job) if session.emit else None,
         )
         self._job = weakref.ref(job)  # a job holds its context, and no cycle should outlive it
 

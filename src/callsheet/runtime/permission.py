@@ -26,7 +26,7 @@ def check_decision(call: CallState) -> None:
 
 async def authorize(job: Job) -> None:
     tool, _ = job.valid
-    if tool.is_builtin:
+    if tool._is_builtin:
         return
     if not await job.session.is_available(tool):
         raise Failure(

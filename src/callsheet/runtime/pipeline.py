@@ -65,7 +65,7 @@ async def _advance(job: Job, batch: "Batch") -> Finished | None:
             raise interruption(job.history)
         await admit(job)
     tool, _ = job.valid
-    if job.ticket.writes or tool.inner:
+    if job.ticket.writes or tool._inner:
         await batch.confirmed()
     is_clear = await wait_for_turn(job.ticket, batch.ahead_of(job), tool.options.timeout)
     await authorize(job)

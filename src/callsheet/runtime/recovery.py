@@ -29,7 +29,7 @@ def interruption(call: CallState) -> Failure:
 def must_not_rerun(job: Job) -> bool:
     """Whether a call began before a crash and, as it was or is now declared, is a write."""
     started = job.history.started
-    if started is None or (job.tool and job.tool.inner):
+    if started is None or (job.tool and job.tool._inner):
         return False
     return "write" in (started.effect, job.tool and job.tool.options.effect)
 

@@ -50,7 +50,7 @@ class Session:
         self.emit = emit
         self.state = self._root = RunState(lease.records)
         self.budget = Budget(rules.limits)
-        self.context: Context[Any] = Context(deps, run_id=run_id, calls=self._root.snapshots)
+        self.context: Context[Any] = Context(deps, run_id=run_id, _calls=self._root.snapshots)
         self._scope: str | None = None
         self._depth = 0
         self._budgets: dict[str, Budget] = {}
@@ -123,7 +123,7 @@ class Session:
         self.menu = menu
         self.slots = asyncio.Semaphore(rules.limits.concurrency)
         self.result_chars = rules.limits.result_chars
-        self._scrubbers = [scrubber.knowing(self.deps) for scrubber in rules.scrubbers]
+        self._scrubbers = [scrubber._knowing(self.deps) for scrubber in rules.scrubbers]
 
     def _emit_if_about_a_call(self, event: Event) -> None:
         if self.emit and isinstance(event, CallStarted | CallProgress | CallFinished):

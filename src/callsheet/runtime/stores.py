@@ -11,7 +11,7 @@ _ID_CHARS = 200
 
 
 class _HasStorage(Protocol):
-    storage: Storage
+    _storage: Storage
 
 
 StoreSpec: TypeAlias = str | PathLike[str] | _HasStorage | Storage
@@ -20,7 +20,7 @@ StoreSpec: TypeAlias = str | PathLike[str] | _HasStorage | Storage
 def storage_of(store: StoreSpec) -> Storage:
     if isinstance(store, str | PathLike):
         return open_storage(store)
-    storage = getattr(store, "storage", store)
+    storage = getattr(store, "_storage", store)
     if not hasattr(storage, "acquire"):
         raise UsageError(f"store takes a path, a URL or a `Store`, not a {type(store).__name__}.")
     return cast(Storage, storage)

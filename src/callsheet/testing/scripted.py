@@ -39,7 +39,7 @@ class ScriptedModel(Model):
 
     def __init__(self, *steps: Step) -> None:
         self.name = _NAME
-        self.backend = self._player = _Player(steps)
+        self._backend = self._player = _Player(steps)
 
     @property
     def requests(self) -> list[Request]:

@@ -30,15 +30,15 @@ class Context(Generic[Deps]):
         run_id: str = "",
         call_id: str = "",
         idempotency_key: str = "",
-        calls: Callable[[], Sequence[Call]] = tuple,
-        on_progress: Callable[[float | None, str | None], None] | None = None,
+        _calls: Callable[[], Sequence[Call]] = tuple,
+        _on_progress: Callable[[float | None, str | None], None] | None = None,
     ) -> None:
         self.deps = cast("Deps", deps)
         self.run_id = run_id
         self.call_id = call_id
         self.idempotency_key = idempotency_key
-        self._calls = calls
-        self._on_progress = on_progress
+        self._calls = _calls
+        self._on_progress = _on_progress
 
     @property
     def calls(self) -> Sequence[Call]:

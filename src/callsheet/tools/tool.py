@@ -46,11 +46,10 @@ class Tool(Generic[P, R]):
     Attributes:
         name: As given, whatever a provider is sent.
         full_name: `namespace.name`, or the name if there is no namespace.
-        options: Everything that the tool declares.
     """
 
-    is_builtin = False
-    inner: "Inventory | None" = None  # the tools that it calls in its turn
+    _is_builtin = False
+    _inner: "Inventory | None" = None  # the tools that it calls in its turn
 
     def __init__(self, function: Callable[P, R], signature: Signature, options: Options) -> None:
         self.__wrapped__ = function
@@ -60,10 +59,10 @@ class Tool(Generic[P, R]):
         self.name = options.name
         self.namespace = options.namespace
         self.full_name = f"{self.namespace}.{self.name}" if self.namespace else self.name
-        self.is_async = is_async(function)
-        self.needs_instance = isinstance(signature, TypedSignature) and needs_instance(function)
+        self._is_async = is_async(function)
+        self._needs_instance = isinstance(signature, TypedSignature) and needs_instance(function)
         self._signature = signature
-        self._resources = [Template(text, signature.names) for text in options.resource]
+        self._templates = [Template(text, signature.names) for text in options.resource]
         once = options.once
         self._once = Template(once, signature.names) if isinstance(once, str) else None
         self._check_declaration()
@@ -87,7 +86,7 @@ class Tool(Generic[P, R]):
         with _defining(self.full_name):
             changed = dataclasses.replace(self.options, **read_options(options))
             made = Tool(self.__wrapped__, self._signature, changed)
-        made.inner = self.inner
+        made._inner = self._inner
         return made
 
     @cached_property
@@ -125,23 +124,23 @@ class Tool(Generic[P, R]):
         detailed = detail == "detailed"
         return Arguments(values, partial(self._json, values, sent, detailed), repairs, detailed)
 
-    def invoke(self, arguments: Arguments, context: Context[Any]) -> Any:
+    def _invoke(self, arguments: Arguments, context: Context[Any]) -> Any:
         """Run the function. The result is awaitable if the tool is async."""
         return self._signature.invoke(self.__wrapped__, unshared(arguments.values), context)
 
-    def resources(self, values: Mapping[str, Any], deps: Any) -> frozenset[str]:
+    def _resources(self, values: Mapping[str, Any], deps: Any) -> frozenset[str]:
         """What a call with these values touches. Empty if it names nothing."""
         return frozenset(
             resource
-            for template in self._resources
+            for template in self._templates
             for resource in template.each(self._signature.with_defaults(values), deps)
         )
 
-    def once_key(self, values: Mapping[str, Any], deps: Any) -> str | None:
+    def _once_key(self, values: Mapping[str, Any], deps: Any) -> str | None:
         """The key of a call with these values, if `once` is a template."""
         return self._once.key(self._signature.with_defaults(values), deps) if self._once else None
 
-    def shown(self, value: Any, arguments: Arguments) -> Any:
+    def _shown(self, value: Any, arguments: Arguments) -> Any:
         """The part of a returned value that the model sees."""
         content = value.content if isinstance(value, Result) else value
         concise = self.options.concise
@@ -157,11 +156,11 @@ class Tool(Generic[P, R]):
         self: "Tool[Concatenate[Any, Bound], R]", instance: object, owner: type | None = None
     ) -> "Tool[Bound, R]": ...
     def __get__(self, instance: object, owner: type | None = None) -> Any:
-        if instance is None or not self.needs_instance:
+        if instance is None or not self._needs_instance:
             return self
         bound = copy.copy(self)
         bound.__wrapped__ = MethodType(self.__wrapped__, instance)
-        bound.needs_instance = False
+        bound._needs_instance = False
         return bound
 
     def __repr__(self) -> str:
@@ -214,14 +213,14 @@ def tool(function: Any = ..., /, **options: Unpack[ToolOptions]) -> Any:
 
 def builtin(own: Tool[P, R]) -> Tool[P, R]:
     """Mark a tool of ours that acts only on its run, so that no hook or check is asked about it."""
-    own.is_builtin = True
+    own._is_builtin = True
     return own
 
 
 def as_tool(candidate: Callable[..., Any]) -> Tool:
     """A tool that is ready to run, from a tool or any other callable."""
     made = tool(candidate)
-    if made.needs_instance:
+    if made._needs_instance:
         raise UsageError(
             f"Tool {made.full_name!r} is a method. Take it from an instance, not from its class."
         )

@@ -26,6 +26,6 @@ def case(
         from callsheet.workbench.evals.stored import as_case
 
         with Store(locate_store(store)) as opened:
-            document = block(as_case(opened.storage, run_id, all_calls=all_calls))
+            document = block(as_case(opened._storage, run_id, all_calls=all_calls))
         output.write(f"{exact_text(document)}\n")
         output.write_json(document)

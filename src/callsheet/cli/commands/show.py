@@ -29,7 +29,7 @@ def show(
             if export:
                 output.write_json(opened.export(run_id))
                 return
-            run, journal = opened.load(run_id), block(opened.storage.read(run_id))
+            run, journal = opened.load(run_id), block(opened._storage.read(run_id))
         records = journal.records if journal else ()
         because = f": {run.reason}" if run.reason else ""
         output.write(one_line(f"Run {run.id} is {run.status}{because}") + "\n\n")

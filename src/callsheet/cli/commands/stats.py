@@ -28,10 +28,10 @@ def stats(
 
         with Store(locate_store(store)) as opened:
             if by == "tool":
-                tools = block(tool_stats(opened.storage, runs=runs))
+                tools = block(tool_stats(opened._storage, runs=runs))
                 text, rows = tool_table(tools), [asdict(row) for row in tools]
             else:
-                used = block(run_stats(opened.storage, runs=runs))
+                used = block(run_stats(opened._storage, runs=runs))
                 text, rows = run_table(used), [asdict(row) for row in used]
         output.write(text)
         output.write_json(rows)

@@ -33,4 +33,4 @@ def ui(
             output.note(("Whoever has this address can approve calls. Ctrl-C stops.", "dim"))
 
         with Store(locate_store(store)) as opened, suppress(KeyboardInterrupt):
-            asyncio.run(serve(opened.storage, port, by or user_name(), announce))
+            asyncio.run(serve(opened._storage, port, by or user_name(), announce))

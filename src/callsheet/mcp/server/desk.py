@@ -46,6 +46,6 @@ class Desk:
 def _is_plain_read(tool: Tool) -> bool:
     """Whether a call neither changes what the run knows, nor is judged by it."""
     options = tool.options
-    taints = options.untrusted or options.private or tool.inner is not None
+    taints = options.untrusted or options.private or tool._inner is not None
     is_judged = options.available or options.authorize or options.approval or options.once
     return options.effect == "read" and not taints and not is_judged

@@ -20,7 +20,7 @@ async def published(tool: Tool, catalog: Catalog) -> types.Tool:
             read_only_hint=effect == "read",
             destructive_hint=effect != "read",
             # A script or a sub-agent is safe to resume, but a second call does its writes again.
-            idempotent_hint=effect == "read" or (effect == "idempotent" and not tool.inner),
+            idempotent_hint=effect == "read" or (effect == "idempotent" and not tool._inner),
             open_world_hint=await _reaches_untrusted(tool),
         ),
     )
@@ -33,9 +33,9 @@ async def _reaches_untrusted(tool: Tool) -> bool:
         tool = unseen.pop()
         if tool.options.untrusted:
             return True
-        if tool.inner and tool.inner not in opened:
-            opened.add(tool.inner)
-            unseen += (await tool.inner.catalog()).tools
+        if tool._inner and tool._inner not in opened:
+            opened.add(tool._inner)
+            unseen += (await tool._inner.catalog()).tools
     return False
 
 

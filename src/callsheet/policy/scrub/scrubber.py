@@ -36,6 +36,7 @@ class Scrubber:
     def __init__(
         self,
         secrets: "Iterable[str | SecretStr | SecretBytes]" = (),
+        *,
         personal: bool = False,
         detector: Callable[[str], Iterable[str]] | None = None,
     ) -> None:
@@ -52,7 +53,7 @@ class Scrubber:
         """A masked copy of `value`, or `value` itself if it holds nothing to mask."""
         return self._data(value, _PLAIN)
 
-    def knowing(self, *holders: object) -> Self:
+    def _knowing(self, *holders: object) -> Self:
         """A scrubber that also masks each SecretStr and SecretBytes in these objects."""
         found = known.held_by(holders)
         if found <= self._known:

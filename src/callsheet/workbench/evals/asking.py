@@ -52,7 +52,7 @@ class Asker:
 
     async def _first_reply(self, case: Case, instructions: str | None) -> _Response:
         definitions = [case.catalog.definition(tool) for tool in case.catalog.tools]
-        conversation = self.model.backend.prefix(instructions, definitions).converse()
+        conversation = self.model._backend.prefix(instructions, definitions).converse()
         reply = await conversation.reply([as_prompt(case.spec.prompt)], Choice(), lambda _: None)
         calls = [_made(call, case.catalog) for call in reply.calls]
         if reply.stop == "invalid" and not calls:
