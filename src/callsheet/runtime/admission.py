@@ -9,6 +9,7 @@ from pydantic_core import to_jsonable_python
 from callsheet.concurrency.callbacks import call_quick
 from callsheet.errors import ToolError, UsageError
 from callsheet.messages import ToolCall
+from callsheet.providers.arguments import MAX_DEPTH
 from callsheet.runtime.bindings import migrate, restore
 from callsheet.runtime.failures import Failure, blocked
 from callsheet.runtime.job import Job
@@ -82,7 +83,10 @@ def _json_fault(raw: str) -> str:
         return f"{error.msg} at character {error.pos}, in: {raw[start : start + _QUOTED_CHARS]}\n"
     except (ValueError, RecursionError):
         pass
-    return f"You sent: {raw[:_QUOTED_CHARS]}\n"
+    return (
+        f"It may nest {MAX_DEPTH} levels deep, and its numbers must be finite. "
+        f"You sent: {raw[:_QUOTED_CHARS]}\n"
+    )
 
 
 async def _apply_hooks(job: Job, tool: Tool) -> None:

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from callsheet.errors import ProviderError
 from callsheet.events import ProviderCalled, ReasoningDelta, Replied, Retrying, TextDelta
 from callsheet.journal.calls import CallState
 from callsheet.journal.history import with_free_id
@@ -14,6 +15,7 @@ from callsheet.runtime.deferral import call_tool, unwrapped
 from callsheet.runtime.session import Session
 
 MAX_CALLS_PER_TURN = 1_000
+MAX_CALLS_ANSWERED = 10_000  # a skipped call still costs a task, a record and a result
 
 
 class Turn:
@@ -27,6 +29,7 @@ class Turn:
 
     def hear(self, event: TextDelta | ReasoningDelta | Retrying | ToolCall) -> None:
         if isinstance(event, ToolCall):
+            _check_count(len(self._calls) + 1)
             # What a provider's own tools bring in is known only at the end, and may taint the call.
             if not self._session.rules.provider_tools:
                 self._propose(event, self._session.state.taint)
@@ -38,6 +41,7 @@ class Turn:
 
     def conclude(self, reply: Reply, duration: float = 0.0) -> None:
         session = self._session
+        _check_count(len(reply.calls))
         if self._calls and not reply.calls:
             self._start_over()
         for call in reply.calls[len(self._calls) :]:
@@ -91,3 +95,11 @@ class Turn:
         if limit := self._session.budget.too_many(calls=position):
             return f"the run {limit}"
         return objection(self._choice, name, position)
+
+
+def _check_count(calls: int) -> None:
+    if calls > MAX_CALLS_ANSWERED:
+        raise ProviderError(
+            f"The reply is over the limit of {MAX_CALLS_ANSWERED:,} calls: set max_tokens",
+            kind="bad_reply",
+        )

@@ -11,12 +11,15 @@ from callsheet.tools.arguments import canonical
 from callsheet.tools.context import Context, with_context
 from callsheet.tools.mending import mend, object_root
 from callsheet.tools.review import Review
-from callsheet.tools.schemas import is_closed, shapes
+from callsheet.tools.schemas import is_closed, oversize, shapes
 from callsheet.tools.signature import Invalid, Signature
 from callsheet.tools.wording import listing, missing, place, quote, shorten, suggestion
 
 if TYPE_CHECKING:
     from jsonschema_rs import ValidationError, Validator
+
+MAX_DEPTH = 200
+MAX_VALUES = 1_000_000
 
 
 class RawSignature(Signature):
@@ -30,6 +33,8 @@ class RawSignature(Signature):
 
     @cached_property
     def schema(self) -> JsonObject:
+        if self._oversize:
+            return {"type": "object", "description": str(_unusable(self._oversize))}
         return object_root(clean_json(self._source))
 
     @property
@@ -57,10 +62,16 @@ class RawSignature(Signature):
         return properties if isinstance(properties, dict) else {}
 
     @cached_property
+    def _oversize(self) -> str | None:
+        return oversize(self._source, depth=MAX_DEPTH, values=MAX_VALUES)
+
+    @cached_property
     def _compiled(self) -> tuple["Validator", JsonObject]:
         """A validator, and the schema that it was made from."""
         from jsonschema_rs import ReferencingError, validator_for
 
+        if self._oversize:
+            raise _unusable(self._oversize)
         try:
             return validator_for(self.schema, offline=True), self.schema
         except (ValueError, ReferencingError):
@@ -68,10 +79,7 @@ class RawSignature(Signature):
         try:
             return validator_for(mended, offline=True), mended
         except (ValueError, ReferencingError) as error:
-            fault = shorten(str(error).partition("\n")[0], 200)
-            raise ToolError(
-                f"This tool cannot be used, because its schema is faulty: {fault}", fixable=False
-            ) from error
+            raise _unusable(shorten(str(error).partition("\n")[0], 200)) from error
 
     @cached_property
     def _closed_keys(self) -> list[set[str]]:
@@ -96,6 +104,12 @@ class RawSignature(Signature):
         if problems := [p for error in validator.iter_errors(reviewed) for p in _problems(error)]:
             raise Invalid(problems)
         return reviewed
+
+
+def _unusable(fault: str) -> ToolError:
+    return ToolError(
+        f"This tool cannot be used, because its schema is faulty: {fault}", fixable=False
+    )
 
 
 def _problems(error: "ValidationError") -> Iterator[str]:

@@ -20,9 +20,12 @@ from callsheet.text import clean_text
 JsonValue: TypeAlias = dict[str, "JsonValue"] | list["JsonValue"] | str | int | float | bool | None
 
 MAX_DEPTH = 100
+MAX_VALUES = 2_000_000
+MAX_CHARS = 64 * 2**20  # with each byte of an image counted as one
 MAX_YIELDED = 10_000
 
 _LAZY_DEPTH = 4  # iterators below this are still read, but only as the result is encoded
+_REMEDY = "return a page or a summary"
 _SCALARS = frozenset({str, int, float, bool, type(None)})
 _IMAGE = re.compile(
     rb"(?P<png>\x89PNG\r\n\x1a\n)|(?P<jpeg>\xff\xd8\xff)|(?P<gif>GIF8[79]a)|(?P<webp>RIFF.{4}WEBP)",
@@ -43,7 +46,7 @@ def simplify(value: Any) -> tuple[JsonValue, tuple[Image, ...]]:
     """Clean JSON data for any ordinary value, and the images that were in it.
 
     Raises:
-        ValueError: Some part has no JSON form, contains itself or is nested past `MAX_DEPTH`.
+        ValueError: Some part has no JSON form or contains itself, or the whole is past a limit.
     """
     simplifier = _Simplifier()
     return simplifier.visit(value, 0), tuple(simplifier.images)
@@ -62,34 +65,45 @@ def drain(items: Iterator[Any]) -> list[Any]:
     return taken
 
 
-def materialize(value: Any, depth: int = 0) -> Any:
+def materialize(value: Any) -> Any:
     """`value` with the iterators in it drained. It is the same object if it holds none."""
+    return _materialize(value, 0, {})
+
+
+def _materialize(value: Any, depth: int, seen: dict[int, Any]) -> Any:
+    """`seen` has what became of each container, so that a shared one is walked once."""
     if isinstance(value, Iterator):
         return drain(value)
     if isinstance(value, Result):
-        content = materialize(value.content, depth)
+        content = _materialize(value.content, depth, seen)
         return value if content is value.content else Result(content, value.data)
-    if type(value) in (dict, list) and depth < _LAZY_DEPTH:
-        items = value.items() if type(value) is dict else enumerate(value)
-        drained = {
-            key: whole
-            for key, item in items
-            if type(item) not in _SCALARS and (whole := materialize(item, depth + 1)) is not item
-        }
-        if drained:
-            value = value.copy()
-            for key, whole in drained.items():
-                value[key] = whole
-    return value
+    if type(value) not in (dict, list) or depth >= _LAZY_DEPTH:
+        return value
+    if (identity := id(value)) not in seen:
+        seen[identity] = value
+        for key, item in value.items() if type(value) is dict else enumerate(value):
+            if type(item) in _SCALARS or (whole := _materialize(item, depth + 1, seen)) is item:
+                continue
+            if seen[identity] is value:
+                seen[identity] = value.copy()
+            seen[identity][key] = whole
+    return seen[identity]
 
 
 class _Simplifier:
+    """Counts a part each time it occurs, since a value that is small in memory may share them."""
+
     def __init__(self) -> None:
         self.images: list[Image] = []
+        self._values = 0
+        self._chars = 0
 
     def visit(self, value: Any, depth: int) -> JsonValue:
         kind = type(value)
         if kind is str:
+            self._chars += len(value)
+            if self._chars > MAX_CHARS:
+                raise ValueError(f"it is over {MAX_CHARS // 2**20} MiB; {_REMEDY}")
             return clean_text(value)
         if kind is int or kind is bool or value is None:
             return value  # type: ignore[no-any-return]
@@ -100,17 +114,26 @@ class _Simplifier:
                 f"a {kind.__name__} contains itself or is nested over {MAX_DEPTH} levels deep"
             )
         if kind is list:
+            self._count(len(value))
             return [self.visit(item, depth + 1) for item in value]
         if kind is dict or isinstance(value, Mapping):
             return self._object(value, depth + 1)
         if isinstance(value, set | frozenset):
+            self._count(len(value))
             return _sorted([self.visit(item, depth + 1) for item in value])
         if isinstance(value, Image):
+            self._chars += len(value.data)  # checked with the text that stands for it
             self.images.append(value)
-            return f"[image {len(self.images)}: {value.media_type}]"
+            return self.visit(f"[image {len(self.images)}: {value.media_type}]", depth)
         return self.visit(_simpler(value), depth + 1)
 
+    def _count(self, values: int) -> None:
+        self._values += values
+        if self._values > MAX_VALUES:
+            raise ValueError(f"it has over {MAX_VALUES:,} values; {_REMEDY}")
+
     def _object(self, value: Mapping[Any, Any], depth: int) -> JsonValue:
+        self._count(len(value))
         plain: dict[str, JsonValue] = {}
         for key, item in value.items():
             name = self.visit(key, depth)

@@ -28,6 +28,25 @@ def shapes(schema: Any, root: JsonObject, following: tuple[str, ...] = ()) -> li
     return found
 
 
+def oversize(schema: JsonObject, *, depth: int, values: int) -> str | None:
+    """Which limit some JSON is over. It stops there, so a cycle or a shared part costs no more."""
+    level: list[Any] = [schema]
+    seen = 0
+    for _ in range(depth):
+        seen += sum(map(len, level))
+        if seen > values:
+            return f"it has over {values:,} values"
+        level = [
+            child
+            for parent in level
+            for child in (parent.values() if isinstance(parent, dict) else parent)
+            if isinstance(child, (dict, list, tuple))
+        ]
+        if not level:
+            return None
+    return f"it nests over {depth} levels deep"
+
+
 def takes(choices: list[JsonObject], kind: str) -> bool:
     """Whether any of these shapes allows a "string", a "null", an "object" or an "array"."""
     return any(_takes(shape, kind) for shape in choices)

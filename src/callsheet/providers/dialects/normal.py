@@ -17,7 +17,7 @@ from callsheet.providers.dialects.merging import flat_root, intersection
 from callsheet.text import JsonObject, digest
 from callsheet.tools.mending import mend, object_root
 from callsheet.tools.names import legal_name
-from callsheet.tools.schemas import resolve
+from callsheet.tools.schemas import oversize, resolve
 
 MAX_DEPTH = 100
 MAX_VALUES = 50_000
@@ -181,21 +181,9 @@ def _label(schema: Any) -> JsonObject:
 def _bounded_copy(source: Any) -> JsonObject:
     if not isinstance(source, dict):
         raise Unusable("it is not a JSON object")
-    level: list[Any] = [source]
-    values = 0
-    for _ in range(MAX_DEPTH):
-        values += sum(map(len, level))
-        if values > MAX_VALUES:
-            raise Unusable(f"it has over {MAX_VALUES:,} values")
-        level = [
-            child
-            for parent in level
-            for child in (parent.values() if isinstance(parent, dict) else parent)
-            if isinstance(child, (dict, list, tuple))
-        ]
-        if not level:
-            return _as_json(source)
-    raise Unusable(f"it nests over {MAX_DEPTH} levels deep")
+    if fault := oversize(source, depth=MAX_DEPTH, values=MAX_VALUES):
+        raise Unusable(fault)
+    return _as_json(source)
 
 
 def _as_json(source: JsonObject) -> JsonObject:
