@@ -131,3 +131,36 @@ def test_threads_take_turns():
 def test_a_wrong_protocol_or_response_is_explained(protocol, response, remedy):
     with pytest.raises(UsageError, match=remedy):
         Toolbox([send]).execute(protocol, response)
+
+
+def test_a_toolbox_sees_what_another_did_to_its_run(tmp_path):
+    store = tmp_path / "runs.db"
+    with Toolbox([fetch, send], store=store) as one, Toolbox([fetch], store=store) as other:
+        assert execute(one, "send", run_id="shared") == "Sent."
+        execute(other, "fetch", run_id="shared")
+        assert "nobody to ask" in execute(one, "send", run_id="shared")
+
+
+@pytest.mark.parametrize("first", ["fetch", "send"])
+def test_without_a_store_a_dropped_run_with_taint_or_writes_cannot_go_on(first, monkeypatch):
+    monkeypatch.setattr("callsheet.runtime.direct.MAX_KEPT_RUNS", 2)
+
+    @tool(effect="read")
+    def earlier(ctx: Context[None]):
+        return len(ctx.calls) - 1
+
+    box = Toolbox([fetch, send, earlier])
+    execute(box, first, run_id="old")
+    counts = [execute(box, "earlier", run_id=run_id) for run_id in "abacab"]
+    assert counts == ["0", "0", "1", "0", "2", "0"]
+    for _ in range(2):
+        with pytest.raises(UsageError, match="Give a `store`"):
+            execute(box, "send", run_id="old")
+
+
+def test_with_a_store_a_dropped_run_goes_on(tmp_path, monkeypatch):
+    monkeypatch.setattr("callsheet.runtime.direct.MAX_KEPT_RUNS", 1)
+    with Toolbox([fetch, send], store=tmp_path / "runs.db") as box:
+        execute(box, "fetch", run_id="old")
+        execute(box, "send", run_id="new")
+        assert "nobody to ask" in execute(box, "send", run_id="old")

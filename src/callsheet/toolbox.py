@@ -10,12 +10,11 @@ from callsheet.concurrency.blocking import block
 from callsheet.concurrency.closing import Closing
 from callsheet.concurrency.threads import in_thread
 from callsheet.errors import ToolError
-from callsheet.journal.memory import MemoryStorage
 from callsheet.messages import Reply, Results, ToolCall
 from callsheet.policy.hooks import Hook
 from callsheet.policy.scrub import Scrubber
 from callsheet.providers.translator import Translator
-from callsheet.runtime.direct import run_reply
+from callsheet.runtime.direct import DirectRuns
 from callsheet.runtime.limits import Limits
 from callsheet.runtime.menu import Menu
 from callsheet.runtime.rules import Rules, ToolSource
@@ -53,7 +52,7 @@ class Toolbox(Closing):
             authorize=authorize,
             approver=approver or _nobody,
         )
-        self._store = MemoryStorage() if store is None else storage_of(store)
+        self._runs = DirectRuns(self._rules, None if store is None else storage_of(store))
         self._run_id = f"toolbox_{secrets.token_hex(8)}"
         self._translator = lru_cache(_CACHED_TRANSLATORS)(partial(_translator, self._rules))
 
@@ -79,9 +78,8 @@ class Toolbox(Closing):
         translator = self._translator(await self._rules.menu(), protocol)
         reply = _with_ids(translator.read(response))
         run_id = self._run_id if run_id is None else check_run_id(run_id)
-        last = (await run_reply(self._rules, self._store, run_id, reply, deps)).messages[-1]
-        results = _answering(reply, last) if isinstance(last, Results) else None
-        return translator.write(reply, results)
+        results, _ = await self._runs.execute(run_id, reply, deps)
+        return translator.write(reply, results and _answering(reply, results))
 
     def search(self, query: str, limit: int = 5) -> list[Tool]:
         """The tools that best match a request, best first."""
@@ -93,7 +91,7 @@ class Toolbox(Closing):
 
     async def aclose(self) -> None:
         await self._rules.inventory.aclose()
-        await self._store.aclose()
+        await self._runs.aclose()
 
 
 def _translator(rules: Rules, menu: Menu, protocol: str) -> Translator:

@@ -221,3 +221,28 @@ async def test_text_stays_text(storage):
     records = [r.Began("\x00 %s ? ' \\ 😀"), *[r.Resumed() for _ in range(900)]]
     await keep(storage, run_id, *records)
     assert list((await storage.read(run_id)).records) == records
+
+
+async def test_a_journal_is_not_read_again_unless_someone_else_has_changed_it(storage):
+    async def come_back(mark):
+        lease = await storage.acquire("one", new=None, known=mark)
+        lease.append(r.Resumed())
+        await lease.release()
+        return lease
+
+    first = await hold(storage, "one", r.Began("n"), proposed("a"))
+    await first.release()
+    second = await come_back(first.mark)
+    assert (second.is_known, len(second.records)) == (True, 0)
+    behind = await come_back(first.mark)
+    assert (behind.is_known, len(behind.records)) == (False, 3)
+
+    lease = await hold(storage, "one")
+    await storage.decide("one", lambda _: r.Decided("a", 1, True))
+    lease.append(r.Resumed())
+    await lease.release()
+    assert not (await come_back(lease.mark)).is_known
+
+    await storage.delete("one")
+    await keep(storage, "one", r.Began("another"), proposed("a"))
+    assert not (await come_back(first.mark)).is_known

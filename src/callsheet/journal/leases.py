@@ -34,8 +34,12 @@ class Writer(Protocol):
 
 
 class BufferedLease:
-    def __init__(self, records: Sequence[Record], writer: Writer) -> None:
+    def __init__(
+        self, records: Sequence[Record], writer: Writer, mark: object, *, is_known: bool
+    ) -> None:
         self.records = records
+        self.mark = mark
+        self.is_known = is_known
         self._writer = writer
         self._buffer: list[Entry] = []
         self._flushing = threading.Lock()

@@ -28,9 +28,10 @@ class MemoryStorage:
         self._journals: dict[str, list[Record]] = {}
         self._leased: set[str] = set()
         self._claims: dict[str, Claim] = {}
+        self._keys: dict[str, set[str]] = {}  # for each run, those that it has ever claimed
         self._decisions: dict[str, int] = {}  # for each run, how many no writer has seen
 
-    async def acquire(self, run_id: str, *, new: bool | None) -> Lease:
+    async def acquire(self, run_id: str, *, new: bool | None, known: object = None) -> Lease:
         check_run_id(run_id)
         with self._lock:
             if new == bool(self._journals.get(run_id)):
@@ -41,7 +42,7 @@ class MemoryStorage:
             journal = self._journals.setdefault(run_id, [])
             unseen = self._decisions.get(run_id)
             see = partial(self._see, run_id, unseen) if unseen else None
-            return _MemoryLease(journal, see, lambda: self._leased.discard(run_id))
+            return _MemoryLease(journal, known, see, lambda: self._leased.discard(run_id))
 
     async def read(self, run_id: str) -> Journal | None:
         is_running = run_id in self._leased
@@ -79,6 +80,10 @@ class MemoryStorage:
         return [run for run in reversed(runs) if status in (None, run.status)][:limit]
 
     async def delete(self, run_id: str) -> None:
+        self.pop(run_id)
+
+    def pop(self, run_id: str) -> list[Record]:
+        """`delete` a run, and return its journal."""
         with self._lock:
             if run_id in self._leased:
                 raise still_running(run_id)
@@ -86,11 +91,13 @@ class MemoryStorage:
                 raise no_such_run(run_id)
             self._decisions.pop(run_id, None)
             spent = spent_calls(records)
-            for key, claim in list(self._claims.items()):
+            for key in self._claims.keys() & self._keys.pop(run_id, set()):
+                claim = self._claims[key]
                 if claim.run_id == run_id and claim.call_id in spent:
                     self._claims[key] = Claim(run_id, "")
                 elif claim.run_id == run_id and claim.call_id:
                     del self._claims[key]
+            return records
 
     async def claimant(self, key: str) -> Claim | None:
         return self._claims.get(key)
@@ -100,6 +107,7 @@ class MemoryStorage:
             if self._claims.get(key) != replacing:
                 return False
             self._claims[key] = claim
+            self._keys.setdefault(claim.run_id, set()).add(key)
             return True
 
     async def aclose(self) -> None:
@@ -119,15 +127,26 @@ class MemoryStorage:
 
 class _MemoryLease:
     def __init__(
-        self, journal: list[Record], see: Callable[[], None] | None, let_go: Callable[[], None]
+        self,
+        journal: list[Record],
+        known: object,
+        see: Callable[[], None] | None,
+        let_go: Callable[[], None],
     ) -> None:
-        self.records: Sequence[Record] = tuple(journal)
+        self.is_known = bool(journal) and known == (journal[0], len(journal))
+        self.records: Sequence[Record] = () if self.is_known else tuple(journal)
+        self._length = len(journal)  # a decision that is made meanwhile does not count
         self._journal = journal
         self._see = see
         self._let_go = let_go
 
+    @property
+    def mark(self) -> object:
+        return (self._journal[0], self._length) if self._length else None
+
     def append(self, record: Record) -> None:
         self._journal.append(record)
+        self._length += 1
         if self._see:
             self._see()
             self._see = None

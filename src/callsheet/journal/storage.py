@@ -26,9 +26,20 @@ class Claim(NamedTuple):
 
 
 class Lease(Protocol):
-    """The sole right to advance one run. `records` is its journal when the lease was taken."""
+    """The sole right to advance one run.
+
+    Attributes:
+        records: Its journal when the lease was taken, unless that `is_known`.
+        is_known: Whether the journal was still as the caller knew it, and so was not read.
+    """
 
     records: Sequence[Record]
+    is_known: bool
+
+    @property
+    def mark(self) -> object:
+        """Stands for the journal as this lease has it. It is good once `release` succeeds."""
+        ...
 
     def append(self, record: Record) -> None:
         """Add a record to the next commit."""
@@ -44,8 +55,11 @@ class Lease(Protocol):
 
 
 class Storage(Protocol):
-    async def acquire(self, run_id: str, *, new: bool | None) -> Lease:
-        """Take a run, or raise `run_busy`, `run_exists` or `no_such_run`. `None` allows both."""
+    async def acquire(self, run_id: str, *, new: bool | None, known: object = None) -> Lease:
+        """Take a run, or raise `run_busy`, `run_exists` or `no_such_run`. `None` allows both.
+
+        `known` is the `mark` of an earlier lease, whose state the caller has kept.
+        """
         ...
 
     async def read(self, run_id: str) -> Journal | None: ...

@@ -42,13 +42,14 @@ class Session:
         lease: Lease,
         deps: Any,
         emit: Emit | None = None,
+        state: RunState | None = None,
     ) -> None:
         self.store = store
         self.run_id = run_id
         self.lease = lease
         self.deps = deps
         self.emit = emit
-        self.state = self._root = RunState(lease.records)
+        self.state = self._root = state or RunState(lease.records)
         self.budget = Budget(rules.limits)
         self.context: Context[Any] = Context(deps, run_id=run_id, _calls=self._root.snapshots)
         self._scope: str | None = None

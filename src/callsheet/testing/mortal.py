@@ -27,7 +27,7 @@ class MortalStorage(MemoryStorage):
         self.on_death: Callable[[], object] = lambda: None
         self._steps_left = fatal_step
 
-    async def acquire(self, run_id: str, *, new: bool | None) -> Lease:
+    async def acquire(self, run_id: str, *, new: bool | None, known: object = None) -> Lease:
         self.check_alive()
         return _MortalLease(self, await super().acquire(run_id, new=new))
 
@@ -56,6 +56,9 @@ class MortalStorage(MemoryStorage):
 
 
 class _MortalLease:
+    is_known = False  # the next process would know nothing
+    mark = None
+
     def __init__(self, store: MortalStorage, kept: Lease) -> None:
         self.records: Sequence[Record] = kept.records
         self._store = store

@@ -82,6 +82,7 @@ def _unpack(engine: Engine, parcel: _Parcel, report: CopyReport) -> None:
         else:
             start = tables.run(db, run_id) or tables.add_run(db, run_id, 0, entries[0].record.at)
             tables.append(db, run_id, row._replace(tally=start.tally), entries[len(there) :])
+            tables.set_epoch(db, run_id, 0)  # its last owner no longer knows it
             refused = [key for key in claims if not _carry(db, key, claims[key])]
             report.copied.append(run_id)
             if refused:

@@ -37,9 +37,9 @@ class SQLStorage:
     def __init__(self, engine: Engine) -> None:
         self.engine = engine
 
-    async def acquire(self, run_id: str, *, new: bool | None) -> Lease:
+    async def acquire(self, run_id: str, *, new: bool | None, known: object = None) -> Lease:
         check_run_id(run_id)
-        taking = self.engine.start(partial(self._acquire, run_id, new))
+        taking = self.engine.start(partial(self._acquire, run_id, new, known))
         try:
             return await seen_through(taking)
         except asyncio.CancelledError:
@@ -82,7 +82,7 @@ class SQLStorage:
         """Await work that uses the engine."""
         return await asyncio.wrap_future(self.engine.start(partial(work, *args)))
 
-    def _acquire(self, run_id: str, new: bool | None) -> Lease:
+    def _acquire(self, run_id: str, new: bool | None, known: object) -> Lease:
         hold = self.engine.take(run_id, create=new is not False)
         if hold is None:
             with self.engine.connected() as db:
@@ -96,13 +96,15 @@ class SQLStorage:
                 row = tables.run(db, run_id)
                 if new == bool(row):
                     raise run_exists(run_id) if new else no_such_run(run_id)
-                records = []
+                # Whoever writes to a journal changes its epoch or its count of decisions.
+                is_known = row is not None and known == (row.epoch, row.decisions)
+                records = tables.records(db, run_id) if row and not is_known else []
                 if row:
-                    records = tables.records(db, run_id)
                     tables.set_epoch(db, run_id, epoch)
             on_failure.pop_all()
         seen = row.decisions if row else 0
-        return BufferedLease(records, _Writer(self.engine, hold, run_id, epoch, seen, bool(row)))
+        writer = _Writer(self.engine, hold, run_id, epoch, seen, bool(row))
+        return BufferedLease(records, writer, (epoch, seen), is_known=is_known)
 
     def _read(self, run_id: str) -> Journal | None:
         # Asked before and after, so that a run that ends or begins meanwhile does not look crashed.

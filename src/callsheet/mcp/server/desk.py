@@ -1,14 +1,10 @@
 """One client's calls, which arrive one by one, on their way into the pipeline."""
 
 import asyncio
-import secrets
 
-from callsheet.journal.memory import MemoryStorage
 from callsheet.journal.records import Finished
-from callsheet.journal.storage import Storage
 from callsheet.messages import Reply, ToolCall
-from callsheet.runtime.direct import run_reply
-from callsheet.runtime.rules import Rules
+from callsheet.runtime.direct import DirectRuns
 from callsheet.runtime.session import Emit
 from callsheet.tools.tool import Tool
 
@@ -16,10 +12,9 @@ from callsheet.tools.tool import Tool
 class Desk:
     """Calls take turns in one run, in order of arrival. Plain reads share a turn."""
 
-    def __init__(self, rules: Rules, storage: Storage) -> None:
-        self._rules = rules
-        self._storage = storage
-        self._run_id = f"mcp_{secrets.token_hex(8)}"
+    def __init__(self, runs: DirectRuns, run_id: str) -> None:
+        self._runs = runs
+        self._run_id = run_id
         self._turn = asyncio.Lock()
         self._reads: set[asyncio.Task[Finished]] = set()
 
@@ -28,18 +23,15 @@ class Desk:
             if not _is_plain_read(tool):
                 if self._reads:
                     await asyncio.wait(self._reads)
-                return await self._run(self._storage, call, emit)
+                return await self._run(self._runs, call, emit)
             # A journal has one writer at a time, so this read gets one of its own.
-            read = asyncio.create_task(self._run(MemoryStorage(), call, emit))
+            read = asyncio.create_task(self._run(DirectRuns(self._runs.rules), call, emit))
             self._reads.add(read)
             read.add_done_callback(self._reads.discard)
         return await read
 
-    async def _run(self, storage: Storage, call: ToolCall, emit: Emit) -> Finished:
-        reply = Reply(calls=(call,))
-        state = await run_reply(self._rules, storage, self._run_id, reply, None, emit)
-        end = state.calls[state.replies[-1].calls[0].id].finished
-        assert end is not None
+    async def _run(self, runs: DirectRuns, call: ToolCall, emit: Emit) -> Finished:
+        _, (end,) = await runs.execute(self._run_id, Reply(calls=(call,)), None, emit)
         return end
 
 

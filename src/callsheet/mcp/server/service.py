@@ -2,10 +2,11 @@
 
 import asyncio
 import math
-from collections import defaultdict
+import secrets
 from collections.abc import Iterable
 from importlib.metadata import version
 from typing import Any, TypeAlias
+from weakref import WeakValueDictionary
 
 from mcp import types
 from mcp.server import Server, ServerRequestContext
@@ -18,9 +19,10 @@ from callsheet.mcp.server import wire
 from callsheet.mcp.server.desk import Desk
 from callsheet.messages import ToolCall
 from callsheet.policy.scrub import Scrubber
+from callsheet.runtime.direct import DirectRuns
 from callsheet.runtime.rules import Rules, ToolSource
 from callsheet.runtime.stores import StoreSpec, storage_of
-from callsheet.text import clean_json
+from callsheet.text import clean_json, digest
 
 _Request: TypeAlias = ServerRequestContext[Any, Any]
 
@@ -41,8 +43,9 @@ class _Service(Closing):
     def __init__(self, tools: Iterable[ToolSource], store: StoreSpec) -> None:
         self._scrubber = Scrubber()
         self._rules = Rules(tools, scrub=self._scrubber, approver=_deny)
-        self._storage = storage_of(store)
-        self._desks = defaultdict[str | None, Desk](lambda: Desk(self._rules, self._storage))
+        self._runs = DirectRuns(self._rules, storage_of(store))
+        self._nonce = secrets.token_hex(16)
+        self._desks = WeakValueDictionary[str, Desk]()  # each lasts while it has calls
         self._calls: set[asyncio.Task[Finished]] = set()
 
     async def list_tools(self, _request: _Request, _page: object) -> types.ListToolsResult:
@@ -60,9 +63,7 @@ class _Service(Closing):
         call = ToolCall("", params.name, clean_json(params.arguments or {}))
         events: asyncio.Queue[Event | None] = asyncio.Queue()
         # The SDK cancels a handler at every await, which would cut short the pipeline's clean-up.
-        task = asyncio.create_task(
-            self._desks[_client(request)].call(tool, call, events.put_nowait)
-        )
+        task = asyncio.create_task(self._desk(request).call(tool, call, events.put_nowait))
         self._calls.add(task)
         task.add_done_callback(self._calls.discard)
         task.add_done_callback(lambda _: events.put_nowait(None))
@@ -75,7 +76,11 @@ class _Service(Closing):
     async def aclose(self) -> None:
         await asyncio.gather(*self._calls, return_exceptions=True)
         await self._rules.inventory.aclose()
-        await self._storage.aclose()
+        await self._runs.aclose()
+
+    def _desk(self, request: _Request) -> Desk:
+        run_id = f"mcp_{digest(self._nonce, _client(request))[:16]}"
+        return self._desks.setdefault(run_id, Desk(self._runs, run_id))
 
     async def _relay_progress(self, events: asyncio.Queue[Event | None], request: _Request) -> None:
         progress = 0.0
