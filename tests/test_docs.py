@@ -1,4 +1,4 @@
-"""The Python in the README and the docs runs."""
+"""The Python in the README and the docs runs, and their links lead somewhere."""
 
 import os
 import re
@@ -14,6 +14,7 @@ from callsheet.providers.presets import PRESETS
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 BLOCK = re.compile(r"^( *)```python\b.*\n((?s:.*?))^ *```$", re.MULTILINE)
+FENCED = re.compile(r"(?ms)^ *```.*?^ *```$")
 
 
 def script_of(page):
@@ -64,3 +65,41 @@ def test_blocks_share_a_namespace_and_a_failure_gives_its_line(run_page, tmp_pat
     assert done.returncode == 1
     assert "line 10" in done.stderr
     assert "ZeroDivisionError" in done.stderr
+
+
+def test_the_guides_tools_pass_lint(tmp_path):
+    guide = (ROOT / "docs" / "tool-design.md").read_text("utf-8")
+    (tmp_path / "guide.py").write_text(script_of(guide), "utf-8")
+    command = [sys.executable, "-m", "callsheet", "lint", "guide.py", "--strict"]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, encoding="utf-8")
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert "refund_order" in done.stdout
+
+
+def prose_of(page):
+    return FENCED.sub("", page.read_text("utf-8"))
+
+
+def anchors_of(page):
+    """The ids that GitHub gives to a page's headings."""
+    headings = re.findall(r"(?m)^#+ (.+)", prose_of(page))
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+
+
+def broken_links(page):
+    for link in re.findall(r"\]\((?!https?:)([^)\s]+)\)", prose_of(page)):
+        path, _, anchor = link.partition("#")
+        target = page.parent / path if path else page
+        if not target.exists() or (anchor and anchor not in anchors_of(target)):
+            yield link
+
+
+def test_links_between_pages_resolve():
+    pages = [*PAGES, ROOT / "CONTRIBUTING.md"]
+    assert [(page.name, link) for page in pages for link in broken_links(page)] == []
+
+
+def test_a_missing_page_or_heading_is_a_broken_link(tmp_path):
+    page = tmp_path / "page.md"
+    page.write_text("# It's `on`\n[a](#its-on) [b](page.md#off) [c](gone.md)\n```\n# off\n```\n")
+    assert list(broken_links(page)) == ["page.md#off", "gone.md"]
