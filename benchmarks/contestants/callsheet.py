@@ -1,0 +1,28 @@
+from typing import Literal
+
+from callsheet import Agent, Limits, Model, tool
+from contestants import Function, Run
+
+
+def model_at(url: str) -> Model:
+    return Model("openai-chat:scripted", base_url=url, api_key="unused")
+
+
+def build(
+    url: str,
+    functions: list[Function],
+    effect: Literal["read", "write"] = "read",
+    store: str | None = None,
+) -> tuple[Run, Run]:
+    tools = [tool(effect=effect)(function) for function in functions]
+    agent = Agent(model_at(url), tools, limits=Limits(turns=1000), store=store)
+
+    async def plain(prompt: str) -> str:
+        return (await agent.arun(prompt)).output
+
+    async def streamed(prompt: str) -> str:
+        async for event in agent.astream(prompt):
+            last = event
+        return last.output
+
+    return plain, streamed

@@ -1,0 +1,1 @@
+"""What compare.py and faults.py are made of."""
