@@ -1,13 +1,20 @@
-"""Text and JSON that are safe to store and to send."""
+"""Text and JSON that are safe to store, to send and to print."""
 
 import hashlib
 import json
 import re
+import unicodedata
 from typing import Any, TypeAlias
 
 JsonObject: TypeAlias = dict[str, Any]
 
 _UNSENDABLE = re.compile("[\x00\ud800-\udfff]")
+_CONTROLS = [code for code in range(0xA0) if unicodedata.category(chr(code)) == "Cc"]
+_DIRECTION_OVERRIDES = [*range(0x202A, 0x202F), *range(0x2066, 0x206A)]
+_SURROGATES = range(0xD800, 0xE000)
+_SPELLED_OUT = {
+    code: ascii(chr(code))[1:-1] for code in (*_CONTROLS, *_DIRECTION_OVERRIDES, *_SURROGATES)
+} | str.maketrans({"\n": "\n", "\t": "\t", "\r": ""})
 
 
 def clean_text(text: str) -> str:
@@ -26,6 +33,11 @@ def clean_json(value: Any) -> Any:
     if isinstance(value, list):
         return [clean_json(item) for item in value]
     return value
+
+
+def printable(text: str) -> str:
+    r"""Spell out control characters, as `\x1b`. Each stands alone, so text can come in pieces."""
+    return text.translate(_SPELLED_OUT)
 
 
 def camel_case(name: str) -> str:

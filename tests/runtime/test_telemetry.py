@@ -94,3 +94,11 @@ def test_one_log_record_for_each_call(caplog):
         ("po\\nng", "error", run.id),
     ]
     assert not any("\n" in record.getMessage() for record in caplog.records)
+
+
+def test_a_logged_traceback_cannot_command_the_terminal(caplog):
+    def ping():
+        raise ValueError("\x1b[2Jgone")
+
+    play([ping], [call("ping")])
+    assert caplog.records[0].getMessage().endswith("\nValueError: \\x1b[2Jgone")

@@ -10,10 +10,11 @@ from callsheet.calls import Call
 from callsheet.cli.blame import location
 from callsheet.cli.documents import answer, json_text, scrubbed, scrubbed_arguments
 from callsheet.cli.output import Output
-from callsheet.cli.terminal import one_line, printable
+from callsheet.cli.terminal import one_line
 from callsheet.errors import ToolError
 from callsheet.messages import Reply, Results
 from callsheet.runtime.run import Run
+from callsheet.text import printable
 
 _BRIEF = 200
 _MARGIN = " " * 10  # the width of a line's time and mark

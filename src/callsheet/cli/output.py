@@ -15,8 +15,7 @@ from rich.console import Console
 from rich.text import Text
 
 from callsheet.cli.exits import EXPECTED, Failure
-from callsheet.cli.terminal import printable
-from callsheet.text import JsonObject
+from callsheet.text import JsonObject, printable
 
 _CALL_FAILED = re.compile(r"Call .+ of .+ failed")  # the call's own line says so, and why
 

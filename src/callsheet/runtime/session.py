@@ -17,7 +17,7 @@ from callsheet.runtime.limits import Budget
 from callsheet.runtime.menu import Menu
 from callsheet.runtime.rules import Rules
 from callsheet.runtime.run import Run, snapshot
-from callsheet.text import clean_text
+from callsheet.text import clean_text, printable
 from callsheet.tools.catalog import Catalog
 from callsheet.tools.context import Context
 from callsheet.tools.results import JsonValue
@@ -117,7 +117,7 @@ class Session:
         """The traceback goes as text, since handlers would format an exception unscrubbed."""
         if log.isEnabledFor(logging.ERROR):
             trace = "".join(traceback.format_exception(error)).rstrip()
-            log.error("%s\n%s", what, self.scrub_text(trace))
+            log.error("%s\n%s", printable(what), printable(self.scrub_text(trace)))
 
     def _follow(self, rules: Rules, menu: Menu) -> None:
         self.rules = rules
