@@ -96,3 +96,33 @@ def test_runs_are_filtered_and_paged(viewer, start, page):
     assert page.locator("td .badge").all_inner_texts() == ["done"] * 50
     page.get_by_role("link", name="Tools").click()
     page.get_by_text("1 · 1 failed").wait_for()
+
+
+def test_controls_are_spelled_out_and_emoji_are_not(viewer, start, page):
+    shown = "❤️ \\u001b[31m \\u202eexe.pdf"
+    start("ada", text="❤️ \x1b[31m \u202eexe.pdf")
+    page.goto(viewer.url)
+    assert page.locator("td a").inner_text() == shown
+    page.locator("td a").click()
+    page.locator(".call .row").first.click()
+    for selector in (".prompt .label", "dd:last-child", ".request a"):
+        assert page.locator(selector).inner_text() == shown
+
+
+def test_the_tools_page_lists_failures_and_mistakes(viewer, start, page):
+    start("ada", "bob", cents="many")
+    page.goto(f"{viewer.url}#tools")
+    page.locator(".mistake").wait_for()
+    faults = ["2 \xd7 invalid arguments", "2 \xd7 cents: wrong type"]
+    assert page.locator(".faults li").all_inner_texts() == faults
+
+
+@pytest.mark.parametrize("width", [360, 820, 1100])
+@pytest.mark.parametrize("view", ["runs", "run?id=r1", "inbox", "tools"])
+def test_no_view_scrolls_sideways(viewer, start, page, view, width):
+    start("ada" * 50, text="Pay up. " * 50, run_id="r1")
+    page.set_viewport_size({"width": width, "height": 700})
+    page.goto(f"{viewer.url}#{view}")
+    page.locator(".facts, td").first.wait_for()
+    excess = "all => all.map(each => each.scrollWidth - each.clientWidth)"
+    assert set(page.locator("html, .card").evaluate_all(excess)) == {0}

@@ -137,8 +137,8 @@ def _drawn(row: _Row, axis: Axis) -> JsonObject:
         "id": row.id,
         "depth": row.depth,
         "kind": row.kind,
-        "name": _one_line(row.name),
-        "label": _one_line(row.label if isinstance(row.label, str) else _listed(row.label)),
+        "name": visible(_one_line(row.name)),
+        "label": _one_line(row.label) if isinstance(row.label, str) else _listed(row.label),
         "bars": [axis.extent(span) | {"kind": kind} for kind, span in row.bars.items()],
         "seconds": row.seconds,
         "badges": row.badges,
@@ -147,8 +147,8 @@ def _drawn(row: _Row, axis: Axis) -> JsonObject:
 
 def _listed(arguments: JsonObject) -> str:
     pairs = (f"{name}={json.dumps(value, ensure_ascii=False)}" for name, value in arguments.items())
-    return " ".join(pairs)
+    return visible(_one_line(" ".join(pairs)))
 
 
 def _one_line(text: str) -> str:
-    return visible(" ".join(shorten(text, _LABEL_CHARS).split()))
+    return " ".join(shorten(text, _LABEL_CHARS).split())

@@ -1,3 +1,8 @@
+// A browser would drop these, draw them as boxes, or let them reverse the text that follows.
+const CONTROLS = /(?![\t\n]|\r\n)[\p{Cc}\u202a-\u202e\u2066-\u2069]/gu;
+const escaped = (control) => `\\u${control.charCodeAt(0).toString(16).padStart(4, "0")}`;
+const spelled = (child) => (typeof child === "string" ? child.replace(CONTROLS, escaped) : child);
+
 // The one way in which the page is built. A string child is always a text node, never markup.
 export function h(selector, properties, ...children) {
   const [tag, ...classes] = selector.split(".");
@@ -6,7 +11,7 @@ export function h(selector, properties, ...children) {
   element.classList.add(...classes);
   Object.assign(element, rest);
   Object.assign(element.style, style);
-  for (const child of children.flat()) if (child || child === 0) element.append(child);
+  for (const child of children.flat()) if (child || child === 0) element.append(spelled(child));
   return element;
 }
 
@@ -36,6 +41,8 @@ export function pager(links) {
 
 export function table(headings, rows) {
   const head = h("tr", null, headings.map((heading) => h("th", null, heading)));
-  const body = rows.map((cells) => h("tr", null, cells.map((cell) => h("td", null, cell))));
+  // A narrow page stacks the cells, each under its own heading.
+  const cell = (content, n) => h("td", null, content && h("small", null, headings[n]), content);
+  const body = rows.map((cells) => h("tr", null, cells.map(cell)));
   return h("div.card", null, h("table", null, h("thead", null, head), h("tbody", null, body)));
 }

@@ -27,7 +27,7 @@ export function runsView({ status = "", before }) {
 const cells = (run) => [
   badge(run.status),
   h("a", { href: link("run", { id: run.id }) }, run.prompt || run.id),
-  h("span.id", null, run.id),
+  h("span.id", { title: run.id }, run.id),
   count(run.calls),
   count(run.usage.input + run.usage.output),
   moment(run.created),

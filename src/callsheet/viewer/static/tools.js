@@ -1,7 +1,7 @@
 // Charts by tool.
 import { count, duration, facts, h, percent, table } from "./dom.js";
 
-const HEADINGS = ["Tool", "Calls and errors", "Latency, median and p99", "Median size", "Commonest fault"];
+const HEADINGS = ["Tool", "Calls and errors", "Latency, median and p99", "Median size", "Failures and mistakes"];
 
 const chart = (bars, text) => h("div.chart", null, h("span.track", null, bars), h("span", null, text));
 const bar = (kind, share) => h(`i.${kind}`, { style: { width: percent(share || 0) } });
@@ -14,7 +14,7 @@ export function toolsView() {
     const slowest = Math.max(...tools.map((each) => each.latency.p99 ?? 0));
     const rows = tools.map((each) => cells(each, most, slowest));
     element.replaceChildren(
-      facts(`Over the newest ${count(runs)} runs at most`),
+      facts(`Over the newest runs, up to ${count(runs)}`),
       rows.length ? table(HEADINGS, rows) : h("p.empty", null, "No calls yet."),
     );
   }
@@ -23,7 +23,8 @@ export function toolsView() {
 }
 
 function cells({ tool, calls, errors, latency, result_chars, failures, mistakes }, most, slowest) {
-  const [fault] = [...Object.keys(mistakes), ...Object.keys(failures)];
+  const kinds = Object.entries(failures).map(([kind, times]) => [kind.replaceAll("_", " "), times]);
+  const line = (selector) => ([what, times]) => h(selector, null, `${count(times)} × ${what}`);
   return [
     h("code", null, tool),
     chart(
@@ -36,6 +37,7 @@ function cells({ tool, calls, errors, latency, result_chars, failures, mistakes 
         `${duration(latency.p50)} · ${duration(latency.p99)}`,
       ),
     result_chars.p50 != null && `${count(result_chars.p50)} chars`,
-    h("span", { title: fault ?? "" }, fault),
+    kinds.length > 0 &&
+      h("ul.faults", null, kinds.map(line("li")), Object.entries(mistakes).map(line("li.mistake"))),
   ];
 }
