@@ -10,7 +10,7 @@ from callsheet.journal.state import RunState
 from callsheet.text import JsonObject
 from callsheet.tools.tool import Tool, builtin
 
-_NAME = "final_answer"
+FINAL_ANSWER = "final_answer"
 _FENCE = re.compile(r"\A\s*```\w*\n(.*)```\s*\Z", re.DOTALL)
 _PROBLEMS_SHOWN = 20
 
@@ -35,7 +35,7 @@ class Output:
         self._is_wrapped = "properties" not in schema
         self.tool = builtin(
             Tool.from_schema(
-                name=_NAME,
+                name=FINAL_ANSWER,
                 description="Give your final answer. Call this last, in place of writing text.",
                 parameters=_wrapped(schema) if self._is_wrapped else schema,
                 handler=self._from_arguments,
@@ -49,7 +49,7 @@ class Output:
         try:
             self._from_text(text)
         except ToolError as error:
-            return f"{error}\nGive your answer by calling {_NAME}."
+            return f"{error}\nGive your answer by calling {FINAL_ANSWER}."
         return None
 
     def of(self, state: RunState, text: str) -> Any:
@@ -58,7 +58,7 @@ class Output:
             return self._from_text(text)
         final = state.final.snapshot()
         is_stored = state.final.finished and state.final.finished.live is None
-        if final.name == _NAME and is_stored:
+        if final.name == FINAL_ANSWER and is_stored:
             return self._from_arguments(final.arguments)
         return final.value
 
