@@ -16,6 +16,13 @@ By = Annotated[
     str | None, Option("--by", metavar="NAME", help="Who decides. By default your login name.")
 ]
 Json = Annotated[bool, Option("--json", help="Print one JSON object instead of text.")]
+ModelName = Annotated[
+    str,
+    Option("--model", metavar="MODEL", envvar="CALLSHEET_MODEL", help="PROTOCOL:NAME, or local."),
+]
+BaseUrl = Annotated[
+    str | None, Option("--base-url", metavar="URL", help="Where the model is served.")
+]
 StoreName = Annotated[
     str | None,
     Option(
@@ -47,15 +54,8 @@ class AgentOptions:
         list[str] | None,
         Option("--skills", metavar="FOLDER", help="A skill, or a folder of them. Repeatable."),
     ] = None
-    model: Annotated[
-        str,
-        Option(
-            "--model", metavar="MODEL", envvar="CALLSHEET_MODEL", help="PROTOCOL:NAME, or local."
-        ),
-    ] = "local"
-    base_url: Annotated[
-        str | None, Option("--base-url", metavar="URL", help="Where the model is served.")
-    ] = None
+    model: ModelName = "local"
+    base_url: BaseUrl = None
     instructions: Annotated[
         str | None, Option("--instructions", metavar="TEXT", help="The system prompt.")
     ] = None

@@ -6,7 +6,7 @@ from typing import Annotated
 
 from typer import Argument, Exit, Option
 
-from callsheet.cli.options import Json
+from callsheet.cli.options import BaseUrl, Json, ModelName
 
 _HOSTED_CONCURRENCY = 4
 
@@ -23,15 +23,8 @@ def eval(
             help="Python tools, an MCP server or a JSON file of definitions. Repeatable.",
         ),
     ] = None,
-    model: Annotated[
-        str,
-        Option(
-            "--model", metavar="MODEL", envvar="CALLSHEET_MODEL", help="PROTOCOL:NAME, or local."
-        ),
-    ] = "local",
-    base_url: Annotated[
-        str | None, Option("--base-url", metavar="URL", help="Where the model is served.")
-    ] = None,
+    model: ModelName = "local",
+    base_url: BaseUrl = None,
     instructions: Annotated[
         str | None,
         Option("--instructions", metavar="TEXT", help="The system prompt, unless a case has one."),

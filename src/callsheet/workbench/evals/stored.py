@@ -8,10 +8,13 @@ from callsheet.journal.state import RunState
 from callsheet.journal.storage import Storage, no_such_run
 from callsheet.messages import Prompt, ToolCall
 from callsheet.policy.scrub import Scrubber
+from callsheet.runtime.bounds import read_result
+from callsheet.runtime.deferral import search_tools
+from callsheet.runtime.output import FINAL_ANSWER
 from callsheet.text import JsonObject
 
 # The runtime's own tools are a means to the author's, and no case expects them.
-_BUILT_IN = ("search_tools", "read_result", "final_answer")
+_BUILT_IN = (search_tools.name, read_result.name, FINAL_ANSWER)
 
 
 async def first_exchange(storage: Storage, run_id: str) -> tuple[Prompt, list[list[ToolCall]]]:
