@@ -86,6 +86,7 @@ def test_a_file_reads_the_same_however_it_was_saved(read, encoding, newline, lay
         ('{"name": "a", "description": 5}', "must be a string"),
         ('{"name": "a", "parameters": []}', '"parameters" must be a JSON Schema object'),
         ('{"name": "a", "paramters": {"properties": {}}}', 'rename "paramters"'),
+        ('{"name": "a", "parameters": {"maxProperties": "7"}}', 'faulty schema: "7"'),
         ('{"tools": "none"}', "must be an object"),
         ('"stray"', "must be an object"),
         ("[" * 100_000, "nested too deeply"),
@@ -101,6 +102,11 @@ def test_a_fault_is_refused_with_file_line_and_cause(read, third_line, cause):
 def test_a_file_without_tools_is_refused(read, content):
     with pytest.raises(UsageError, match="there are no tools"):
         read(content)
+
+
+def test_yaml_is_not_run_as_python():
+    with pytest.raises(UsageError, match=r"tools\.yaml is YAML"):
+        read_tools(["tools.yaml"])
 
 
 def test_a_definition_cannot_run(read):

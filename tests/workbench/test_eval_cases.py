@@ -1,7 +1,10 @@
 import json
+import re
 from pathlib import Path
 
 import pytest
+import yaml
+from pydantic import BaseModel
 
 from callsheet import UsageError, tool
 from callsheet.cli.catalogs import read_tools
@@ -63,22 +66,22 @@ def test_files_read_the_same_however_they_were_saved(read, name, text, save):
 
 def test_yaml_scalars_mean_what_they_would_in_json(read):
     values = "[NO, on, 12:30, 007, 2027-01-05, 1e3, -2, 1.5, true, null]"
-    [case] = read("c.yaml", f"prompt: a\nexpect: [{{name: weather, arguments: {{x: {values}}}}}]")
+    [case] = read("c.yaml", expecting(f"{{tags: {{x: {values}}}}}"), [travel])
 
     expected = ["NO", "on", "12:30", "007", "2027-01-05", 1000.0, -2, 1.5, True, None]
-    assert case.spec.expect[0].arguments == {"x": expected}
+    assert case.spec.expect[0].arguments == {"tags": {"x": expected}}
 
 
 @pytest.mark.parametrize(
     ("name", "text", "fault"),
     [
         ("c.jsonl", FINE + '\n{"prompt": "b", ', "line 3: not valid JSON"),
-        ("c.jsonl", FINE + '{"prompt": "b"}', "line 2: expect: Field required"),
+        ("c.jsonl", FINE + '{"prompt": "b"}', "line 2: expect: it is missing"),
         ("c.jsonl", FINE + FINE, 'line 2: an earlier case is also "a"'),
         ("c.jsonl", '{"messages": [], "tools": [], "answers": []}', "line 1: .*one user message"),
         ("c.jsonl", "\n", "has no cases"),
         ("c.yaml", YAML + "  prompt: Lost its dash\n", "line 8: .*'prompt' is given twice"),
-        ("c.yaml", YAML + "  expects: []\n", "line 6: expects: Extra"),
+        ("c.yaml", YAML + "  expects: []\n", "line 6: expects: there is no such field"),
         ("c.yaml", YAML + "- just text\n", "line 8: a case is an object"),
         ("c.yaml", YAML + "- {prompt: ' ', expect: []}\n", "line 8: prompt: .*blank"),
         ("c.yaml", YAML + "\t- x\n", "line 8: not valid YAML"),
@@ -92,6 +95,50 @@ def test_yaml_scalars_mean_what_they_would_in_json(read):
 def test_a_faulty_file_is_refused_with_its_line_and_cause(read, name, text, fault):
     with pytest.raises(UsageError, match=f"{name},? {fault}"):
         read(name, text)
+
+
+class Stop(BaseModel):
+    postcode: str
+
+
+@tool
+def travel(
+    stops: list[Stop], days: int | None = None, note: str | int = "", tags: dict | None = None
+):
+    """Plan a trip."""
+
+
+def expecting(arguments):
+    return f"\n- prompt: Go\n  expect: [{{name: travel, arguments: {arguments}}}]"
+
+
+@pytest.mark.parametrize(
+    ("arguments", "slip"),
+    [
+        ("{dys: 2}", 'travel has no "dys". It has "stops", "days", "note", "tags".'),
+        ("{days: '2'}", "travel.days is never text. Write its value without quotes."),
+        ("{days: {$one_of: [null, 2, two]}}", "travel.days is never text."),
+        ("{stops: [{postcode: 10115}]}", "travel.stops[0].postcode is text. Put 10115 in quotes."),
+        ("{stops: [{zip: a}]}", 'travel.stops[0] has no "zip".'),
+    ],
+)
+def test_arguments_that_the_tool_rules_out_are_not_held_against_the_model(read, arguments, slip):
+    with pytest.raises(UsageError, match=re.escape(f"c.yaml, line 2: {slip}")):
+        read("c.yaml", expecting(arguments), [travel])
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        "{note: 1, days: null}",
+        "{note: a, tags: {any: [1, b]}}",
+        "{stops: [{postcode: {$contains: '1'}}]}",
+    ],
+)
+def test_arguments_that_the_tool_allows_are_read(read, arguments):
+    [case] = read("c.yaml", expecting(arguments), [travel])
+
+    assert case.spec.expect[0].arguments == yaml.safe_load(arguments)
 
 
 def test_a_case_can_pick_and_define_its_tools(read):

@@ -83,7 +83,7 @@ def test_each_fault_is_found_alone(code, faulty):
         made(city=STRING, order_id=STRING, url=STRING, timeout_seconds=NUMBER),
         made("add", "Add two numbers.", a=NUMBER, b=NUMBER),
         made(description="查询指定城市的当前天气。", 城市=STRING),
-        made("天気を取得", "都市の現在の天気を返します。"),
+        made(description="都市の現在の天気を返します。"),
         made(description="Возвращает текущую погоду в городе."),
         made(q=text("Words to search for.")),
         made(owner=text("Repository owner (username or organization)")),
@@ -198,3 +198,12 @@ def test_most_published_servers_pass(data_dir):
         servers[each.namespace].append(each)
     failed = ["error" in {f.severity for f in lint(tools).findings} for tools in servers.values()]
     assert 0 < sum(failed) < len(failed) / 2
+
+
+def test_a_name_that_no_provider_can_be_sent_is_cryptic():
+    assert codes(made("東京の天気")) == ["cryptic-name"]
+
+
+def test_a_faulty_schema_in_a_file_is_a_finding(run):
+    result = run({"name": "get_weather", "description": GOOD, "parameters": {"type": "objet"}})
+    assert (result.exit_code, "[invalid-schema]" in result.stdout) == (1, True)

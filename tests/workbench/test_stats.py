@@ -1,4 +1,5 @@
 import json
+import re
 import subprocess
 import sys
 from typing import Annotated, Literal
@@ -126,3 +127,14 @@ async def test_null_for_an_omitted_argument_is_no_mistake(tmp_path):
     def send(x: int = 1): ...
 
     assert await mistakes_of(send, [None], tmp_path) == {}
+
+
+@pytest.mark.parametrize(("name", "shown"), [('a"b', r'"a\\"b"'), ("n" * 500, '"n+…')], ids=len)
+async def test_an_unknown_parameter_is_named_without_the_advice(name, shown, tmp_path):
+    def send(x: int = 1): ...
+
+    play([send], [call("send", **{name: 1})], store=tmp_path / "runs.db")
+    async with Store(tmp_path / "runs.db") as opened:
+        (row,) = await stats.tool_stats(opened._storage)
+    (mistake,) = row.mistakes
+    assert re.fullmatch(f"arguments: unknown parameter {shown}", mistake)

@@ -18,10 +18,13 @@ from callsheet.workbench.json_files import JsonFile
 _JSON_SUFFIXES = (".json", ".jsonl", ".jsonc", ".ndjson")
 
 
-def read_tools(sources: Sequence[str], *, trusted: bool = False) -> list[Tool]:
+def read_tools(
+    sources: Sequence[str], *, trusted: bool = False, check_schemas: bool = True
+) -> list[Tool]:
     """The tools of Python files and modules, MCP servers and files of definitions, each once.
 
     `trusted` believes the annotations of MCP servers, for a command that will run no tool.
+    `check_schemas` refuses a file of definitions with a faulty schema, naming its line.
     """
     server = partial(MCP, trusted=trusted)
     found: list[Any] = []
@@ -30,7 +33,12 @@ def read_tools(sources: Sequence[str], *, trusted: bool = False) -> list[Tool]:
             found.append(server(url=source))
         elif source.lower().endswith(_JSON_SUFFIXES):
             file = JsonFile(Path(source).expanduser())
-            found += read_servers(file.path, server) if _is_config(file) else read_definitions(file)
+            if _is_config(file):
+                found += read_servers(file.path, server)
+            else:
+                found += read_definitions(file, check_schemas=check_schemas)
+        elif source.lower().endswith((".yaml", ".yml")):  # or it would be run as Python
+            raise UsageError(f"{source} is YAML. Give tools as Python or as JSON.")
         else:
             found += load_tools([source])
     distinct = {id(item): item for item in found}.values()

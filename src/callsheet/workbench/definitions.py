@@ -11,6 +11,7 @@ from callsheet.text import JsonObject
 from callsheet.tools.tool import Tool
 from callsheet.tools.wording import quote
 from callsheet.workbench.json_files import JsonFile
+from callsheet.workbench.schemas import schema_of
 
 _log = logging.getLogger("callsheet")
 
@@ -59,23 +60,36 @@ def tool_from_definition(definition: JsonObject, namespace: str | None = None) -
     )
 
 
+def can_run(tool: Tool) -> bool:
+    return not isinstance(tool.__wrapped__, _NoCode)
+
+
 def can_declare_effect(tool: Tool) -> bool:
     """A provider's definition has no place for one."""
     return not isinstance(tool.__wrapped__, _NoCode) or tool.__wrapped__.is_mcp
 
 
-def read_definitions(file: JsonFile) -> list[Tool]:
+def read_definitions(file: JsonFile, *, check_schemas: bool) -> list[Tool]:
     """Every tool of a file. A faulty definition is refused with its line."""
-    tools = list(_tools_in(file.values, file, near=None, namespace=None))
+    tools = []
+    for definition, namespace in _definitions_in(file.values, file, near=None, namespace=None):
+        try:
+            tools.append(tool_from_definition(definition, namespace))
+            if check_schemas:
+                schema_of(tools[-1])
+        except UsageError as error:
+            raise file.fault(definition, str(error)) from None
     if not tools:
         raise file.fault(None, "there are no tools. Give a list of definitions.")
     return tools
 
 
-def _tools_in(value: Any, file: JsonFile, near: object, namespace: str | None) -> Iterator[Tool]:
+def _definitions_in(
+    value: Any, file: JsonFile, near: object, namespace: str | None
+) -> Iterator[tuple[JsonObject, str | None]]:
     if isinstance(value, list):
         for item in value:
-            yield from _tools_in(item, file, near, namespace)
+            yield from _definitions_in(item, file, near, namespace)
             near = item if isinstance(item, dict) else near
     elif not isinstance(value, dict):
         raise file.fault(near, f"a definition must be an object, not {quote(value)}.")
@@ -84,12 +98,9 @@ def _tools_in(value: Any, file: JsonFile, near: object, namespace: str | None) -
         _log.warning("%s: left out %s, which the provider defines.", file.path, kind)
     elif (inner := _contents(value)) is not None:
         own = value.get("name") if value.get("type") == "namespace" else value.get("server")
-        yield from _tools_in(inner, file, value, own or namespace)
+        yield from _definitions_in(inner, file, value, own or namespace)
     else:
-        try:
-            yield tool_from_definition(value, namespace)
-        except UsageError as error:
-            raise file.fault(value, str(error)) from None
+        yield value, namespace
 
 
 def _contents(value: JsonObject) -> Any:

@@ -6,6 +6,7 @@ from callsheet.tools.mending import mend
 from callsheet.tools.raw_signature import RawSignature
 from callsheet.tools.schemas import shapes, takes
 from callsheet.tools.signature import Invalid
+from callsheet.tools.tool import Tool
 
 
 def sound_schema(parameters: JsonObject) -> JsonObject:
@@ -20,3 +21,11 @@ def sound_schema(parameters: JsonObject) -> JsonObject:
     if not takes(shapes(schema, schema), "object"):
         raise UsageError('its "type" is not "object"')
     return schema
+
+
+def schema_of(tool: Tool) -> JsonObject:
+    """`sound_schema`, with the tool named in its error."""
+    try:
+        return sound_schema(tool.parameters)
+    except UsageError as fault:
+        raise UsageError(f"Tool {tool.full_name!r} has a faulty schema: {fault}.") from None

@@ -7,8 +7,8 @@ from callsheet.journal.records import Finished
 
 _PROBLEM = re.compile(r"^- (.+?): (.*)$", re.MULTILINE)
 _INDEX = re.compile(r"\[\d+]")
-_UNKNOWN_PARAMETER = re.compile(r'unknown parameter "[^"]*"')
 _QUOTED = re.compile(r'"(?:\\.|[^"\\…])*["…]?')  # a long value is cut off at an ellipsis
+_UNKNOWN_PARAMETER = re.compile(f"unknown parameter {_QUOTED.pattern}")
 
 # In the words of pydantic and of jsonschema-rs. The first that matches wins.
 _KINDS = {

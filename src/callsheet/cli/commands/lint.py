@@ -42,7 +42,8 @@ def lint(
         from callsheet.cli.catalogs import read_tools
         from callsheet.workbench.lint import lint as check
 
-        report = check(read_tools(sources, trusted=True), ignore or ())
+        tools = read_tools(sources, trusted=True, check_schemas=False)  # a rule reports those
+        report = check(tools, ignore or ())
         failing = ("error", "warning") if strict else ("error",)
         passed = not any(finding.severity in failing for finding in report.findings)
         lines = [*_table(report.profiles), "", *_findings(report), _summary(report)]

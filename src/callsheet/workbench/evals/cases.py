@@ -10,10 +10,12 @@ from callsheet.text import digest
 from callsheet.tools.catalog import Catalog
 from callsheet.tools.tool import Tool
 from callsheet.tools.wording import listing, quote
-from callsheet.workbench.definitions import _NoCode, tool_from_definition
+from callsheet.workbench.definitions import can_run, tool_from_definition
 from callsheet.workbench.evals.bfcl import BfclCase
 from callsheet.workbench.evals.files import blaming, read_entries
-from callsheet.workbench.evals.native import NativeCase
+from callsheet.workbench.evals.native import NativeCall, NativeCase
+from callsheet.workbench.evals.slips import slips
+from callsheet.workbench.schemas import schema_of
 
 Spec: TypeAlias = NativeCase | BfclCase
 
@@ -52,7 +54,7 @@ def sample(cases: Sequence[Case], size: int, seed: int) -> list[Case]:
 def require_code(cases: Sequence[Case]) -> None:
     for case in cases:
         for tool in case.catalog.tools:
-            if isinstance(tool.__wrapped__, _NoCode):
+            if not can_run(tool):
                 raise UsageError(
                     f"{quote(tool.full_name)} is only a definition, so it cannot run. "
                     "Leave --execute out, or give Python tools or an MCP server with --tools."
@@ -75,7 +77,11 @@ def _case(spec: Spec, shared: Catalog) -> Case:
     if not catalog.tools:
         raise UsageError("the case has no tools. Pass --tools, or list them under tools.")
     for expected in spec.expected():
-        _named(expected.name, catalog)
+        tool = _named(expected.name, catalog)
+        if isinstance(expected, NativeCall):  # the leaderboard's cases are taken as they are
+            schema = schema_of(tool)
+            if slip := next(slips(expected.arguments, [schema], schema, (expected.name,)), None):
+                raise UsageError(slip)
     return Case(spec.id or spec.prompt, spec, catalog)
 
 

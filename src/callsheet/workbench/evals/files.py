@@ -10,12 +10,14 @@ from typing import Any, ClassVar, TypeAlias
 
 import yaml
 from pydantic import ValidationError
+from pydantic_core import ErrorDetails
 
 from callsheet.errors import UsageError
 from callsheet.tools.wording import place
 from callsheet.workbench.json_files import JsonFile
 
 _FAULTS_SHOWN = 3
+_PLAINLY = {"missing": "it is missing", "extra_forbidden": "there is no such field"}
 
 
 class _Loader(yaml.SafeLoader):
@@ -52,10 +54,7 @@ def blaming(locate: Locate) -> Iterator[None]:
     try:
         yield
     except ValidationError as error:
-        faults = [
-            f"{place(fault['loc'] or ['case'])}: {fault['msg'].removeprefix('Value error, ')}"
-            for fault in error.errors()
-        ]
+        faults = [f"{place(fault['loc'] or ['case'])}: {_cause(fault)}" for fault in error.errors()]
         raise locate(f"{'; '.join(faults[:_FAULTS_SHOWN])}.") from error
     except (UsageError, json.JSONDecodeError) as error:
         raise locate(str(error)) from error
@@ -82,6 +81,10 @@ def read_text(path: Path) -> str:
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
         raise UsageError(f"{path}, line {line}: this is not UTF-8. Save it as UTF-8.") from error
+
+
+def _cause(fault: ErrorDetails) -> str:
+    return _PLAINLY.get(fault["type"]) or fault["msg"].removeprefix("Value error, ")
 
 
 def _yaml_entries(path: Path) -> Iterator[tuple[Any, Locate]]:

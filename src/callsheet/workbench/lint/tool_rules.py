@@ -71,7 +71,10 @@ def _name(tool: Tool) -> Iterator[Finding]:
     explained = {*words(tool.description), *name_words(tool.namespace or "")}
     fix = "Use a verb and a noun in whole words, like get_weather."
     subject = [word for word in name if word not in READS | WRITES]
-    if subject and all(is_cryptic(word) and word not in explained for word in subject):
+    if not re.search("[A-Za-z]", tool.name):
+        problem = "Providers take only ASCII names, so the model sees no word of this one."
+        yield Finding("cryptic-name", tool.full_name, problem, fix)
+    elif subject and all(is_cryptic(word) and word not in explained for word in subject):
         problem = f"Nothing says what {quote(subject[0])} in the name stands for."
         yield Finding("cryptic-name", tool.full_name, problem, fix)
     elif all(word.rstrip("0123456789") in _PLACEHOLDERS for word in name):

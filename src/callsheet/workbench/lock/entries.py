@@ -5,12 +5,11 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict
 
-from callsheet.errors import UsageError
 from callsheet.text import JsonObject
 from callsheet.tools.catalog import Catalog
 from callsheet.tools.options import Effect
 from callsheet.tools.tool import Tool
-from callsheet.workbench.schemas import sound_schema
+from callsheet.workbench.schemas import schema_of
 
 
 class Entry(BaseModel):
@@ -41,10 +40,7 @@ def entries_of(tools: Sequence[Tool]) -> dict[str, Entry]:
 
 
 def _entry(tool: Tool, former_names: list[str]) -> Entry:
-    try:
-        schema = sound_schema(tool.parameters)
-    except UsageError as fault:
-        raise UsageError(f"Tool {tool.full_name!r} has a faulty schema: {fault}.") from None
+    schema = schema_of(tool)
     options = tool.options
     return Entry(
         version=options.version,
