@@ -136,7 +136,10 @@ class Temporal(_Server):
 
     def _command(self) -> list[str | Path]:
         listen = ["--ip", "127.0.0.1", "--port", str(self.port), "--headless"]
-        return [self._program, "server", "start-dev", *listen, "--db-filename", "temporal.db"]
+        # By default it syncs several times a commit. It must outlive a kill, but not a power cut.
+        pragmas = ["--sqlite-pragma=journal_mode=WAL", "--sqlite-pragma=synchronous=OFF"]
+        database = ["--db-filename", "temporal.db", *pragmas]
+        return [self._program, "server", "start-dev", *listen, *database]
 
     def _health_check(self) -> list[str | Path]:
         describe = ["operator", "namespace", "describe", "--namespace", "default"]
