@@ -59,12 +59,13 @@ class Relay:
         return len(listed) == limit
 
     async def _wake(self, run_id: str) -> None:
+        # Noted first, so that a server too busy to answer is asked ever less often too.
+        last = self._sent.get(run_id)
+        pause = min(2 * last.pause, _LONGEST_PAUSE) if last else _FIRST_PAUSE
+        self._sent[run_id] = _Sent(time.monotonic(), pause)
         handle = (await self._queue.client()).get_workflow_handle(self._queue.workflow_id(run_id))
         try:
             await handle.signal(RunWorkflow.wake, rpc_timeout=_PATIENCE)
         except RPCError as error:
             if error.status != RPCStatusCode.NOT_FOUND:
                 raise
-        last = self._sent.get(run_id)
-        pause = min(2 * last.pause, _LONGEST_PAUSE) if last else _FIRST_PAUSE
-        self._sent[run_id] = _Sent(time.monotonic(), pause)
