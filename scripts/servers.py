@@ -61,6 +61,10 @@ class _Server:
         with self._scratch:
             self.stop()
 
+    @property
+    def pid(self) -> int:
+        return self._process.pid
+
     def start(self) -> None:
         log = self.folder / "log"
         with log.open("ab") as output:
