@@ -108,5 +108,7 @@ def program_callers(calls: Iterable[ToolCall], as_sent: Iterable[JsonObject]) ->
     return {
         call.id: caller
         for call, sent in zip(calls, as_sent, strict=False)
-        if (caller := sent.get("caller")) and caller.get("type") != "direct"
+        if (caller := sent.get("caller"))
+        and isinstance(caller, dict)
+        and caller.get("type") != "direct"
     }

@@ -1,6 +1,7 @@
 """From the bytes of a response to a reply, however they are chunked."""
 
 import json
+from contextlib import suppress
 from typing import Any
 
 from pydantic_core import from_json
@@ -11,10 +12,13 @@ from callsheet.providers.codec import Codec, Delta
 from callsheet.providers.failures import failure_in_reply
 from callsheet.providers.sse import EventStream
 from callsheet.text import JsonObject
+from callsheet.tools.schemas import oversize
 
 MAX_REPLY_BYTES = 64 * 2**20
+MAX_DEPTH = 200  # where the fast parser stops; a little deeper could not be sent back
 
-_WRONG_SHAPE = (ValueError, TypeError, LookupError, AttributeError, RecursionError)
+_MAX_TOKENS = 2**40
+_WRONG_SHAPE = (ValueError, TypeError, LookupError, AttributeError, OverflowError, RecursionError)
 
 
 class ReplyReader:
@@ -53,7 +57,7 @@ class ReplyReader:
         if not (self._done or self._decoder.stopped):
             raise _ended_early() if self._stream or not rest else _not_the_protocol(rest)
         try:
-            return deltas, self._decoder.finish(self._origin)
+            return deltas, _checked(self._decoder.finish(self._origin))
         except _WRONG_SHAPE as error:
             raise _not_the_protocol(repr(error).encode()) from error
 
@@ -80,7 +84,26 @@ def _parse(data: bytes) -> Any:
     try:
         return from_json(data)
     except ValueError:  # the fast parser refuses lone surrogates, which models do write
-        return json.loads(data.decode("utf-8-sig", "replace"))
+        pass
+    with suppress(RecursionError):
+        parsed = json.loads(data.decode("utf-8-sig", "replace"))
+        if not oversize([parsed], depth=MAX_DEPTH + 1, values=MAX_REPLY_BYTES):
+            return parsed
+    raise ProviderError(
+        f"The reply is over the limit of {MAX_DEPTH} levels of nesting", kind="bad_reply"
+    )
+
+
+def _checked(reply: Reply) -> Reply:
+    """Decoders pass these on unread, and budgets, stores and displays rely on them."""
+    usage = reply.usage
+    counts = usage.input, usage.output, usage.cached, usage.cache_write, usage.reasoning
+    if min(counts) < 0 or max(counts) > _MAX_TOKENS:
+        raise ValueError("a count of tokens is out of range")
+    for call in reply.provider_calls:
+        if (type(call.id), type(call.name), type(call.arguments)) != (str, str, dict):
+            raise TypeError("a call of the provider's own tool has a field of the wrong type")
+    return reply
 
 
 def _ended_early() -> ProviderError:

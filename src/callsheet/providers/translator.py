@@ -18,6 +18,7 @@ from callsheet.providers.writer import bridge, with_accepted_ids
 from callsheet.text import JsonObject, camel_case
 from callsheet.tools.definition import Definition
 from callsheet.tools.provider_tool import ProviderTool
+from callsheet.tools.wording import shorten
 
 _ARGUMENTS = ("input", "args", "arguments")  # the model's own JSON, which no SDK changes
 _ADDED_BY_SDKS = ("parsed", "parsed_arguments", "parsed_output")  # and refused in a request
@@ -56,8 +57,8 @@ class Translator:
             if error.kind not in ("bad_reply", "connection"):
                 raise
             raise UsageError(
-                f"This is not a whole {self._provider} response. Check the protocol, and for a "
-                "stream pass the SDK's final response."
+                f"This cannot be read as a whole {self._provider} response. Check the protocol, "
+                f"and for a stream pass the SDK's final response. {shorten(str(error), 100)}"
             ) from error
         restore = self._adapted.restore
         calls = (

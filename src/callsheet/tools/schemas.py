@@ -28,9 +28,9 @@ def shapes(schema: Any, root: JsonObject, following: tuple[str, ...] = ()) -> li
     return found
 
 
-def oversize(schema: JsonObject, *, depth: int, values: int) -> str | None:
+def oversize(value: JsonObject | list[Any], *, depth: int, values: int) -> str | None:
     """Which limit some JSON is over. It stops there, so a cycle or a shared part costs no more."""
-    level: list[Any] = [schema]
+    level: list[Any] = [value]
     seen = 0
     for _ in range(depth):
         seen += sum(map(len, level))
