@@ -1,5 +1,6 @@
 """Calls from the journal, brought back to tools that may have changed since."""
 
+from collections.abc import Iterator
 from contextlib import suppress
 from copy import deepcopy
 from typing import NamedTuple
@@ -61,13 +62,15 @@ def migrate(tool: Tool, version: int, arguments: JsonObject) -> JsonObject:
 
 def is_same_call(earlier: CallState, tool: Tool, arguments: Arguments, catalog: Catalog) -> bool:
     """Whether `earlier` ran this tool with these arguments, under whatever name and version."""
-    if earlier.started is None or catalog.find(earlier.tool_name) is not tool:
-        return False
-    if earlier.started.binding.arguments == arguments.json:
-        return True
-    with suppress(UsageError, ToolError):
-        return restore(tool, earlier).arguments.json == arguments.json
-    return False
+    return arguments.json in spellings(earlier, tool, catalog)
+
+
+def spellings(earlier: CallState, tool: Tool, catalog: Catalog) -> Iterator[JsonObject]:
+    """If `earlier` ran this tool, its arguments as they were then and as they would be now."""
+    if earlier.started and catalog.find(earlier.tool_name) is tool:
+        yield earlier.started.binding.arguments
+        with suppress(UsageError, ToolError):
+            yield restore(tool, earlier).arguments.json
 
 
 async def check_resumable(state: RunState, catalog: Catalog, *, withdrawing: bool) -> None:

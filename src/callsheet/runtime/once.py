@@ -12,6 +12,7 @@ from callsheet.runtime import endings
 from callsheet.runtime.bindings import is_same_call
 from callsheet.runtime.failures import DO_NOT_RETRY, MAY_HAVE_TAKEN_EFFECT, Failure, blocked
 from callsheet.runtime.job import Job
+from callsheet.runtime.spent import first_spent
 from callsheet.text import digest
 
 _FIRST_POLL_SECONDS = 0.01
@@ -25,10 +26,7 @@ async def answer_repeat(job: Job, *, claim: bool) -> Finished | None:
         return None
     catalog = job.session.catalog
     if tool.options.once is True:
-        spent = (
-            call for call in job.session.state.calls.values() if call.finished and call.is_spent
-        )
-        first = next((call for call in spent if is_same_call(call, tool, arguments, catalog)), None)
+        first = first_spent(job.session.state, tool, arguments.json, catalog)
     else:
         first = await _first_with_key(job, claim)
     if first is None:
