@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 
 JsonObject: TypeAlias = dict[str, Any]
 
+_SORTED = json.JSONEncoder(sort_keys=True)
 _UNSENDABLE = re.compile("[\x00\ud800-\udfff]")
 _CONTROLS = [code for code in range(0xA0) if unicodedata.category(chr(code)) == "Cc"]
 _DIRECTION_OVERRIDES = [*range(0x202A, 0x202F), *range(0x2066, 0x206A)]
@@ -46,4 +47,4 @@ def camel_case(name: str) -> str:
 
 def digest(*values: Any) -> str:
     """A name for some JSON values that is the same in every process, whatever their key order."""
-    return hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()[:32]
+    return hashlib.sha256(_SORTED.encode(values).encode()).hexdigest()[:32]

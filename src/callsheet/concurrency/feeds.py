@@ -1,6 +1,7 @@
 """Work that reports as it goes, turned into an async generator."""
 
 import asyncio
+from collections import deque
 from collections.abc import AsyncGenerator, Callable, Coroutine
 from typing import Any, TypeVar
 
@@ -12,12 +13,21 @@ async def feed(
     work: Callable[[Callable[[Item], None]], Coroutine[Any, Any, Last]],
 ) -> AsyncGenerator[Item | Last, None]:
     """Yield what `work` emits, then what it returns. Closing the generator cancels the work."""
-    queue: asyncio.Queue[Item | None] = asyncio.Queue()
-    task = asyncio.create_task(work(queue.put_nowait))
-    task.add_done_callback(lambda _: queue.put_nowait(None))
+    items: deque[Item] = deque()
+    changed = asyncio.Event()
+
+    def emit(item: Item) -> None:
+        items.append(item)
+        changed.set()
+
+    task = asyncio.create_task(work(emit))
+    task.add_done_callback(lambda _: changed.set())
     try:
-        while (item := await queue.get()) is not None:
-            yield item
+        while not task.done():
+            await changed.wait()
+            changed.clear()
+            while items:
+                yield items.popleft()
         yield task.result()
     finally:
         task.cancel()

@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import dataclass
+from operator import attrgetter
 
 from callsheet.calls import Call
 from callsheet.journal.records import (
@@ -62,6 +63,9 @@ class CallState:
             return self.finished.arguments
         return self.binding.arguments if self.binding else self.proposal.arguments
 
+    def copy(self) -> "CallState":
+        return CallState(*_FIELDS(self))
+
     def snapshot(self) -> Call:
         if end := self.finished:
             return end.live or Call(
@@ -80,6 +84,9 @@ class CallState:
         return Call(
             self.proposal.id, self.tool_name, self.arguments, reason=reason, parent=self.parent
         )
+
+
+_FIELDS = attrgetter(*CallState.__slots__)
 
 
 def stored_value(end: Finished | None) -> object:

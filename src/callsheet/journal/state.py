@@ -1,6 +1,7 @@
 """The state of a run: a fold over its records."""
 
 from collections.abc import Iterable, Iterator
+from operator import attrgetter
 
 from callsheet.calls import Call
 from callsheet.journal.calls import CallState
@@ -23,6 +24,7 @@ from callsheet.journal.records import (
 )
 from callsheet.messages import CLEAN, Message, Prompt, Reply, Results, ToolResult, Usage
 
+_COUNTS = attrgetter(*Usage.__slots__)
 _FRAME_CHARS = 100  # what a protocol puts around a call or a result
 _IMAGE_CHARS = 5_000  # as costly in tokens as an image
 
@@ -69,7 +71,8 @@ class RunState:
 
     @property
     def usage(self) -> Usage:
-        return sum((reply.usage for reply in self.billed), Usage())
+        counts = [_COUNTS(reply.usage) for reply in self.billed]
+        return Usage(*map(sum, zip(*counts, strict=True)))
 
     @property
     def is_paused(self) -> bool:

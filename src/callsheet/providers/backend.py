@@ -27,6 +27,10 @@ class Choice:
     parallel: bool = True
 
 
+FREE = Choice()
+"""The choice of nearly every turn, for which nothing has to be worked out or sent."""
+
+
 class Conversation(Protocol):
     """Requests that share a prefix, so that each message is encoded once."""
 

@@ -9,7 +9,7 @@ from callsheet.errors import ProviderError
 from callsheet.events import ReasoningDelta, Retrying, TextDelta
 from callsheet.messages import Message, Reply, ToolCall
 from callsheet.providers.adapter import Adapter
-from callsheet.providers.backend import Choice, Listener
+from callsheet.providers.backend import FREE, Choice, Listener
 from callsheet.providers.codec import Codec
 from callsheet.providers.dialects import Adapted
 from callsheet.providers.failures import blames_schemas
@@ -174,6 +174,7 @@ class _Conversation:
         def hear(event: TextDelta | ReasoningDelta | Retrying | ToolCall) -> None:
             listener(self._offer.restored(event) if isinstance(event, ToolCall) else event)
 
-        choice = self._prefix.traits.accepted(self._offer.narrowed(choice))
+        if choice is not FREE:
+            choice = self._prefix.traits.accepted(self._offer.narrowed(choice))
         body = self._writer.body(messages, choice)
         return await self._backend.transport.request(body, self._new_reader, hear)

@@ -34,11 +34,12 @@ class EventStream:
         return b"".join(self._events([b"".join(self._unended), b""]))
 
     def _events(self, lines: list[bytes]) -> list[bytes]:
-        events = []
+        events, data = [], self._data
         for line in lines:
-            if line.startswith(_DATA):
-                self._data.append(line.partition(b":")[2])
-            elif not line and self._data:
-                events.append(b"\n".join(self._data).strip())
-                self._data.clear()
+            if line:
+                if line.startswith(_DATA):
+                    data.append(line.partition(b":")[2])
+            elif data:
+                events.append(b"\n".join(data).strip())
+                data.clear()
         return events

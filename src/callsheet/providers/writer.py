@@ -9,7 +9,7 @@ from pydantic_core import PydanticSerializationError, to_json
 
 from callsheet.errors import UsageError
 from callsheet.messages import Message, Prompt, Reply, Results
-from callsheet.providers.backend import Choice
+from callsheet.providers.backend import FREE, Choice
 from callsheet.providers.codec import Callers, Codec, Continuing
 from callsheet.text import JsonObject, clean_json, digest
 
@@ -40,6 +40,7 @@ class Opening:
 
     head: bytes
     held: JsonObject  # objects to which a choice adds, and which cannot be written twice
+    continuing: Continuing | None  # the codec, if it is one: too slow a check for every run
 
 
 def encode_opening(codec: Codec, instructions: str | None, tools: list[JsonObject]) -> Opening:
@@ -51,7 +52,8 @@ def encode_opening(codec: Codec, instructions: str | None, tools: list[JsonObjec
     fields = {**codec.opening(instructions, tools), **codec.settings.extra}
     held = {name: fields.pop(name) for name in codec.choice(Choice("none")) if name in fields}
     fields[codec.history_field] = fields.pop(codec.history_field)
-    return Opening(_encode(fields).removesuffix(b"]}"), held)
+    continuing = codec if isinstance(codec, Continuing) else None
+    return Opening(_encode(fields).removesuffix(b"]}"), held, continuing)
 
 
 def portable_id(call_id: str) -> str:
@@ -72,10 +74,8 @@ def with_accepted_ids(codec: Codec, message: _Paired, *, own: bool) -> _Paired:
 
 def bridge(codec: Codec, last_role: str | None, item: JsonObject) -> list[JsonObject]:
     """What must go before `item`, for a model that takes no user message after a tool's."""
-    if (last_role, item.get("role")) == (
-        "tool",
-        "user",
-    ) and not codec.settings.traits.user_after_tool:
+    is_user_after_tool = last_role == "tool" and item.get("role") == "user"
+    if is_user_after_tool and not codec.settings.traits.user_after_tool:
         return codec.foreign_reply(_ACKNOWLEDGEMENT)
     return []
 
@@ -85,7 +85,7 @@ class RequestWriter:
 
     def __init__(self, codec: Codec, origin: str, opening: Opening, *, has_tools: bool) -> None:
         self._codec = codec
-        self._continuing = codec if isinstance(codec, Continuing) else None
+        self._continuing = opening.continuing
         self._origin = origin
         self._has_tools = has_tools
         self._head = opening.head
@@ -135,6 +135,8 @@ class RequestWriter:
         self._comma, self._last_role = b",", item.get("role")
 
     def _closing(self, choice: Choice) -> bytes:
+        if choice is FREE and not (self._continuation or self._held):
+            return b"]}"
         fields = (self._codec.choice(choice) if self._has_tools else {}) | self._continuation
         extra = self._codec.settings.extra
         fields = {name: value for name, value in fields.items() if name not in extra}

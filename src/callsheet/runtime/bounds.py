@@ -19,7 +19,10 @@ _MATCH_CONTEXT = 120
 
 def bound(ends: Sequence[Finished], result_chars: int) -> dict[str, str]:
     """By call id, the previews of the results that do not fit their own budget or the turn's."""
-    share = _fair_share([len(end.text) for end in ends], result_chars)
+    sizes = [len(end.text) for end in ends]
+    if sum(sizes) <= result_chars:
+        return {}
+    share = _fair_share(sizes, result_chars)
     return {end.call_id: _preview(end, share) for end in ends if len(end.text) > share}
 
 

@@ -6,7 +6,7 @@ from callsheet.errors import ProviderError
 from callsheet.events import PrefixChanged
 from callsheet.journal.records import Offered, Prompted
 from callsheet.messages import Prompt
-from callsheet.providers.backend import Choice, Conversation
+from callsheet.providers.backend import FREE, Choice, Conversation
 from callsheet.runtime import compaction, telemetry
 from callsheet.runtime.choices import in_words
 from callsheet.runtime.deferral import preload
@@ -21,7 +21,7 @@ class Dialogue:
     """`choice` is the one that the last reply was asked under."""
 
     def __init__(self, session: Session, director: Director) -> None:
-        self.choice = Choice()
+        self.choice = FREE
         self._session = session
         self._director = director
         self._offer: Offer | None = None

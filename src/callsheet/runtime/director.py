@@ -6,7 +6,7 @@ from functools import lru_cache
 from typing import Any
 
 from callsheet.errors import UsageError
-from callsheet.providers.backend import Choice, Prefix
+from callsheet.providers.backend import FREE, Choice, Prefix
 from callsheet.providers.model import Model
 from callsheet.runtime.bounds import read_result
 from callsheet.runtime.choices import ToolChoice, Wish, choice_for, is_met, named_in, read_wish
@@ -78,6 +78,8 @@ class Director:
         """The prefix and the choice of the next request."""
         menu = session.menu = await session.rules.menu()
         wish, lapses = self._wish(session)
+        if wish == "auto" and self._parallel and not menu.gated:
+            return self._offer(menu, (), ()), FREE
         # A provider can force or allow only a tool whose definition it has.
         pinned = tuple(tool for tool in named_in(wish, menu.catalog) if tool in menu.deferred)
         unlisted = () if self.backend.defers_tools else menu.deferred.difference(pinned)

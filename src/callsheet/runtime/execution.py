@@ -5,6 +5,8 @@ import random
 import threading
 import time
 from collections import deque
+from collections.abc import Callable
+from functools import partial
 from inspect import isawaitable
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -84,11 +86,10 @@ async def _invoke(job: Job) -> Any:
     tool, arguments = job.valid
     # An inline tool cannot be left behind, and may have to queue for its thread.
     timeout = None if tool.options.inline else tool.options.timeout
+    invoke = partial(tool._invoke, arguments, job.context if tool._takes_context else None)
     try:
         async with asyncio.timeout(timeout) as deadline:
-            value = (
-                tool._invoke(arguments, job.context) if tool._is_async else await _on_thread(job)
-            )
+            value = invoke() if tool._is_async else await _on_thread(job, invoke)
             # A plain wrapper around an async function returns its coroutine.
             return materialize(await value) if isawaitable(value) else value
     except (Exception, asyncio.CancelledError):
@@ -98,12 +99,11 @@ async def _invoke(job: Job) -> Any:
         raise TimedOut(f"The tool timed out after {timeout:g} s{still}.") from None
 
 
-async def _on_thread(job: Job) -> Any:
-    tool, arguments = job.valid
+async def _on_thread(job: Job, invoke: Callable[[], Any]) -> Any:
+    tool, _ = job.valid
     start = blocking.start_on_caller if tool.options.inline else threads.start
-    context = job.context
     # A generator or a cursor is the tool's own work, so it is read here, under the tool's limits.
-    thread = start(lambda: materialize(tool._invoke(arguments, context)))
+    thread = start(lambda: materialize(invoke()))
     try:
         return await asyncio.wrap_future(thread)
     except asyncio.CancelledError:

@@ -4,7 +4,6 @@ import asyncio
 import threading
 import weakref
 from collections.abc import Callable
-from copy import copy
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -43,7 +42,7 @@ class Job:
         refusal: Failure | None = None,
     ) -> None:
         self.session = session
-        self.history = copy(history)
+        self.history = history.copy()
         self.record = record
         self.refusal = not_started(history.refusal) if history.refusal else refusal
         self.id = history.proposal.id

@@ -24,6 +24,8 @@ class Invalid(Exception):
 class Signature(ABC):
     """A tool's parameters: how they are described, checked and passed."""
 
+    takes_context = True
+
     @property
     @abstractmethod
     def names(self) -> Collection[str]:
@@ -47,7 +49,7 @@ class Signature(ABC):
 
     @abstractmethod
     def invoke(
-        self, function: Callable[..., Any], values: dict[str, Any], context: Context[Any]
+        self, function: Callable[..., Any], values: dict[str, Any], context: Context[Any] | None
     ) -> Any: ...
 
     def validate(self, sent: JsonObject) -> tuple[dict[str, Any], tuple[str, ...]]:

@@ -61,6 +61,7 @@ class Tool(Generic[P, R]):
         self.full_name = f"{self.namespace}.{self.name}" if self.namespace else self.name
         self._is_async = is_async(function)
         self._needs_instance = isinstance(signature, TypedSignature) and needs_instance(function)
+        self._takes_context = signature.takes_context
         self._signature = signature
         self._templates = [Template(text, signature.names) for text in options.resource]
         once = options.once
@@ -124,7 +125,7 @@ class Tool(Generic[P, R]):
         detailed = detail == "detailed"
         return Arguments(values, partial(self._json, values, sent, detailed), repairs, detailed)
 
-    def _invoke(self, arguments: Arguments, context: Context[Any]) -> Any:
+    def _invoke(self, arguments: Arguments, context: Context[Any] | None) -> Any:
         """Run the function. The result is awaitable if the tool is async."""
         return self._signature.invoke(self.__wrapped__, unshared(arguments.values), context)
 

@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from pydantic_core import ErrorDetails
 
 _SCALARS = (str, int, float, bool, NoneType)
+_CANONICAL = frozenset({str, int, NoneType})  # values of these types are equal only if their JSON is
 
 
 class TypedSignature(Signature):
@@ -35,6 +36,7 @@ class TypedSignature(Signature):
         parameters = open_parameters(function)
         self._positional = [p.name for p in parameters if p.kind is p.POSITIONAL_ONLY]
         self._contexts = [p.name for p in parameters if is_context(p.annotation)]
+        self.takes_context = bool(self._contexts)
         self._parameters = {p.name: p for p in parameters if p.name not in self._contexts}
         # Building a schema is slow, so it waits for first use wherever it cannot fail.
         if not all(_is_plain(p) for p in self._parameters.values()):
@@ -57,6 +59,8 @@ class TypedSignature(Signature):
         return dict(clean_json(schema))
 
     def to_json(self, values: dict[str, Any], sent: JsonObject) -> JsonObject:
+        if values == sent and _CANONICAL.issuperset(map(type, (*values.values(), *sent.values()))):
+            return dict(sent)
         stored = {}
         for name, value in values.items():
             with suppress(ValueError):  # a sentinel default, or an object that a validator made
@@ -69,7 +73,7 @@ class TypedSignature(Signature):
         return {key: canonical(value) for key, value in clean_json(sent).items()}
 
     def invoke(
-        self, function: Callable[..., Any], values: dict[str, Any], context: Context[Any]
+        self, function: Callable[..., Any], values: dict[str, Any], context: Context[Any] | None
     ) -> Any:
         keywords = values | dict.fromkeys(self._contexts, context)
         positional = [keywords.pop(name) for name in self._positional]

@@ -23,7 +23,11 @@ class CallAssembler:
 
     def add_fragment(self, fields: JsonObject) -> list[ToolCall]:
         """Returns the calls that are now certain to be whole."""
-        fragment, index = _Fragment(fields), fields.get("index")
+        index = fields.get("index")
+        if (text := _bare_text(fields)) and self._continues_the_last(index):
+            self._drafts[-1].extend(text)
+            return []
+        fragment = _Fragment(fields)
         draft = self._by_id.get((index, fragment.id)) or self._by_index.get(index)
         if draft is not None and draft.is_repeated_by(fragment):
             return []
@@ -52,6 +56,12 @@ class CallAssembler:
     def native(self) -> list[JsonObject]:
         return [draft.native() for draft in self._drafts]
 
+    def _continues_the_last(self, index: int | None) -> bool:
+        draft = self._by_index.get(index)
+        if draft is None or draft.is_named_again:
+            return False
+        return draft is self._drafts[-1] is self._by_index[None]
+
     def _open(self, name: str = "") -> "_Draft":
         self._drafts.append(draft := _Draft(name))
         return draft
@@ -67,6 +77,13 @@ class CallAssembler:
             else:
                 self._announced.append(call)
         return self._announced[start:]
+
+
+def _bare_text(fields: JsonObject) -> str | None:
+    """Nearly every fragment is an index and a piece of the arguments, and can begin nothing."""
+    if len(fields) == 2 and "index" in fields and len(function := fields.get("function") or ()) == 1:
+        return argument_text(function.get("arguments"))
+    return None
 
 
 class _Fragment:
@@ -86,20 +103,22 @@ class _Draft:
     def __init__(self, name: str) -> None:
         self.name = name
         self._id = ""
-        self._named_again = False
+        self.is_named_again = False
         self._others: JsonObject = {}
         self._texts: list[str] = []
         self._braces = _Braces()
 
     def add(self, fragment: _Fragment) -> None:
         self._id = self._id or fragment.id
-        self._named_again = bool(self.name and fragment.name) and not fragment.text
+        self.is_named_again = bool(self.name and fragment.name) and not fragment.text
         self.name = fragment.name or self.name
-        if fragment.text:
-            self._texts.append(fragment.text)
+        self.extend(fragment.text)
         for field, value in fragment.fields.items():
             if value is not None and field not in ("index", "id", "function"):
                 self._others[field] = value
+
+    def extend(self, text: str) -> None:
+        self._texts.append(text)
 
     def is_repeated_by(self, fragment: _Fragment) -> bool:
         """Some servers end a stream by sending each call again, whole."""
@@ -113,7 +132,7 @@ class _Draft:
             return bool(fragment.name) or self.is_closed()
         if fragment.name and self.name and fragment.name != self.name:
             return True
-        return (bool(fragment.name) or self._named_again) and self._is_closed_before(fragment)
+        return (bool(fragment.name) or self.is_named_again) and self._is_closed_before(fragment)
 
     def is_closed(self) -> bool:
         return self._braces.closed(self._texts)

@@ -36,7 +36,8 @@ class ChatDecoder:
     def feed(self, event: JsonObject) -> list[Delta]:
         self._model = event.get("model") or self._model
         self._usage = event.get("usage") or self._usage
-        self._cites_sources |= bool(event.get("citations") or event.get("search_results"))
+        if event.get("citations") or event.get("search_results"):
+            self._cites_sources = True
         if not (choices := event.get("choices")) or (choice := choices[0]).get("index"):
             return []
         if reason := choice.get("finish_reason"):
@@ -74,8 +75,9 @@ class ChatDecoder:
 
     def _take_delta(self, delta: JsonObject) -> list[Delta]:
         self._streamed = True
-        deltas = self._merge(delta)
-        for fragment in delta.get("tool_calls") or ():
+        fragments = delta.get("tool_calls") or ()
+        deltas = [] if fragments and len(delta) == 1 else self._merge(delta)
+        for fragment in fragments:
             deltas += self._calls.add_fragment(fragment)
         return deltas
 

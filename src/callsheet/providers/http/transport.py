@@ -77,12 +77,15 @@ class Transport:
         import aiohttp
 
         try:
-            async with await self._post(body) as response:
+            # One timer for the upload and every silence. aiohttp's own miss a stalled upload.
+            async with asyncio.timeout(self._timeout) as stall, await self._post(body) as response:
                 if response.status >= 300:
                     raise await _failure(response)
                 reader = new_reader(response.headers.get("Content-Type", ""))
-                while chunk := await response.content.readany():
-                    for delta in reader.feed(chunk):
+                while not response.content.at_eof():
+                    if not response.content.is_eof():
+                        stall.reschedule(asyncio.get_running_loop().time() + self._timeout)
+                    for delta in reader.feed(await response.content.readany()):
                         listener(delta)
         except (aiohttp.ClientError, aiohttp.http.HttpProcessingError, TimeoutError) as error:
             raise self._connection_failure(error) from None
@@ -94,11 +97,10 @@ class Transport:
     async def _post(self, body: bytes) -> "aiohttp.ClientResponse":
         session = await self._sessions.get(self._new_session)
         data = io.BytesIO(body) if len(body) > _LARGE_BODY_BYTES else body
-        async with asyncio.timeout(self._timeout):  # aiohttp's own limits miss a stalled upload
-            # The key is not among the session's headers, as those are sent to a proxy too.
-            return await session.post(
-                self._address, data=data, headers=self._headers, allow_redirects=False
-            )
+        # The key is not among the session's headers, as those are sent to a proxy too.
+        return await session.post(
+            self._address, data=data, headers=self._headers, allow_redirects=False
+        )
 
     def _new_session(self) -> "aiohttp.ClientSession":
         import aiohttp
@@ -107,7 +109,7 @@ class Transport:
             connector=aiohttp.TCPConnector(limit=0),
             cookie_jar=aiohttp.DummyCookieJar(),
             proxy=self._proxy,
-            timeout=aiohttp.ClientTimeout(sock_connect=_CONNECT_SECONDS, sock_read=self._timeout),
+            timeout=aiohttp.ClientTimeout(sock_connect=_CONNECT_SECONDS),
         )
 
     @cached_property
