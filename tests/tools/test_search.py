@@ -6,11 +6,13 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from statistics import mean
+from typing import Literal
 
 import pytest
 
-from callsheet import Tool, UsageError
+from callsheet import Tool, UsageError, tool
 from callsheet.tools.search import Index
+from callsheet.tools.search.words import schema_text
 
 
 def made(name, description="", parameters=None, **options):
@@ -167,3 +169,18 @@ def test_a_damaged_cache_is_named(vectors, tmp_path):
     (tmp_path / "vectors.sqlite").write_text("not a database" * 100)
     with pytest.raises(UsageError, match=r"vectors\.sqlite.*Delete that file"):
         Index(TOOLS, embeddings=True)
+
+
+def test_a_plain_signature_is_indexed_by_the_words_of_its_schema():
+    @tool
+    def ship(order: str, speeds: list[Literal["air", "sea"]] | None = None, crates: int = 1):
+        """Ship an order.
+
+        Args:
+            order: The order's number.
+            speeds: Acceptable carriers.
+        """
+
+    words = sorted(schema_text(ship._outline).split())
+    assert words == sorted(schema_text(ship.parameters).split())
+    assert {"crates", "sea", "carriers."} <= set(words)

@@ -1,18 +1,20 @@
 """The providers that a model's name can start with, as rows of data."""
 
 import os
-from collections.abc import Callable
 from dataclasses import dataclass, field
+from pkgutil import resolve_name
 from urllib.parse import SplitResult, urlsplit
 
 from callsheet.errors import UsageError
 from callsheet.providers import quirks
-from callsheet.providers.anthropic.request import AnthropicCodec
-from callsheet.providers.chat.request import ChatCodec
 from callsheet.providers.codec import Codec, Settings
-from callsheet.providers.gemini.request import GeminiCodec
-from callsheet.providers.responses.request import ResponsesCodec
 from callsheet.providers.traits import Quirks
+
+# By name, so that a program imports only the protocol that it speaks.
+_ANTHROPIC = "callsheet.providers.anthropic.request:AnthropicCodec"
+_CHAT = "callsheet.providers.chat.request:ChatCodec"
+_GEMINI = "callsheet.providers.gemini.request:GeminiCodec"
+_RESPONSES = "callsheet.providers.responses.request:ResponsesCodec"
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,13 +35,17 @@ class Endpoint:
 @dataclass(frozen=True, slots=True)
 class Preset:
     name: str
-    codec: Callable[[Settings], Codec]
+    codec_name: str
     quirks: Quirks
     base_url: str
     url_variable: str
     key_variables: tuple[str, ...]
     self_hosted: bool = False  # needs no key, and may be given as a bare host
     per_customer: bool = False  # has no default address, so `base_url` is only an example
+
+    def codec(self, settings: Settings) -> Codec:
+        codec: Codec = resolve_name(self.codec_name)(settings)
+        return codec
 
     def endpoint(self, base_url: str | None, api_key: str | None) -> Endpoint:
         """As in the vendors' SDKs: an argument, then the environment, then the default."""
@@ -97,7 +103,7 @@ PRESETS = {
     for preset in (
         Preset(
             "anthropic",
-            AnthropicCodec,
+            _ANTHROPIC,
             quirks.ANTHROPIC,
             base_url="https://api.anthropic.com",
             url_variable="ANTHROPIC_BASE_URL",
@@ -105,7 +111,7 @@ PRESETS = {
         ),
         Preset(
             "openai",
-            ResponsesCodec,
+            _RESPONSES,
             quirks.OPENAI,
             base_url="https://api.openai.com/v1",
             url_variable="OPENAI_BASE_URL",
@@ -113,7 +119,7 @@ PRESETS = {
         ),
         Preset(
             "openai-chat",
-            ChatCodec,
+            _CHAT,
             quirks.OPENAI_CHAT,
             base_url="https://api.openai.com/v1",
             url_variable="OPENAI_BASE_URL",
@@ -121,7 +127,7 @@ PRESETS = {
         ),
         Preset(
             "gemini",
-            GeminiCodec,
+            _GEMINI,
             quirks.GEMINI,
             base_url="https://generativelanguage.googleapis.com",
             url_variable="GOOGLE_GEMINI_BASE_URL",
@@ -129,7 +135,7 @@ PRESETS = {
         ),
         Preset(
             "azure",
-            ResponsesCodec,
+            _RESPONSES,
             quirks.AZURE,
             base_url="https://RESOURCE.openai.azure.com/openai/v1",
             url_variable="AZURE_OPENAI_ENDPOINT",
@@ -138,7 +144,7 @@ PRESETS = {
         ),
         Preset(
             "ollama",
-            ChatCodec,
+            _CHAT,
             quirks.OLLAMA,
             base_url="http://localhost:11434/v1",
             url_variable="OLLAMA_HOST",
@@ -147,7 +153,7 @@ PRESETS = {
         ),
         Preset(
             "llama.cpp",
-            ChatCodec,
+            _CHAT,
             quirks.LLAMA_CPP,
             base_url="http://localhost:8080/v1",
             url_variable="LLAMA_BASE_URL",
@@ -156,7 +162,7 @@ PRESETS = {
         ),
         Preset(
             "vllm",
-            ChatCodec,
+            _CHAT,
             quirks.VLLM,
             base_url="http://localhost:8000/v1",
             url_variable="VLLM_BASE_URL",
@@ -165,7 +171,7 @@ PRESETS = {
         ),
         Preset(
             "groq",
-            ChatCodec,
+            _CHAT,
             quirks.GROQ,
             base_url="https://api.groq.com/openai/v1",
             url_variable="GROQ_BASE_URL",
@@ -173,7 +179,7 @@ PRESETS = {
         ),
         Preset(
             "mistral",
-            ChatCodec,
+            _CHAT,
             quirks.MISTRAL,
             base_url="https://api.mistral.ai/v1",
             url_variable="MISTRAL_BASE_URL",
@@ -181,7 +187,7 @@ PRESETS = {
         ),
         Preset(
             "deepseek",
-            ChatCodec,
+            _CHAT,
             quirks.DEEPSEEK,
             base_url="https://api.deepseek.com",
             url_variable="DEEPSEEK_BASE_URL",
@@ -189,7 +195,7 @@ PRESETS = {
         ),
         Preset(
             "openrouter",
-            ChatCodec,
+            _CHAT,
             quirks.OPENROUTER,
             base_url="https://openrouter.ai/api/v1",
             url_variable="OPENROUTER_BASE_URL",

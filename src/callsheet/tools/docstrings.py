@@ -1,8 +1,14 @@
 """A docstring, split into what describes the tool and what describes each parameter."""
 
 import inspect
+import re
+from collections.abc import Callable
 from contextlib import suppress
-from typing import NamedTuple
+from functools import cache
+from typing import TYPE_CHECKING, NamedTuple
+
+if TYPE_CHECKING:
+    from docstring_parser import Docstring
 
 
 class Documentation(NamedTuple):
@@ -12,20 +18,13 @@ class Documentation(NamedTuple):
 
 def read_docstring(docstring: str) -> Documentation:
     """Read Google, NumPy or Sphinx style. Text that documents no parameter is kept whole."""
-    from docstring_parser import DocstringParam, ParseError, google, numpydoc, rest
+    from docstring_parser import DocstringParam, ParseError
 
-    keywords = [
-        google.Section(title, "param", google.SectionType.MULTIPLE)
-        for title in ("Keyword Args", "Keyword Arguments", "Other Parameters")
-    ]
     readings = []
-    for parse in (
-        google.GoogleParser([*google.DEFAULT_SECTIONS, *keywords]).parse,
-        numpydoc.parse,
-        rest.parse,
-    ):
-        with suppress(ParseError):
-            readings.append(parse(docstring))
+    for sign, parse in _styles():
+        if sign.search(docstring):
+            with suppress(ParseError):
+                readings.append(parse(docstring))
     best = max(readings, key=lambda reading: len(reading.params), default=None)
     if best is None or not best.params:
         return Documentation(inspect.cleandoc(docstring).strip(), {})
@@ -44,3 +43,20 @@ def read_docstring(docstring: str) -> Documentation:
             for name in parameter.arg_name.split(",")
         },
     )
+
+
+@cache
+def _styles() -> "list[tuple[re.Pattern[str], Callable[[str], Docstring]]]":
+    """Each style's parser, after a sign without which it would find no parameter."""
+    from docstring_parser import google, numpydoc, rest
+
+    keywords = [
+        google.Section(title, "param", google.SectionType.MULTIPLE)
+        for title in ("Keyword Args", "Keyword Arguments", "Other Parameters")
+    ]
+    sections = [*google.DEFAULT_SECTIONS, *keywords]
+    return [
+        (re.compile(r"(?m):\s*$"), google.GoogleParser(sections).parse),
+        (re.compile("----"), numpydoc.NumpydocParser().parse),
+        (re.compile(r"(?m)^\s*:"), rest.parse),
+    ]

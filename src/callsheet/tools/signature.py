@@ -40,6 +40,11 @@ class Signature(ABC):
         """What describes the tool if its options do not."""
         return ""
 
+    @property
+    def outline(self) -> JsonObject:
+        """A schema with at least the names, descriptions and listed values, to search by."""
+        return self.schema
+
     def with_defaults(self, values: Mapping[str, Any]) -> Mapping[str, Any]:
         """The values, with one for every parameter."""
         return values

@@ -125,6 +125,10 @@ class Tool(Generic[P, R]):
         detailed = detail == "detailed"
         return Arguments(values, partial(self._json, values, sent, detailed), repairs, detailed)
 
+    @property
+    def _outline(self) -> JsonObject:
+        return self._signature.outline
+
     def _invoke(self, arguments: Arguments, context: Context[Any] | None) -> Any:
         """Run the function. The result is awaitable if the tool is async."""
         return self._signature.invoke(self.__wrapped__, unshared(arguments.values), context)

@@ -7,8 +7,8 @@ from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
 from functools import cache, cached_property
 from inspect import Parameter
-from types import NoneType, UnionType
-from typing import TYPE_CHECKING, Annotated, Any, Literal, Union, get_args, get_origin
+from types import NoneType
+from typing import TYPE_CHECKING, Annotated, Any
 
 from callsheet.errors import ToolError, UsageError
 from callsheet.text import JsonObject, clean_json
@@ -16,6 +16,7 @@ from callsheet.tools.arguments import canonical, sent_as
 from callsheet.tools.context import Context
 from callsheet.tools.docstrings import Documentation, read_docstring
 from callsheet.tools.functions import docstring_of, is_context, open_parameters
+from callsheet.tools.plain_types import SCALARS, is_plain, literals
 from callsheet.tools.results import simplify
 from callsheet.tools.review import Review
 from callsheet.tools.signature import Invalid, Signature
@@ -26,8 +27,7 @@ if TYPE_CHECKING:
     from pydantic.json_schema import GenerateJsonSchema
     from pydantic_core import ErrorDetails
 
-_SCALARS = (str, int, float, bool, NoneType)
-_CANONICAL = frozenset({str, int, NoneType})  # values of these types are equal only if their JSON is
+_CANONICAL = frozenset({str, int, NoneType})  # equal values of these types have equal JSON
 
 
 class TypedSignature(Signature):
@@ -39,7 +39,8 @@ class TypedSignature(Signature):
         self.takes_context = bool(self._contexts)
         self._parameters = {p.name: p for p in parameters if p.name not in self._contexts}
         # Building a schema is slow, so it waits for first use wherever it cannot fail.
-        if not all(_is_plain(p) for p in self._parameters.values()):
+        self._is_plain = all(map(is_plain, self._parameters.values()))
+        if not self._is_plain:
             self._refuse_unsupported()
 
     @property
@@ -57,6 +58,17 @@ class TypedSignature(Signature):
             if (key := self._keys.get(name)) in schema["properties"]:
                 schema["properties"][key].setdefault("description", text)
         return dict(clean_json(schema))
+
+    @property
+    def outline(self) -> JsonObject:
+        if not self._is_plain:
+            return self.schema
+        described = self._documentation.parameters
+        properties = {
+            name: {"description": described.get(name), "enum": literals(parameter.annotation)}
+            for name, parameter in self._parameters.items()
+        }
+        return {"properties": properties}
 
     def to_json(self, values: dict[str, Any], sent: JsonObject) -> JsonObject:
         if values == sent and _CANONICAL.issuperset(map(type, (*values.values(), *sent.values()))):
@@ -140,21 +152,6 @@ def _is_supported(parameter: Parameter) -> bool:
     return True
 
 
-def _is_plain(parameter: Parameter) -> bool:
-    default = parameter.default
-    plain_default = default is parameter.empty or type(default) in _SCALARS
-    return plain_default and _is_plain_type(parameter.annotation)
-
-
-def _is_plain_type(annotation: Any) -> bool:
-    origin, arguments = get_origin(annotation), get_args(annotation)
-    if origin is Literal:
-        return all(type(value) in _SCALARS for value in arguments)
-    if origin in (list, dict, Union, UnionType):
-        return all(map(_is_plain_type, arguments))
-    return annotation in (*_SCALARS, list, dict, Any)
-
-
 def _field(parameter: Parameter) -> Any:
     from pydantic.fields import Field, FieldInfo
 
@@ -163,7 +160,7 @@ def _field(parameter: Parameter) -> Any:
         return parameter.annotation
     if isinstance(default, FieldInfo):
         return Annotated[parameter.annotation, default]
-    if type(default) in _SCALARS:
+    if type(default) in SCALARS:
         return Annotated[parameter.annotation, Field(default)]
     # pydantic would copy a default, and a function may know its own by identity.
     shown = _shown_default(default)

@@ -81,9 +81,9 @@ class CallAssembler:
 
 def _bare_text(fields: JsonObject) -> str | None:
     """Nearly every fragment is an index and a piece of the arguments, and can begin nothing."""
-    if len(fields) == 2 and "index" in fields and len(function := fields.get("function") or ()) == 1:
-        return argument_text(function.get("arguments"))
-    return None
+    function = fields.get("function") or {}
+    is_bare = len(fields) == 2 and "index" in fields and len(function) == 1
+    return argument_text(function.get("arguments")) if is_bare else None
 
 
 class _Fragment:

@@ -75,5 +75,5 @@ def _embed(tools: Sequence[Tool]) -> "Vectors":
 
 
 def _summary(tool: Tool) -> str:
-    name, parameters = spelled_out(tool.full_name), schema_text(tool.parameters)
+    name, parameters = spelled_out(tool.full_name), schema_text(tool._outline)
     return f"{name}: {tool.description} {parameters}".strip()

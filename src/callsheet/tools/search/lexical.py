@@ -68,7 +68,7 @@ class Lexicon:
 
 
 def _columns(tool: Tool) -> Iterable[str]:
-    return map(searchable, (tool.full_name, tool.description, schema_text(tool.parameters)))
+    return map(searchable, (tool.full_name, tool.description, schema_text(tool._outline)))
 
 
 def _affordable(counts: Sequence[int], limit: int) -> int:
