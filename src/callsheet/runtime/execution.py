@@ -86,7 +86,8 @@ async def _invoke(job: Job) -> Any:
     tool, arguments = job.valid
     # An inline tool cannot be left behind, and may have to queue for its thread.
     timeout = None if tool.options.inline else tool.options.timeout
-    invoke = partial(tool._invoke, arguments, job.context if tool._takes_context else None)
+    context = job.context if tool._takes_context else job.session.context  # its key costs a hash
+    invoke = partial(tool._invoke, arguments, context)
     try:
         async with asyncio.timeout(timeout) as deadline:
             value = invoke() if tool._is_async else await _on_thread(job, invoke)

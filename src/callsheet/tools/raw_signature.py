@@ -52,7 +52,7 @@ class RawSignature(Signature):
         return {name: canonical(value) for name, value in values.items()}
 
     def invoke(
-        self, function: Callable[..., Any], values: dict[str, Any], context: Context[Any] | None
+        self, function: Callable[..., Any], values: dict[str, Any], context: Context[Any]
     ) -> Any:
         return self._handler(clean_json(values), context)  # a copy, so that a retry starts afresh
 

@@ -54,7 +54,7 @@ class Signature(ABC):
 
     @abstractmethod
     def invoke(
-        self, function: Callable[..., Any], values: dict[str, Any], context: Context[Any] | None
+        self, function: Callable[..., Any], values: dict[str, Any], context: Context[Any]
     ) -> Any: ...
 
     def validate(self, sent: JsonObject) -> tuple[dict[str, Any], tuple[str, ...]]:

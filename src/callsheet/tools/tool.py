@@ -129,7 +129,7 @@ class Tool(Generic[P, R]):
     def _outline(self) -> JsonObject:
         return self._signature.outline
 
-    def _invoke(self, arguments: Arguments, context: Context[Any] | None) -> Any:
+    def _invoke(self, arguments: Arguments, context: Context[Any]) -> Any:
         """Run the function. The result is awaitable if the tool is async."""
         return self._signature.invoke(self.__wrapped__, unshared(arguments.values), context)
 

@@ -85,7 +85,7 @@ class TypedSignature(Signature):
         return {key: canonical(value) for key, value in clean_json(sent).items()}
 
     def invoke(
-        self, function: Callable[..., Any], values: dict[str, Any], context: Context[Any] | None
+        self, function: Callable[..., Any], values: dict[str, Any], context: Context[Any]
     ) -> Any:
         keywords = values | dict.fromkeys(self._contexts, context)
         positional = [keywords.pop(name) for name in self._positional]
