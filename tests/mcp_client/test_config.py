@@ -48,6 +48,8 @@ def test_a_configured_server_runs_under_its_key(tmp_path, stub):
         ('{"command": "x", "disabled": "false"}', "true or false"),
         ('{"type": "sse", "url": "http://127.0.0.1"}', "'sse' is not supported"),
         ('{}, "b": {}', "given twice"),
+        ('{"command": "x", "command": "y"}', "'command' is given twice"),
+        ('{"command": "x"}, "command": {}', "server 'command'"),
     ],
 )
 def test_a_fault_is_refused_with_file_line_and_cause(tmp_path, entry, cause):

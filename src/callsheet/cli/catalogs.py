@@ -7,13 +7,13 @@ from typing import Any
 
 from callsheet.cli.sources import load_tools
 from callsheet.errors import UsageError
+from callsheet.json_files import JsonFile
 from callsheet.mcp import MCP
 from callsheet.mcp.config import read_servers
 from callsheet.tools.provider_tool import ProviderTool
 from callsheet.tools.tool import Tool, tool
 from callsheet.tools.toolset import Toolset
 from callsheet.workbench.definitions import read_definitions
-from callsheet.workbench.json_files import JsonFile
 
 _JSON_SUFFIXES = (".json", ".jsonl", ".jsonc", ".ndjson")
 

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from typing import Any, NoReturn
 
 from callsheet.errors import ToolError, UsageError
+from callsheet.json_files import JsonFile
 from callsheet.mcp.declarations import annotated_options, flaw_in
 from callsheet.text import JsonObject
 from callsheet.tools.tool import Tool
 from callsheet.tools.wording import quote
-from callsheet.workbench.json_files import JsonFile
 from callsheet.workbench.schemas import schema_of
 
 _log = logging.getLogger("callsheet")

@@ -13,8 +13,8 @@ from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
 from callsheet.errors import UsageError
+from callsheet.json_files import JsonFile
 from callsheet.tools.wording import place
-from callsheet.workbench.json_files import JsonFile
 
 _FAULTS_SHOWN = 3
 _PLAINLY = {"missing": "it is missing", "extra_forbidden": "there is no such field"}

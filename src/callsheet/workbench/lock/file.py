@@ -6,8 +6,8 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from callsheet.errors import UsageError
+from callsheet.json_files import JsonFile
 from callsheet.tools.wording import place, quote
-from callsheet.workbench.json_files import JsonFile
 from callsheet.workbench.lock.entries import Entry
 from callsheet.workbench.schemas import sound_schema
 

@@ -6,10 +6,12 @@ from pathlib import Path
 from typing import Any
 
 from callsheet.errors import UsageError
-from callsheet.mcp.config import read_text
 from callsheet.text import JsonObject
 
-_BRACE = re.compile(r'"(?:[^"\\\n]|\\.)*+"|[{}]')
+_STRING = r'("(?:[^"\\\n]|\\.)*+")'
+_COMMENT = re.compile(rf"{_STRING}|//[^\n]*|/\*.*?\*/", re.DOTALL)
+_TRAILING_COMMA = re.compile(rf"{_STRING}|,(?=\s*[\]}}])")
+_TOKEN = re.compile(rf"{_STRING}(\s*:)?|[{{}}]")
 _VISIBLE = re.compile(r"[^\s\ufeff]")  # files joined end to end keep each one's byte order mark
 
 
@@ -19,7 +21,7 @@ class JsonFile:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.values: list[Any] = []
-        self._text = read_text(path)
+        self._text = _read_text(path)
         self._objects: list[JsonObject] = []  # in the order of their closing braces
         decoder, end = json.JSONDecoder(object_pairs_hook=self._remember), 0
         while start := _VISIBLE.search(self._text, end):
@@ -35,14 +37,16 @@ class JsonFile:
                 raise self._refusal(start.start(), "a record must be an object or a list.")
             self.values.append(value)
 
-    def fault(self, near: object, cause: str) -> UsageError:
-        """An error at the line where `near` begins, if it is one of the file's objects."""
+    def fault(self, near: object, cause: str, key: str | None = None) -> UsageError:
+        """An error at the line of `near`, or of its `key`, if it is one of the file's objects."""
         opened: list[int] = []
         closing = iter(self._objects)
-        for brace in _BRACE.finditer(self._text):
-            if brace[0] == "{":
-                opened.append(brace.start())
-            elif brace[0] == "}" and opened:
+        for token in _TOKEN.finditer(self._text):
+            if token[0] == "{":
+                opened.append(token.start())
+            elif token[2] and json.loads(token[1]) == key:
+                opened[-1] = token.start()
+            elif token[0] == "}":
                 position = opened.pop()
                 if next(closing, None) is near:
                     return self._refusal(position, cause)
@@ -53,7 +57,7 @@ class JsonFile:
         self._objects.append(made)
         for key, value in pairs:
             if key in made:
-                raise self.fault(made, f"{key!r} is given twice. Remove or rename one.")
+                raise self.fault(made, f"{key!r} is given twice. Remove or rename one.", key)
             made[key] = value
         return made
 
@@ -66,3 +70,18 @@ class JsonFile:
     def _refusal(self, position: int, cause: str) -> UsageError:
         line = self._text.count("\n", 0, position) + 1
         return UsageError(f"{self.path}, line {line}: {cause}")
+
+
+def _read_text(path: Path) -> str:
+    """The text, with the comments and trailing commas that editors allow blanked out."""
+    try:
+        data = path.read_bytes()
+        text = data.decode(json.detect_encoding(data))
+    except OSError as error:
+        raise UsageError(f"{path} cannot be read: {error.strerror}.") from None
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise UsageError(f"{path}, line {line}: not UTF-8. Save the file as UTF-8.") from None
+    for extra in (_COMMENT, _TRAILING_COMMA):
+        text = extra.sub(lambda match: match[1] or re.sub(r".", " ", match[0]), text)
+    return text
