@@ -24,6 +24,7 @@ from contextlib import asynccontextmanager, suppress
 
 from fleet_audit import problems
 from fleet_rig import Entry, Rig, rigged
+from temporalio.runtime import Runtime, TelemetryConfig
 
 from callsheet import CallsheetError
 
@@ -180,6 +181,7 @@ def main() -> None:
     options = parser.parse_args()
     os.environ["FLEET_EFFECT"] = "idempotent" if options.unsafe else "write"
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # to stop the servers and workers
+    Runtime.set_default(Runtime(telemetry=TelemetryConfig(logging=None)))  # it logs to stdout
     report = asyncio.run(conduct(options))
     print(json.dumps(report, indent=2))
     sys.exit(bool(report["problems"]))

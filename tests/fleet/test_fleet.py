@@ -94,6 +94,7 @@ async def test_a_run_is_submitted_once_however_often_and_takes_a_follow_up(site)
     assert (await s.agent.aload("r")).reason == "queued for a worker"
     async with s.worker():
         assert (await s.fleet.aresult("r")).output == "One."
+        await (await s.workflow("r")).result()
         assert (await s.finish(run_id="r")).output == "One."
     with pytest.raises(UsageError, match="exists already"):
         await s.fleet.asubmit("Something else", run_id="r")
