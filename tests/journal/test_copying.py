@@ -18,7 +18,7 @@ from callsheet.journal.sql.copying import CopyReport
 from callsheet.store import Store
 from callsheet.testing import call
 
-RUNS = ["done", "waiting", "images", "reasoning", "crashed"]
+RUNS = ["done", "waiting", "images", "reasoning", "long", "crashed"]
 REFUND = (call("refund", order="A-1"), "Done.")
 
 

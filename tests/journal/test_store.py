@@ -2,12 +2,14 @@
 
 import json
 import shutil
+from typing import get_args
 
 import pytest
 from fixtures import make_store
 from fixtures.make_store import IMAGE, NATIVE, agent, effects
 
 from callsheet.errors import UsageError
+from callsheet.journal.records import Record
 from callsheet.store import Store
 from callsheet.testing import call
 
@@ -20,13 +22,17 @@ def store(request, path):
         yield store
 
 
-def test_the_current_format_has_a_fixture():
-    assert make_store.PATH.exists()
+async def test_the_current_formats_fixture_has_every_kind_of_record(path):
+    shutil.copy(make_store.PATH, path)
+    async with Store(path) as store:
+        journal = await store._storage.read("long")
+    assert set(map(type, journal.records)) == set(get_args(Record))
 
 
 def test_its_content_is_intact(store):
     assert [(run.id, run.status, run.calls, run.pending) for run in store.runs()] == [
         ("crashed", "stopped", 1, 0),
+        ("long", "done", 3, 0),
         ("reasoning", "done", 0, 0),
         ("images", "done", 1, 0),
         ("waiting", "waiting", 1, 1),

@@ -8,16 +8,8 @@ import pytest
 pytest.importorskip("llguidance", reason="the `local` extra is not installed")
 
 from callsheet import Agent, Model, ToolError, tool
-from callsheet.providers.local.backend import DEFAULT_SOURCE
-from callsheet.providers.local.cache import location
 
-pytestmark = [
-    pytest.mark.model,
-    pytest.mark.skipif(
-        not location(DEFAULT_SOURCE).exists(),
-        reason="the embedded model is not converted yet: run the README's first command",
-    ),
-]
+pytestmark = [pytest.mark.model, pytest.mark.timeout(1800)]  # the first may download the model
 
 
 @pytest.fixture(scope="module")

@@ -137,8 +137,6 @@ def test_embeddings_without_the_extra_say_how_to_install_it(monkeypatch):
 @pytest.fixture
 def vectors(tmp_path, monkeypatch):
     module = pytest.importorskip("callsheet.tools.search.vectors", exc_type=ImportError)
-    if not module.try_to_load_from_cache(module._REPOSITORY, module._WEIGHTS):
-        pytest.skip("the embedding model has not been downloaded")
     monkeypatch.setenv("CALLSHEET_CACHE", str(tmp_path))
     return module
 

@@ -7,9 +7,9 @@ from pathlib import Path
 
 from filelock import FileLock
 from jinja2 import TemplateError
-from platformdirs import user_cache_path
 from safetensors import SafetensorError
 
+from callsheet.cache_folder import cache_folder
 from callsheet.errors import ProviderError, UsageError
 from callsheet.providers.local.checkpoint import Architecture, Unsupported
 from callsheet.providers.local.convert import convert
@@ -44,8 +44,7 @@ def location(source: str) -> Path:
             f"{source!r} is neither a folder nor a Hugging Face repository. "
             "Write local:OWNER/NAME or local:PATH."
         )
-    root = os.environ.get("CALLSHEET_CACHE") or user_cache_path("callsheet", appauthor=False)
-    return Path(root).expanduser().absolute() / "models" / f"{folder.name}-{identity[:12]}"
+    return cache_folder() / "models" / f"{folder.name}-{identity[:12]}"
 
 
 def prepare(source: str) -> Path:

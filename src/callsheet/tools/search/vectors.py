@@ -1,6 +1,5 @@
 """Likeness of meaning, by sentence embeddings. Needs the `search` extra."""
 
-import os
 import sqlite3
 from collections.abc import Sequence
 from contextlib import closing
@@ -11,9 +10,9 @@ import numpy as np
 import onnxruntime  # type: ignore[import-untyped]
 from huggingface_hub import hf_hub_download, try_to_load_from_cache
 from numpy.typing import NDArray
-from platformdirs import user_cache_path
 from tokenizers import Tokenizer, Truncation
 
+from callsheet.cache_folder import cache_folder
 from callsheet.errors import UsageError
 from callsheet.text import clean_text, digest
 
@@ -26,8 +25,7 @@ _TOKENS = 128  # the length of the texts that the model was trained on
 class Vectors:
     def __init__(self, texts: Sequence[str]) -> None:
         self._encoder = _encoder()
-        root = os.environ.get("CALLSHEET_CACHE") or user_cache_path("callsheet", appauthor=False)
-        path = Path(root).expanduser() / "vectors.sqlite"
+        path = cache_folder() / "vectors.sqlite"
         try:
             stored = self._through_cache(texts, path)
         except (OSError, sqlite3.Error) as error:
