@@ -21,7 +21,7 @@ from typing import Any, NamedTuple
 
 from obedient_server import serving
 
-from callsheet import Agent, Model, ProviderError, Run, events, tool
+from callsheet import Agent, Model, ProviderError, Run, Tool, events, tool
 
 ENDINGS: dict[str, dict[str, Any]] = {
     "done": {},
@@ -84,8 +84,7 @@ async def play(agent: Agent, is_blocking: bool, name: str, ending: str) -> None:
         assert not must_fail
 
 
-async def count_held() -> Held:
-    await asyncio.sleep(0.1)  # for threads and sockets that are on their way out
+def count_held() -> Held:
     gc.collect()
     descriptors = len(list(Path("/dev/fd").iterdir()))
     return Held(sys.getallocatedblocks(), threading.active_count(), descriptors)
@@ -94,14 +93,15 @@ async def count_held() -> Held:
 async def measure(url: str, store: Path, runs: int) -> list[Held]:
     """What is held after the warm-up, and after each half of `runs`."""
     model = Model("openai-chat:test", base_url=url, api_key="key", retries=0)
-    tools = [on_loop, on_thread]
+    tools: list[Tool] = [on_loop, on_thread]
     async with Agent(model, tools) as plain, Agent(model, tools, store=store) as stored:
         mixes = list(product((plain, stored), (False, True), ("on_loop", "on_thread"), ENDINGS))
         endless, counts = cycle(mixes), []
         for length in (2 * len(mixes), runs // 2, runs // 2):
             for mix in islice(endless, length):
                 await play(*mix)
-            counts.append(await count_held())
+            await asyncio.sleep(0.1)  # for threads and sockets that are on their way out
+            counts.append(count_held())
     return counts
 
 

@@ -9,7 +9,7 @@ import json
 import subprocess
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -51,14 +51,15 @@ async def _answer(request: web.Request) -> web.StreamResponse:
     if fault == "refuse":
         return web.json_response({"error": {"message": "Refused."}}, status=400)
     response = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
-    await response.prepare(request)
-    await response.write("".join(_event({"delta": d}) for d in _deltas(order, turn)).encode())
-    if fault == "stall":
-        await asyncio.Event().wait()
-    if fault == "drop" and request.transport:
-        request.transport.close()
-    else:
-        await response.write(_event({"finish_reason": "stop"}).encode())
+    with suppress(ConnectionResetError):  # the run was cancelled
+        await response.prepare(request)
+        await response.write("".join(_event({"delta": d}) for d in _deltas(order, turn)).encode())
+        if fault == "stall":
+            await asyncio.Event().wait()
+        if fault == "drop" and request.transport:
+            request.transport.close()
+        else:
+            await response.write(_event({"finish_reason": "stop"}).encode())
     return response
 
 

@@ -8,7 +8,7 @@ A failing input is saved as crash-*, and giving that file as an argument replays
 
 import sys
 
-import atheris
+import atheris  # type: ignore[import-untyped]
 
 with atheris.instrument_imports(include=["callsheet"]):
     from fuzz_targets import TARGETS

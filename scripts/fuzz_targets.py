@@ -15,7 +15,7 @@ from typing import Any
 from callsheet import ProviderError, Tool, ToolError
 from callsheet.journal.encoding import decode, encode
 from callsheet.journal.records import Proposed
-from callsheet.messages import Message, Prompt, Reply, Results, ToolCall, ToolResult
+from callsheet.messages import Message, Prompt, ProviderCall, Reply, Results, ToolCall, ToolResult
 from callsheet.providers.backend import Choice
 from callsheet.providers.codec import Codec, Settings
 from callsheet.providers.dialects import DIALECTS, adapt
@@ -102,7 +102,8 @@ def read(protocol: str, body: bytes, content_type: str, chunk_size: int = 2**16)
     assert all(isinstance(text, str) for text in (reply.text, reply.model))
     assert all(0 <= count < 2**63 for count in astuple(reply.usage))
     assert isinstance(reply.taint.untrusted, str | None)
-    for call in (*reply.calls, *reply.provider_calls):
+    calls: list[ToolCall | ProviderCall] = [*reply.calls, *reply.provider_calls]
+    for call in calls:
         assert (type(call.id), type(call.name), type(call.arguments)) == (str, str, dict)
     assert decode(encode(Proposed(reply, 0.0)), Proposed).reply.calls == reply.calls
     results = Results(tuple(ToolResult(call.id, call.name, "ok") for call in reply.calls))

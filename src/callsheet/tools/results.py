@@ -109,7 +109,7 @@ class _Simplifier:
             return value  # type: ignore[no-any-return]
         if kind is float:
             return value if math.isfinite(value) else _encode(value)
-        if depth > MAX_DEPTH:
+        if depth >= MAX_DEPTH:
             raise ValueError(
                 f"a {kind.__name__} contains itself or is nested over {MAX_DEPTH} levels deep"
             )
