@@ -9,7 +9,7 @@ from harness.environments import CHECKOUT
 from harness.markdown import rounded
 
 TARGET = CHECKOUT / "docs" / "images" / "cpu-per-turn.svg"
-WIDTH, TOP, ROW, BAR, LEFT, LONGEST = 640, 58, 30, 18, 132, 430
+WIDTH, TOP, ROW, BAR, LEFT, LONGEST = 640, 58, 30, 18, 144, 420
 # Mid-tones, which read on a light page and on a dark one whatever the system's theme is
 OURS, TEXT, OTHERS = "#2f7de1", "#737b85", "#9aa3ad"
 

@@ -77,7 +77,8 @@ def main() -> None:
     environments = {
         name: Environment(options.envs / name, REQUIREMENTS[name]) for name in options.contestants
     }
-    with scripted_server(options.envs, "harness.server") as url:
+    host = Environment(options.envs / "floor", REQUIREMENTS["floor"])
+    with scripted_server(host, "harness.server") as url:
         samples = measure(environments, options.workloads, options.rounds, url)
     if options.json:
         options.json.write_text(json.dumps(samples, indent=2) + "\n")

@@ -36,9 +36,9 @@ class Environment:
     """Makes the environment, or brings it up to date."""
 
     def __init__(self, folder: Path, requirements: list[str]) -> None:
-        self.folder = folder.resolve()
-        self._python = self.folder / "bin" / "python"
-        _uv("venv", "--allow-existing", "--python", sys.executable, self.folder)
+        self._folder = folder.resolve()
+        self._python = self._folder / "bin" / "python"
+        _uv("venv", "--allow-existing", "--python", sys.executable, self._folder)
         options = [
             "--exact",
             "--compile-bytecode",
@@ -48,11 +48,15 @@ class Environment:
         _uv("pip", "install", "--python", self._python, *options, *requirements)
 
     def start(
-        self, module: str, *arguments: object, stderr: int | None = subprocess.PIPE
+        self,
+        module: str,
+        *arguments: object,
+        cwd: Path | None = None,
+        stderr: int | None = subprocess.PIPE,
     ) -> subprocess.Popen[str]:
         return subprocess.Popen(
             [self._python, "-m", module, *map(str, arguments)],
-            cwd=self.folder,
+            cwd=cwd or self._folder,
             env=VARIABLES,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
@@ -70,9 +74,11 @@ def output_of(process: subprocess.Popen[str]) -> str:
 
 
 @contextmanager
-def scripted_server(folder: Path, module: str) -> Iterator[str]:
+def scripted_server(
+    host: Environment, module: str, *arguments: str, cwd: Path | None = None
+) -> Iterator[str]:
     """Runs a server, which needs only aiohttp, and gives its address."""
-    with Environment(folder / "floor", REQUIREMENTS["floor"]).start(module, stderr=None) as process:
+    with host.start(module, *arguments, cwd=cwd, stderr=None) as process:
         yield f"http://127.0.0.1:{int(process.stdout.readline())}/v1"
 
 

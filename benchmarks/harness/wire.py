@@ -40,8 +40,12 @@ def streamed(text: str, calls: list[Json], finish: str, piece: int = 8) -> list[
         parts[-1] += _call_delta(index, {**each, "function": {**function, "arguments": ""}})
         deltas = ({"function": {"arguments": cut}} for cut in _cut(function["arguments"], piece))
         parts.append(b"".join(_call_delta(index, delta) for delta in deltas))
-    parts[-1] += _delta({}, finish) + _event(choices=[], usage=USAGE) + b"data: [DONE]\n\n"
+    parts[-1] += ending(finish)
     return parts
+
+
+def ending(finish: str) -> bytes:
+    return _delta({}, finish) + _event(choices=[], usage=USAGE) + b"data: [DONE]\n\n"
 
 
 async def open_stream(request: web.Request) -> web.StreamResponse:

@@ -1,0 +1,1 @@
+"""The faults: the tools, the scripted model, and what is made of their traces."""
