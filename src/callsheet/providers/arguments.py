@@ -6,6 +6,8 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
+from pydantic_core import to_json
+
 from callsheet.messages import ToolCall
 from callsheet.text import clean_json, clean_text
 
@@ -48,6 +50,15 @@ def join_fragments(fragments: Iterable[str]) -> str:
     if text.isascii():
         return text
     return text.encode("utf-16-le", "surrogatepass").decode("utf-16-le", "surrogatepass")
+
+
+def sendable_json(value: Any) -> Any:
+    """`clean_json` for a parsed reply, which nearly always has nothing to clean."""
+    try:
+        is_clean = b"\\u0000" not in to_json(value)
+    except ValueError:  # a lone surrogate
+        is_clean = False
+    return value if is_clean else clean_json(value)
 
 
 def _load(text: str) -> Any:

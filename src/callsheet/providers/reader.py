@@ -11,7 +11,6 @@ from callsheet.messages import Reply
 from callsheet.providers.codec import Codec, Delta
 from callsheet.providers.failures import failure_in_reply
 from callsheet.providers.sse import EventStream
-from callsheet.text import JsonObject
 from callsheet.tools.schemas import oversize
 
 MAX_REPLY_BYTES = 64 * 2**20
@@ -42,13 +41,13 @@ class ReplyReader:
         if self._stream is None:
             self._body.append(chunk)
             return []
-        return [delta for data in self._stream.feed(chunk) for delta in self._decode(data)]
+        return self._decode(self._stream.feed(chunk))
 
     def finish(self) -> tuple[list[Delta], Reply]:
         """The last deltas, and the reply."""
         rest = self._stream.rest() if self._stream else b"".join(self._body)
         try:
-            deltas = self._decode(rest)
+            deltas = self._decode([rest])
         except ProviderError as error:
             unparsable = isinstance(error.__cause__, json.JSONDecodeError)
             if unparsable and (self._stream or rest.startswith((b"{", b"["))):
@@ -61,23 +60,23 @@ class ReplyReader:
         except _WRONG_SHAPE as error:
             raise _not_the_protocol(repr(error).encode()) from error
 
-    def _decode(self, data: bytes) -> list[Delta]:
-        if data == b"[DONE]":
-            self._done = True
-        if self._done or not data:
-            return []
-        try:
-            parsed = _parse(data)
-            if isinstance(parsed, list):  # Gemini's stream, when it is not asked for events
-                return [delta for event in parsed for delta in self._take(event)]
-            return self._take(parsed)
-        except _WRONG_SHAPE as error:
-            raise _not_the_protocol(data) from error
-
-    def _take(self, event: JsonObject) -> list[Delta]:
-        if event.get("error") or event.get("object") == "error":
-            raise failure_in_reply(event)
-        return self._decoder.feed(event)
+    def _decode(self, payloads: list[bytes]) -> list[Delta]:
+        deltas: list[Delta] = []
+        for data in payloads:
+            if data == b"[DONE]":
+                self._done = True
+            if self._done or not data:
+                continue
+            try:
+                parsed = _parse(data)
+                # Gemini's stream is a list, when it is not asked for events.
+                for event in parsed if type(parsed) is list else (parsed,):
+                    if event.get("error") or event.get("object") == "error":
+                        raise failure_in_reply(event)
+                    deltas += self._decoder.feed(event)
+            except _WRONG_SHAPE as error:
+                raise _not_the_protocol(data) from error
+        return deltas
 
 
 def _parse(data: bytes) -> Any:

@@ -4,9 +4,9 @@ from collections import defaultdict
 
 from callsheet.events import ReasoningDelta, TextDelta
 from callsheet.messages import CLEAN, ProviderCall, Reply, Stop, Taint, ToolCall, Usage
-from callsheet.providers.arguments import argument_text, join_fragments, parse_call
+from callsheet.providers.arguments import argument_text, join_fragments, parse_call, sendable_json
 from callsheet.providers.codec import Delta
-from callsheet.text import JsonObject, clean_json, clean_text
+from callsheet.text import JsonObject, clean_text
 
 PROVIDER_CALLS = ("server_tool_use", "mcp_tool_use")
 CONTAINER = "container"  # the type of a last block in `native` that is ours, and is never sent
@@ -135,7 +135,7 @@ class _Block:
             block[name] = join_fragments((block.get(name) or "", *fragments))
         if self._citations:
             block["citations"] = [*(block.get("citations") or ()), *self._citations]
-        cleaned: JsonObject = clean_json(block)
+        cleaned: JsonObject = sendable_json(block)
         return cleaned
 
 

@@ -8,6 +8,7 @@ from callsheet.providers.arguments import argument_text, join_fragments, parse_c
 from callsheet.text import JsonObject
 
 _STRUCTURE = re.compile(r'\\.?|["{}]', re.DOTALL)
+_NO_INDEX = object()
 
 
 class CallAssembler:
@@ -17,15 +18,18 @@ class CallAssembler:
         self._by_id: dict[tuple[int | None, str], _Draft] = {}
         self._announced: list[ToolCall] = []
         self._announcing = True
+        self._flowing: object = _NO_INDEX  # the index under which the last call's text goes on
 
     def add_whole(self, call: JsonObject) -> None:
         self._open().add(_Fragment(call))
 
     def add_fragment(self, fields: JsonObject) -> list[ToolCall]:
         """Returns the calls that are now certain to be whole."""
-        index = fields.get("index")
-        if (text := _bare_text(fields)) and self._continues_the_last(index):
-            self._drafts[-1].extend(text)
+        index, function = fields.get("index"), fields.get("function") or {}
+        # Nearly every fragment is an index and a piece of the arguments, and can begin nothing.
+        is_bare = index == self._flowing and len(fields) == 2 and len(function) == 1
+        if is_bare and isinstance(text := function.get("arguments"), str):
+            self._drafts[-1].texts.append(text)
             return []
         fragment = _Fragment(fields)
         draft = self._by_id.get((index, fragment.id)) or self._by_index.get(index)
@@ -39,6 +43,8 @@ class CallAssembler:
         self._by_index[index] = self._by_index[None] = draft
         if fragment.id:
             self._by_id[index, fragment.id] = self._by_id[None, fragment.id] = draft
+        flows = index is not None and draft is self._drafts[-1] and not draft.is_named_again
+        self._flowing = index if flows else _NO_INDEX
         return self._announce()
 
     def finish(self, *, cut_off: bool) -> tuple[ToolCall, ...]:
@@ -56,14 +62,9 @@ class CallAssembler:
     def native(self) -> list[JsonObject]:
         return [draft.native() for draft in self._drafts]
 
-    def _continues_the_last(self, index: int | None) -> bool:
-        draft = self._by_index.get(index)
-        if draft is None or draft.is_named_again:
-            return False
-        return draft is self._drafts[-1] is self._by_index[None]
-
     def _open(self, name: str = "") -> "_Draft":
         self._drafts.append(draft := _Draft(name))
+        self._flowing = _NO_INDEX
         return draft
 
     def _announce(self) -> list[ToolCall]:
@@ -77,13 +78,6 @@ class CallAssembler:
             else:
                 self._announced.append(call)
         return self._announced[start:]
-
-
-def _bare_text(fields: JsonObject) -> str | None:
-    """Nearly every fragment is an index and a piece of the arguments, and can begin nothing."""
-    function = fields.get("function") or {}
-    is_bare = len(fields) == 2 and "index" in fields and len(function) == 1
-    return argument_text(function.get("arguments")) if is_bare else None
 
 
 class _Fragment:
@@ -105,26 +99,23 @@ class _Draft:
         self._id = ""
         self.is_named_again = False
         self._others: JsonObject = {}
-        self._texts: list[str] = []
+        self.texts: list[str] = []
         self._braces = _Braces()
 
     def add(self, fragment: _Fragment) -> None:
         self._id = self._id or fragment.id
         self.is_named_again = bool(self.name and fragment.name) and not fragment.text
         self.name = fragment.name or self.name
-        self.extend(fragment.text)
+        self.texts.append(fragment.text)
         for field, value in fragment.fields.items():
             if value is not None and field not in ("index", "id", "function"):
                 self._others[field] = value
-
-    def extend(self, text: str) -> None:
-        self._texts.append(text)
 
     def is_repeated_by(self, fragment: _Fragment) -> bool:
         """Some servers end a stream by sending each call again, whole."""
         if not (fragment.id and fragment.id == self._id and fragment.name == self.name):
             return False
-        return self._is_closed_before(fragment) and fragment.text == "".join(self._texts)
+        return self._is_closed_before(fragment) and fragment.text == "".join(self.texts)
 
     def is_followed_by(self, fragment: _Fragment) -> bool:
         """Whether a fragment that came in this call's place belongs to a new call."""
@@ -135,13 +126,13 @@ class _Draft:
         return (bool(fragment.name) or self.is_named_again) and self._is_closed_before(fragment)
 
     def is_closed(self) -> bool:
-        return self._braces.closed(self._texts)
+        return self._braces.closed(self.texts)
 
     def call(self, *, cut_off: bool = False) -> ToolCall:
-        return parse_call(self._id, self.name, join_fragments(self._texts), cut_off=cut_off)
+        return parse_call(self._id, self.name, join_fragments(self.texts), cut_off=cut_off)
 
     def native(self) -> JsonObject:
-        function = {"name": self.name, "arguments": join_fragments(self._texts)}
+        function = {"name": self.name, "arguments": join_fragments(self.texts)}
         return {"id": self._id, **self._others, "function": function}
 
     def _is_closed_before(self, fragment: _Fragment) -> bool:

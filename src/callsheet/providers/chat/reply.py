@@ -6,11 +6,11 @@ from typing import Any
 
 from callsheet.events import ReasoningDelta, TextDelta
 from callsheet.messages import CLEAN, ProviderCall, Reply, Stop, Taint, Usage
-from callsheet.providers.arguments import argument_text, join_fragments, parse_call
+from callsheet.providers.arguments import argument_text, join_fragments, parse_call, sendable_json
 from callsheet.providers.chat.calls import CallAssembler
 from callsheet.providers.codec import Delta
 from callsheet.providers.failures import failure_in_reply
-from callsheet.text import JsonObject, clean_json, clean_text
+from callsheet.text import JsonObject, clean_text
 
 _STOPS: dict[str | None, Stop] = {
     "length": "length",
@@ -59,9 +59,9 @@ class ChatDecoder:
         calls = () if stop == "refusal" else self._calls.finish(cut_off=stop == "length")
         if stop == "end" and self._reason == "tool_calls" and not calls:
             stop = "invalid"
-        native = clean_json(message)
+        native = sendable_json(message)
         text, model = native["content"] or "", clean_text(self._model)
-        ran = _provider_calls(native.get("executed_tools", []))
+        ran = _provider_calls(native["executed_tools"]) if "executed_tools" in native else ()
         searched = self._cites_sources or _has_citations(native)
         source = "web_search" if searched else next((call.name for call in ran), None)
         taint = Taint(untrusted=source) if source else CLEAN

@@ -4,11 +4,11 @@ from itertools import groupby
 
 from callsheet.events import ReasoningDelta, TextDelta
 from callsheet.messages import Reply, Stop, ToolCall, Usage
-from callsheet.providers.arguments import argument_text, join_fragments, parse_call
+from callsheet.providers.arguments import argument_text, join_fragments, parse_call, sendable_json
 from callsheet.providers.codec import Delta
 from callsheet.providers.failures import failure_in_reply
 from callsheet.providers.gemini.provider_tools import provider_calls, taint
-from callsheet.text import JsonObject, clean_json, clean_text
+from callsheet.text import JsonObject, clean_text
 
 # Any other reason is one of the many filters, to which the API keeps adding.
 _STOPS: dict[str, Stop] = {
@@ -56,9 +56,9 @@ class GeminiDecoder:
         if calls and self._stop == "length":
             last = calls[-1]
             calls[-1] = parse_call(last.id, last.name, self._last_arguments, cut_off=True)
-        native = clean_json(_join_text(self._parts))
+        native = sendable_json(_join_text(self._parts))
         text = join_fragments(p.get("text") or "" for p in self._parts if not p.get("thought"))
-        sources = clean_json(self._sources)
+        sources = sendable_json(self._sources)
         return Reply(
             clean_text(text),
             tuple(calls),

@@ -2,11 +2,12 @@
 
 from callsheet.events import ReasoningDelta, TextDelta
 from callsheet.messages import Reply, Stop, ToolCall, Usage
+from callsheet.providers.arguments import sendable_json
 from callsheet.providers.codec import Delta
 from callsheet.providers.failures import failure_in_reply
 from callsheet.providers.responses import items
 from callsheet.providers.responses.stream import ItemAssembler
-from callsheet.text import JsonObject, clean_json, clean_text
+from callsheet.text import JsonObject, clean_text
 
 
 class ResponsesDecoder:
@@ -41,7 +42,7 @@ class ResponsesDecoder:
             raise ValueError("the stream has no closing event")
         output = self._response["output"]
         stop = "refusal" if items.refuses(output) else _stop(self._response)
-        native = clean_json(output)
+        native = sendable_json(output)
         return Reply(
             text=items.text_of(native),
             calls=() if stop == "refusal" else _calls(output, cut_off=stop == "length"),
