@@ -37,6 +37,11 @@ def only_signals_wake_a_run(monkeypatch):
     monkeypatch.setattr("callsheet.fleet.workflow._FIRST_RECHECK_SECONDS", 3600.0)
 
 
+@pytest.fixture
+def impatient(monkeypatch):
+    monkeypatch.setattr("callsheet.fleet.following._QUIET_SECONDS", 0.0)
+
+
 class Site:
     """An agent, its queue and its client."""
 
@@ -261,6 +266,67 @@ async def test_cancel_stops_a_run_until_a_client_resumes_it(site, name, outcome)
         await s.fleet.aresume(run_id)
         assert (await s.fleet.aresult(run_id)).output == "Done."
         assert (await s.fleet.acancel(run_id)).status == "done"
+
+
+async def test_cancel_withdraws_the_approved_call_of_a_run_that_failed(site):
+    users = {"known": 1}
+    s = site(call("pay"), "Not paid.")
+    async with s.worker(users.__getitem__):
+        run = await s.finish(deps="known")
+        users.clear()
+        await s.agent.aapprove(run, run.pending[0].id)
+        assert "KeyError" in (await s.fleet.aresult(run.id)).reason
+        run = await s.fleet.acancel(run.id)
+        assert (run.reason, run.calls[0].outcome) == ("cancelled", "skipped")
+        users["known"] = 1
+        await s.fleet.aresume(run.id, "Never mind", deps="known")
+        assert (await s.fleet.aresult(run.id)).output == "Not paid."
+    assert s.effects == []
+
+
+@pytest.mark.parametrize(("given", "used"), [(None, "first"), ("second", "second")])
+async def test_resuming_a_waiting_run_keeps_its_deps_unless_others_are_given(site, given, used):
+    s = site(call("pay"), "Paid.")
+    async with s.worker():
+        run = await s.finish(deps="first")
+    await s.agent.aapprove(run, run.pending[0].id)
+    await s.fleet.aresume(run.id, deps=given)
+    async with s.worker():
+        await s.fleet.aresult(run.id)
+    assert s.effects == [used]
+
+
+async def test_a_run_begun_elsewhere_is_not_awaited_until_it_is_resumed(site, impatient):
+    s = site(call("pay"), "Paid.")
+    run = await s.agent.arun("Go")
+    await s.agent.aapprove(run, run.pending[0].id)
+    with pytest.raises(CallsheetError, match="No worker will take"):
+        await s.fleet.aresult(run.id)
+    await s.fleet.aresume(run.id, deps="given")
+    assert not await s.queue.lacks(run.id)
+    async with s.worker():
+        assert (await s.fleet.aresult(run.id)).output == "Paid."
+    assert s.effects == ["given"]
+
+
+async def test_a_worker_with_another_store_fails_the_client(site, temporal, tmp_path, impatient):
+    s = site("Unasked.")
+    async with Store(tmp_path / "other.db") as store:
+        stranger = Site(temporal.address, store)
+        stranger.queue.name = s.queue.name
+        async with stranger.worker():
+            with pytest.raises(CallsheetError, match="another store"):
+                await s.finish(run_id="r")
+            with pytest.raises(CallsheetError, match="failed to cancel"):
+                await s.fleet.acancel("r")
+
+
+async def test_a_silent_temporal_is_not_taken_to_have_lost_a_run(site, monkeypatch):
+    async def refuse(*_, **__):
+        raise RPCError("Down.", RPCStatusCode.UNAVAILABLE, b"")
+
+    monkeypatch.setattr(WorkflowHandle, "describe", refuse)
+    assert not await site().queue.lacks("r")
 
 
 async def test_mistakes_are_refused_with_the_remedy(site):

@@ -47,20 +47,38 @@ def test_the_example_refunds_and_its_worker_ends_at_sigterm(temporal, postgres_u
         assert store.load(store.runs()[0].id).calls[0].value == "Refunded A-17 to u1."
 
 
+APP = """
+import os
+from callsheet import Agent
+from callsheet.testing import ScriptedModel
+agent = Agent(ScriptedModel(), store=os.environ["STORE"] or None)
+def nullary(): ...
+"""
+
+
 @pytest.mark.parametrize(
-    ("store", "code", "remedy"), [(None, 2, "store="), ("runs.db", 1, "Check the address")]
+    ("settings", "flags", "code", "remedy"),
+    [
+        ({"STORE": ""}, [], 2, "store="),
+        ({"STORE": "postgresql://me:SECRET@{deaf}/runs"}, [], 1, "Check the server and the URL"),
+        ({"TEMPORAL_ADDRESS": "{deaf}"}, [], 1, "Check the address"),
+        ({"TEMPORAL_NAMESPACE": "nope"}, [], 1, "Namespace nope is not found"),
+        ({"TEMPORAL_CONFIG_FILE": "broken.toml"}, [], 2, "settings cannot be read"),
+        ({}, ["--deps", "app.py:nullary"], 2, "must take one argument"),
+    ],
 )
-def test_a_worker_that_cannot_work_says_why(tmp_path, store, code, remedy):
-    (tmp_path / "app.py").write_text(
-        "from callsheet import Agent\nfrom callsheet.testing import ScriptedModel\n"
-        f"agent = Agent(ScriptedModel(), store={store!r})\n"
-    )
+def test_a_worker_that_cannot_work_says_why(tmp_path, temporal, settings, flags, code, remedy):
+    (tmp_path / "app.py").write_text(APP)
+    (tmp_path / "broken.toml").write_text('[profile.default]\napi_key = "SECRET\n')
     with socket.socket() as deaf:
         deaf.bind(("127.0.0.1", 0))
         address = f"127.0.0.1:{deaf.getsockname()[1]}"
-        done = run(*WORKER, "app.py:agent", "--temporal", address, cwd=tmp_path)
+        env = os.environ | {"STORE": "runs.db", "TEMPORAL_ADDRESS": temporal.address}
+        env |= {name: value.format(deaf=address) for name, value in settings.items()}
+        done = run(*WORKER, "app.py:agent", *flags, cwd=tmp_path, env=env)
     assert done.returncode == code
-    assert remedy in done.stderr and "Traceback" not in done.stderr
+    assert remedy in done.stderr
+    assert not any(word in done.stderr for word in ("Traceback", "Working on", "SECRET"))
 
 
 @pytest.mark.timeout(600)

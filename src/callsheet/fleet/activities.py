@@ -69,7 +69,8 @@ class Activities:
 
     async def _stop(self, order: Order) -> Progress:
         async with self._session(order, self._rules.latest_menu) as session:
-            if not is_over(session.state):
+            # A run that failed as it was taken up is over, but may still have calls to run.
+            if session.state.batch or not is_over(session.state):
                 await give_up(session)
                 session.record(Ended("stopped", "cancelled"))
             return progress(session.state)

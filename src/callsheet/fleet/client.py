@@ -2,7 +2,6 @@
 
 import secrets
 from collections.abc import AsyncGenerator, Generator
-from contextlib import suppress
 from typing import Any
 
 from temporalio.client import WorkflowFailureError, WorkflowHandle
@@ -10,11 +9,14 @@ from temporalio.common import WorkflowIDConflictPolicy
 
 from callsheet.agent import Agent
 from callsheet.concurrency.blocking import block, iterate
+from callsheet.errors import CallsheetError
 from callsheet.events import Event
 from callsheet.fleet import submission
 from callsheet.fleet.following import follow
 from callsheet.fleet.queue import Queue
+from callsheet.fleet.standing import is_over
 from callsheet.fleet.workflow import Order, RunWorkflow
+from callsheet.journal.state import RunState
 from callsheet.providers.prompts import PromptInput, as_prompt
 from callsheet.runtime.run import Run
 from callsheet.runtime.stores import check_run_id
@@ -64,14 +66,18 @@ class Fleet:
     ) -> None:
         order = Order(check_run_id(run_id), submission.encode_deps(deps))
         await self._queue.client()
-        if prompt is None:
-            await submission.requeue(self._queue.store, run_id)
-        else:
+        if prompt is not None:
             await submission.follow_up(self._queue.store, run_id, as_prompt(prompt))
+        elif not await submission.requeue(self._queue.store, run_id) and deps is None:
+            await self._start(order, "wake")  # as after an approval: it keeps the deps that it has
+            return
         await self._start(order, "resume", order.deps)
 
     def result(self, run_id: str) -> Run:
-        """The run, once it is done, has stopped for good, or needs a decision."""
+        """The run, once it is done, has stopped for good, or needs a decision.
+
+        Raises `CallsheetError` if it needs a worker and is not on this queue.
+        """
         return block(self.aresult(run_id))
 
     async def aresult(self, run_id: str) -> Run:
@@ -83,7 +89,7 @@ class Fleet:
         return iterate(self.astream(run_id))
 
     def astream(self, run_id: str) -> AsyncGenerator[Event | Run, None]:
-        return follow(self._queue.store, check_run_id(run_id), self._agent._rules.output)
+        return follow(self._queue, check_run_id(run_id), self._agent._rules.output)
 
     def cancel(self, run_id: str) -> Run:
         """Interrupt a run and withdraw its pending calls. Returns once a worker has done so."""
@@ -92,8 +98,16 @@ class Fleet:
     async def acancel(self, run_id: str) -> Run:
         await self._agent.aload(check_run_id(run_id))
         handle = await self._start(Order(run_id), "cancel")
-        with self._queue.explained(), suppress(WorkflowFailureError):  # the run says why
-            await handle.result()
+        try:
+            with self._queue.explained():
+                await handle.result()
+        except WorkflowFailureError as error:
+            journal = await self._queue.store.read(run_id)
+            if journal and not is_over(RunState(journal.records)):
+                raise CallsheetError(
+                    f"A worker failed to cancel run {run_id!r}. See its log, check that the "
+                    f"workers of queue {self._queue.name!r} have this store, then cancel again."
+                ) from error
         return await self._agent.aload(run_id)
 
     async def _start(

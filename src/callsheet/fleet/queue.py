@@ -1,17 +1,20 @@
 """One task queue at one Temporal server, and the store that its runs are in."""
 
+import asyncio
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from urllib.parse import quote
 
-from temporalio.client import Client
-from temporalio.envconfig import ClientConfig
-from temporalio.service import RPCError
+from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest
+from temporalio.client import Client, WorkflowExecutionStatus
+from temporalio.envconfig import ClientConfig, ClientConnectConfig
+from temporalio.service import RPCError, RPCStatusCode
 
 from callsheet.agent import Agent
 from callsheet.errors import CallsheetError, UsageError
 
 _LOCAL = "127.0.0.1:7233"
+_PATIENCE_SECONDS = 5.0
 
 
 class Queue:
@@ -27,7 +30,7 @@ class Queue:
             raise UsageError(f"{name!r} does not name a queue. Give some printable text.")
         self.name = name
         self.store = agent._store
-        self._config = ClientConfig.load_client_connect_config()
+        self._config = _settings()
         self.address = self._config["target_host"] = (
             address or self._config.get("target_host") or _LOCAL
         )
@@ -38,6 +41,25 @@ class Queue:
             with self.explained(RuntimeError, ValueError):
                 self._client = await Client.connect(**self._config)
         return self._client
+
+    async def check(self) -> None:
+        """Raise unless Temporal has the namespace and the store can be used."""
+        client = await self.client()
+        with self.explained():
+            request = DescribeNamespaceRequest(namespace=client.namespace)
+            await client.workflow_service.describe_namespace(request, retry=True)
+        await self.store.decided(1)
+
+    async def lacks(self, run_id: str) -> bool:
+        """Whether Temporal says that the run has no open workflow. Silence is no such answer."""
+        with suppress(CallsheetError, TimeoutError):
+            async with asyncio.timeout(_PATIENCE_SECONDS):
+                handle = (await self.client()).get_workflow_handle(self.workflow_id(run_id))
+                try:
+                    return (await handle.describe()).status != WorkflowExecutionStatus.RUNNING
+                except RPCError as error:
+                    return error.status == RPCStatusCode.NOT_FOUND
+        return False
 
     def workflow_id(self, run_id: str) -> str:
         return f"{quote(self.name, safe='')}/{run_id}"
@@ -52,3 +74,14 @@ class Queue:
                 f"Temporal at {self.address} cannot be used: {error}\n"
                 "Check the address and that the server is up, then try again."
             ) from error
+
+
+def _settings() -> ClientConnectConfig:
+    try:
+        return ClientConfig.load_client_connect_config()
+    except Exception as error:  # the SDK does not export its class
+        detail = str(error).partition("\n")[0]  # the rest quotes the file, which may hold a key
+        raise UsageError(
+            f"Temporal's settings cannot be read: {detail}. "
+            "Check the TEMPORAL_ variables and the profile."
+        ) from None

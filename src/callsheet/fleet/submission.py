@@ -46,8 +46,8 @@ async def begin(store: Storage, run_id: str, prompt: Prompt, *, is_id_new: bool)
     return not is_over(RunState(records))
 
 
-async def requeue(store: Storage, run_id: str) -> None:
-    """Have a stopped run go on."""
+async def requeue(store: Storage, run_id: str) -> bool:
+    """Have a stopped run go on. False means that it had not stopped."""
     journal = await store.read(run_id)
     if journal is None:
         raise no_such_run(run_id)
@@ -55,6 +55,8 @@ async def requeue(store: Storage, run_id: str) -> None:
         async with _held(store, run_id, new=False) as lease:
             if _is_stopped(RunState(lease.records)):
                 lease.append(queued())
+                return True
+    return False
 
 
 async def follow_up(store: Storage, run_id: str, prompt: Prompt) -> None:

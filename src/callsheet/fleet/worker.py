@@ -24,6 +24,7 @@ async def work(
     announce: Callable[[], None],
 ) -> None:
     """Advance up to `runs` runs at once until `drain` is set, then hand them over."""
+    await queue.check()
     activities = Activities(agent, queue.store, make_deps)
     worker = Worker(
         await queue.client(),

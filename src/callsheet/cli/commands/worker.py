@@ -1,6 +1,9 @@
 """`callsheet worker`."""
 
-from typing import Annotated
+from collections.abc import Callable
+from contextlib import suppress
+from inspect import signature
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
@@ -44,9 +47,7 @@ def worker(
 
         loaded = cast(Agent, load(agent))  # `Queue` checks
         source = Queue(loaded, temporal, queue)
-        factory = load(deps) if deps else None
-        if not (factory is None or callable(factory)):
-            raise UsageError(f"{deps} is not a function. Give --deps MODULE:FACTORY.")
+        factory = _factory(deps, load(deps)) if deps else None
 
         def announce() -> None:
             output.note((f"Working on queue {queue} at {source.address}", ""))
@@ -55,8 +56,9 @@ def worker(
             drain, loop = asyncio.Event(), asyncio.get_running_loop()
 
             def begin_draining() -> None:
-                drain.set()
-                output.note(("Draining: each run finishes its turn.", ""))
+                if not drain.is_set():
+                    drain.set()
+                    output.note(("Draining: each run finishes its turn.", ""))
 
             for number in (signal.SIGTERM, signal.SIGINT):
                 signal.signal(number, lambda *_: loop.call_soon_threadsafe(begin_draining))
@@ -64,3 +66,15 @@ def worker(
                 await work(loaded, source, factory, runs, drain, announce)
 
         asyncio.run(until_drained())
+
+
+def _factory(source: str, found: object) -> Callable[[Any], Any]:
+    """Checked now, since a worker with a wrong one would stop every run that it took."""
+    if not callable(found):
+        raise UsageError(f"{source} is not a function. Give --deps MODULE:FACTORY.")
+    try:
+        with suppress(ValueError):  # some builtins have no signature
+            signature(found).bind(None)
+    except TypeError:
+        raise UsageError(f"{source} must take one argument, the submitted JSON value.") from None
+    return found
