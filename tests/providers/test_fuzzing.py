@@ -73,6 +73,10 @@ def test_a_providers_own_call_with_a_field_of_the_wrong_type_is_a_bad_reply(prot
     assert_refused(protocol, WITH_ITEM[protocol](item))
 
 
+def test_a_block_that_is_named_like_our_note_of_a_container_is_ignored():
+    assert read("anthropic", WITH_ITEM["anthropic"]({"type": "container"})).text == ""
+
+
 @pytest.mark.parametrize("protocol", WITH_ITEM)
 def test_a_reply_nests_no_deeper_than_can_be_sent_back(protocol):
     def reply(levels):

@@ -94,9 +94,8 @@ class AnthropicCodec:
 
     def continuation(self, reply: Reply) -> JsonObject:
         """The container in which code last ran, with its files and any paused work."""
-        if reply.native and reply.native[-1]["type"] == CONTAINER:
-            return {"container": reply.native[-1]["id"]}
-        return {}
+        last = reply.native[-1] if reply.native else {}
+        return {"container": last["id"]} if last.get("type") == CONTAINER and "id" in last else {}
 
     def foreign_reply(self, reply: Reply) -> list[JsonObject]:
         return _assistant([{"type": "text", "text": reply.text}, *map(_tool_use, reply.calls)])
