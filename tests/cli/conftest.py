@@ -55,6 +55,10 @@ def refund(order: str, amount: int = 5):
     with open("refunds.txt", "a", encoding="utf-8") as file:
         print(order, amount, file=file)
 
+@tool(authorize=lambda call, ctx: ctx.deps.is_admin)
+def purge():
+    """Have a check that fails without deps."""
+
 @tool(effect="read")
 def account():
     """Give a secret."""

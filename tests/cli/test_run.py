@@ -63,6 +63,31 @@ def test_escape_codes_and_markup_stay_text(cli):
     assert "of crash failed" not in done.stderr
 
 
+def test_a_check_that_fails_is_explained_to_the_user_alone(cli):
+    cli.replies(calling("purge"), chat_reply("I can't."))
+
+    done = cli("run", "Go")
+
+    assert re.search(r"AttributeError: .*'is_admin'\n +raised at .*kit\.py:\d+", done.stderr)
+    assert "is_admin" not in json.dumps(cli.server.bodies[-1])
+
+
+def test_a_command_that_lists_no_calls_gives_the_traceback_of_a_failure(cli, tmp_path):
+    (tmp_path / "cases.jsonl").write_text('{"prompt": "Go", "expect": []}')
+    cli.replies(calling("purge"), chat_reply("I can't."))
+
+    done = cli("eval", "cases.jsonl", "--execute")
+
+    assert re.search(r"of purge failed\nTraceback.*kit\.py.*is_admin", done.stderr, re.S)
+
+
+def test_a_forgotten_model_is_named_as_the_cause(cli, monkeypatch):
+    monkeypatch.delenv("CALLSHEET_MODEL")
+    done = cli("run", "Go", "--base-url", cli.server.url)
+    assert done.returncode == 2
+    assert done.stderr.startswith("Error: Give --model PROVIDER:NAME")
+
+
 def test_values_are_scrubbed(cli):
     cli.replies(calling("account"), chat_reply("Done."))
     done = cli("run", "Go", "--json")

@@ -71,6 +71,8 @@ def test_files_can_share_a_name_with_each_other_and_with_a_library():
         ("broken.py", "raise SystemExit('bye')", r"broken\.py:1: SystemExit: bye"),
         ("broken.py", "x = 1", "has no tools"),
         ("broken.py:g", "def f(): ...", "has no 'g'. It has: f"),
+        ("broken.py:a", "from callsheet import Agent\na = Agent('vllm:m')", "a is an Agent"),
+        (".", "", "is a folder"),
         ("absent.py", "", r"no file .*absent\.py"),
         ("absent", "", "Cannot load absent: .*No module named 'absent'"),
     ],

@@ -6,7 +6,10 @@ import sys
 import pytest
 from wire import chat_reply
 
+from callsheet import Reply
+from callsheet.cli.options import AgentOptions
 from callsheet.cli.stores import locate_store
+from callsheet.testing import ScriptedModel
 
 
 def refunds(*orders):
@@ -81,6 +84,31 @@ def test_resuming_without_the_tools_changes_nothing(cli, more):
     assert done.returncode == 2
     assert "refund" in done.stderr
     assert json.loads(cli.bare("show", run, "--export").stdout) == json.loads(before)
+
+
+def test_a_forgotten_model_does_not_hand_the_run_to_the_embedded_one(cli, monkeypatch):
+    run = waiting(cli, "A")
+    cli.bare("approve", run)
+    monkeypatch.delenv("CALLSHEET_MODEL")
+    monkeypatch.setattr("callsheet.cli.models.Model", lambda name, base_url: ScriptedModel("Paid."))
+
+    refused = cli("resume", run)
+
+    assert (refused.returncode, cli.refunds) == (2, [])
+    assert "the --model it began with" in refused.stderr
+    assert (cli("resume", run, "--model", "local").stdout, cli.refunds) == ("Paid.\n", ["A 9"])
+
+
+def test_the_embedded_models_run_is_resumed_without_naming_it(cli, monkeypatch):
+    models = iter([ScriptedModel(Reply("One.", origin="local")), ScriptedModel("Two.")])
+    monkeypatch.delenv("CALLSHEET_MODEL")
+    monkeypatch.setattr("callsheet.cli.models.Model", lambda name, base_url: next(models))
+    run = document(cli, "run", "Count")["id"]
+    assert cli.bare("resume", run, "Go on").stdout == "Two.\n"
+
+
+def test_a_printed_command_keeps_a_model_that_overrode_the_environments():
+    assert AgentOptions(model="local").as_arguments() == ["--model", "local"]
 
 
 def test_a_run_without_tools_takes_a_follow_up(cli):

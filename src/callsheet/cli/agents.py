@@ -4,11 +4,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from callsheet.agent import Agent
+from callsheet.cli.models import open_model
 from callsheet.cli.options import AgentOptions
 from callsheet.cli.sources import load_tools
 from callsheet.cli.stores import locate_store
 from callsheet.mcp import MCP
-from callsheet.providers.model import Model
 from callsheet.runtime.limits import Limits
 from callsheet.runtime.rules import ToolSource
 from callsheet.toolsets.skills import Skills
@@ -20,7 +20,7 @@ def open_agent(options: AgentOptions) -> Iterator[Agent]:
     limits = Limits() if options.max_turns is None else Limits(turns=options.max_turns)
     store = locate_store(options.store)
     with (
-        Model(options.model, base_url=options.base_url) as model,
+        open_model(options.model, options.base_url) as model,
         Agent(model, tools, instructions=options.instructions, limits=limits, store=store) as agent,
     ):
         yield agent

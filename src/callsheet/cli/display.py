@@ -13,6 +13,7 @@ from callsheet.cli.output import Output
 from callsheet.cli.terminal import one_line
 from callsheet.errors import ToolError
 from callsheet.messages import Reply, Results
+from callsheet.runtime.failures import describe
 from callsheet.runtime.run import Run
 from callsheet.text import printable
 
@@ -29,6 +30,7 @@ class Display:
 
     def __init__(self, output: Output) -> None:
         self._output = output
+        output.shows_calls = True
         self._streams = output.is_terminal and not output.as_json
         self._start = time.monotonic()
         self._mid_line = False
@@ -96,6 +98,8 @@ class Display:
     def _explain_failure(self, call: Call, indent: str) -> None:
         self._detail(indent, call.reason or "", 2 * _BRIEF)
         unexpected = None if isinstance(call.exception, ToolError) else call.exception
+        if unexpected and call.outcome == "denied":  # the model is not told how a check failed
+            self._detail(indent, scrubbed(describe(unexpected)), 2 * _BRIEF)
         if unexpected and (where := location(unexpected)):
             self._detail(indent, f"raised at {where}", 2 * _BRIEF)
 

@@ -10,15 +10,20 @@ from typer import Argument, Option
 
 RunId = Annotated[str, Argument(metavar="RUN", help="The run's id.")]
 CallId = Annotated[
-    str | None, Argument(metavar="[CALL]", help="The call's id, unless only one is pending.")
+    str | None, Argument(metavar="CALL", help="The call's id, unless only one is pending.")
 ]
 By = Annotated[
     str | None, Option("--by", metavar="NAME", help="Who decides. By default your login name.")
 ]
-Json = Annotated[bool, Option("--json", help="Print one JSON object instead of text.")]
+Json = Annotated[bool, Option("--json", help="Print JSON instead of text.")]
 ModelName = Annotated[
-    str,
-    Option("--model", metavar="MODEL", envvar="CALLSHEET_MODEL", help="PROTOCOL:NAME, or local."),
+    str | None,
+    Option(
+        "--model",
+        metavar="MODEL",
+        envvar="CALLSHEET_MODEL",
+        help="PROVIDER:NAME, or local, the embedded model and the default.",
+    ),
 ]
 BaseUrl = Annotated[
     str | None, Option("--base-url", metavar="URL", help="Where the model is served.")
@@ -54,7 +59,7 @@ class AgentOptions:
         list[str] | None,
         Option("--skills", metavar="FOLDER", help="A skill, or a folder of them. Repeatable."),
     ] = None
-    model: ModelName = "local"
+    model: ModelName = None
     base_url: BaseUrl = None
     instructions: Annotated[
         str | None, Option("--instructions", metavar="TEXT", help="The system prompt.")

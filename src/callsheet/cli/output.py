@@ -17,7 +17,7 @@ from rich.text import Text
 from callsheet.cli.exits import EXPECTED, Failure
 from callsheet.text import JsonObject, printable
 
-_CALL_FAILED = re.compile(r"Call .+ of .+ failed")  # the call's own line says so, and why
+_CALL_FAILED = re.compile(r"Call .+ of .+ failed")
 
 
 class Output:
@@ -28,6 +28,7 @@ class Output:
 
     def __init__(self, as_json: bool) -> None:
         self.as_json = as_json
+        self.shows_calls = False  # whether each call gets a line, which says why it failed
         self._stdout = _take_stdout()
         self.is_terminal = self._stdout.isatty()
         self.console = Console(stderr=True, markup=False, emoji=False, highlight=False)
@@ -86,7 +87,7 @@ def command_output(*, as_json: bool = False) -> Iterator[Output]:
 
 
 class _Notes(logging.Handler):
-    """Our log's warnings, which can quote a tool, as notes without tracebacks."""
+    """Our log's warnings and errors, which can quote a tool, as notes."""
 
     def __init__(self, output: Output) -> None:
         super().__init__(logging.WARNING)
@@ -94,7 +95,7 @@ class _Notes(logging.Handler):
 
     def emit(self, record: logging.LogRecord) -> None:
         message = record.getMessage()
-        if not _CALL_FAILED.match(message):
+        if not (self._output.shows_calls and _CALL_FAILED.match(message)):
             self._output.note((message, "yellow"))
 
 

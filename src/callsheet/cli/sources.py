@@ -10,6 +10,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from callsheet.agent import Agent
 from callsheet.cli.blame import location
 from callsheet.errors import UsageError
 from callsheet.text import digest
@@ -37,6 +38,11 @@ def load(source: str) -> object:
 
 def _tools_of(source: str) -> list[Any]:
     found = load(source)
+    if isinstance(found, Agent):
+        raise UsageError(
+            f"{source} is an Agent, and this command takes only tools. Name their file or a list "
+            "of them. The agent's own settings, such as authorize= and hooks=, will not apply."
+        )
     if not isinstance(found, ModuleType):
         return list(found) if isinstance(found, list | tuple) else [found]
     values = _public(found).values()
@@ -62,7 +68,8 @@ def _import(place: str) -> ModuleType:
     is_file = place.endswith(".py") or not all(map(str.isidentifier, place.split(".")))
     path = Path(place).expanduser().resolve()
     if is_file and not path.is_file():
-        raise UsageError(f"There is no file {path}. Give a Python file or a module's name.")
+        fault = f"{path} is a folder" if path.is_dir() else f"There is no file {path}"
+        raise UsageError(f"{fault}. Give a Python file or a module's name.")
     try:
         return _import_file(path) if is_file else _import_module(place)
     except (Exception, SystemExit) as error:

@@ -21,7 +21,7 @@ def chat(options: AgentOptions) -> None:
         run, code = None, Exit.DONE
         with open_agent(options) as agent:
             keys = "Ctrl-C cancels an answer; Ctrl-D leaves."
-            output.note((f"Chatting with {options.model}. {keys}", "dim"))
+            output.note((f"Chatting with {options.model or 'local'}. {keys}", "dim"))
             for prompt in each_prompt():
                 ending = follow(agent, prompt, output, resume=run)
                 run, code = ending.run, ending.exit

@@ -13,7 +13,7 @@ _HOSTED_CONCURRENCY = 4
 
 def eval(
     files: Annotated[
-        list[Path], Argument(metavar="CASES...", help="YAML or JSON Lines files of cases.")
+        list[Path], Argument(metavar="CASES", help="YAML or JSON Lines files of cases.")
     ],
     tools: Annotated[
         list[str] | None,
@@ -23,7 +23,7 @@ def eval(
             help="Python tools, an MCP server or a JSON file of definitions. Repeatable.",
         ),
     ] = None,
-    model: ModelName = "local",
+    model: ModelName = None,
     base_url: BaseUrl = None,
     instructions: Annotated[
         str | None,
@@ -59,9 +59,9 @@ def eval(
 
     with command_output(as_json=as_json) as output:
         from callsheet.cli.catalogs import read_tools
+        from callsheet.cli.models import open_model
         from callsheet.cli.scores import recording, report_text
         from callsheet.concurrency.blocking import block
-        from callsheet.providers.model import Model
         from callsheet.workbench.evals.asking import Asker
         from callsheet.workbench.evals.cases import read_cases, require_code, sample
         from callsheet.workbench.evals.report import report
@@ -72,10 +72,11 @@ def eval(
         cases = sample(cases, size, seed) if size else cases
         if execute:
             require_code(cases)
-        one_at_a_time = execute or model.partition(":")[0] == "local"
+        name = model or "local"
+        one_at_a_time = execute or name.partition(":")[0] == "local"
         concurrency = concurrency or (1 if one_at_a_time else _HOSTED_CONCURRENCY)
-        with Model(model, base_url=base_url) as opened:
-            header = Header.of(model, cases, settings=[base_url, instructions, execute])
+        with open_model(model, base_url) as opened:
+            header = Header.of(name, cases, settings=[base_url, instructions, execute])
             file = ResultsFile.open(results or header.default_path(), header)
             left = remaining(cases, file)
             output.note((f"Asking {len(left)} of {len(cases)} cases, into {file.path}", "dim"))

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 Sources = Annotated[
     list[str],
     Argument(
-        metavar="TOOLS...",
+        metavar="SOURCE",
         help="Python files or modules, JSON files of definitions or MCP servers, or MCP URLs.",
     ),
 ]

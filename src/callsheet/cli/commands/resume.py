@@ -15,7 +15,7 @@ def resume(
     options: AgentOptions,
     run_id: RunId,
     prompt: Annotated[
-        str | None, typer.Argument(metavar="[PROMPT]", help="A follow-up; - reads stdin.")
+        str | None, typer.Argument(metavar="PROMPT", help="A follow-up; - reads stdin.")
     ] = None,
     as_json: Json = False,
 ) -> None:
@@ -35,6 +35,8 @@ def resume(
             run = agent.load(run_id)
             if not (options.tools or options.mcp or options.skills):
                 _refuse_if_it_uses_tools(run)
+            if options.model is None:
+                _refuse_if_another_model_answered(run)
             ending = follow(agent, prompt, output, resume=run)
         conclude(ending, options, output)
 
@@ -46,4 +48,14 @@ def _refuse_if_it_uses_tools(run: "Run") -> None:
         raise UsageError(
             f"Run {run.id} uses {names}. "
             "Resume it with the --tools, --mcp or --skills it began with."
+        )
+
+
+def _refuse_if_another_model_answered(run: "Run") -> None:
+    # A forgotten --model would download the embedded model and hand it the run's tools.
+    replies = [message for message in run.messages if message.role == "assistant"]
+    if replies and replies[-1].origin != "local":
+        raise UsageError(
+            f"Run {run.id} was answered by {replies[-1].model or 'another model'}. "
+            "Resume it with the --model it began with, or --model local for the embedded one."
         )

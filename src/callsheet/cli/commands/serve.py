@@ -14,7 +14,7 @@ _HOST, _PORT = "127.0.0.1", 8000
 
 def serve(
     tools: Annotated[
-        list[str], Argument(metavar="TOOLS...", help="Python files or modules, as for --tools.")
+        list[str], Argument(metavar="SOURCE", help="Python files or modules, as for --tools.")
     ],
     http: Annotated[bool, Option("--http", help="Use Streamable HTTP instead of stdio.")] = False,
     host: Annotated[str, Option("--host", metavar="HOST", help="Where to listen.")] = _HOST,
