@@ -10,6 +10,7 @@ from play import outcomes, play, told
 from pydantic import SecretStr
 
 from callsheet import Agent, Result, Scrubber, Store, ToolError, tool
+from callsheet.messages import Reply, Taint
 from callsheet.testing import ScriptedModel, call
 
 
@@ -116,3 +117,9 @@ def test_secrets_reach_neither_the_model_nor_the_store(store):
 def test_scrubbing_can_be_switched_off():
     new = tool(lambda: {"password": "hunter22"}, name="new")
     assert "hunter22" in told(play([new], call("new"), scrub=False))[0]
+
+
+def test_a_search_that_nobody_declared_taints_the_calls_that_streamed_in_before_its_sources(wire):
+    searched = Reply(calls=(call("fetch"), call("wire"), call("wire")), taint=Taint("web_search"))
+    run = Agent(ScriptedModel(call("inbox"), searched), [inbox, fetch, wire]).run("Go.")
+    assert [held.name for held in run.pending] == ["fetch", "wire", "wire"]

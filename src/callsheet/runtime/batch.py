@@ -6,6 +6,7 @@ from itertools import takewhile
 
 from callsheet.journal.calls import CallState
 from callsheet.journal.records import Answered, Record
+from callsheet.messages import Taint
 from callsheet.runtime.bounds import bound
 from callsheet.runtime.failures import Failure
 from callsheet.runtime.job import Job
@@ -53,6 +54,11 @@ class Batch:
         job = Job(self._session, call, self._record, refusal)
         self._tickets.append(job.ticket)
         self._tasks[asyncio.create_task(process(job, self))] = job
+
+    def add_taint(self, taint: Taint) -> None:
+        """For calls that were submitted before their reply's own taint was known."""
+        for job in self._tasks.values():
+            job.history.taint |= taint
 
     def confirm(self) -> None:
         self._confirmed.set()

@@ -65,7 +65,8 @@ async def _advance(job: Job, batch: "Batch") -> Finished | None:
             raise interruption(job.history)
         await admit(job)
     tool, _ = job.valid
-    if job.ticket.writes or tool._inner:
+    could_leak = tool.options.untrusted and job.history.taint.private  # if the reply is tainted
+    if job.ticket.writes or tool._inner or could_leak:
         await batch.confirmed()
     is_clear = await wait_for_turn(job.ticket, batch.ahead_of(job), tool.options.timeout)
     await authorize(job)

@@ -7,7 +7,7 @@ from callsheet.events import ProviderCalled, ReasoningDelta, Replied, Retrying, 
 from callsheet.journal.calls import CallState
 from callsheet.journal.history import with_free_id
 from callsheet.journal.records import Proposed
-from callsheet.messages import Reply, Taint, ToolCall
+from callsheet.messages import CLEAN, Reply, Taint, ToolCall
 from callsheet.providers.backend import Choice
 from callsheet.runtime.batch import Batch
 from callsheet.runtime.choices import objection
@@ -50,6 +50,8 @@ class Turn:
             reply = replace(reply, calls=tuple(self._calls))
         session.record(Proposed(reply, duration, self._versions, self._refusals, self._targets))
         session.budget.spend(reply)
+        if reply.taint is not CLEAN:  # some models search without being given a tool for it
+            self.batch.add_taint(reply.taint)
         self.batch.confirm()
         if session.emit:
             for provided in reply.provider_calls:
