@@ -177,3 +177,8 @@ def test_h1_d3_a_process_killed_mid_batch(store, options, prompt, expected, ran)
     run = agent.resume("r", prompt)
     assert (outcomes(run), list(keys), told(run)[0]) == (expected, ran, "real")
     assert (key in keys.values()) == (2 in ran)
+
+
+def test_a_read_with_a_key_is_answered_from_the_first_in_the_same_streamed_reply(pay, ledger):
+    run = play([pay.with_options(effect="read")], [call("pay", order="a")] * 4)
+    assert (outcomes(run), ledger) == (["ok"] * 4, ["a"])

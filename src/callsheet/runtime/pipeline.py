@@ -66,7 +66,7 @@ async def _advance(job: Job, batch: "Batch") -> Finished | None:
         await admit(job)
     tool, _ = job.valid
     could_leak = tool.options.untrusted and job.history.taint.private  # if the reply is tainted
-    if job.ticket.writes or tool._inner or could_leak:
+    if job.ticket.writes or tool._inner or tool.options.once or could_leak:
         await batch.confirmed()
     is_clear = await wait_for_turn(job.ticket, batch.ahead_of(job), tool.options.timeout)
     await authorize(job)
