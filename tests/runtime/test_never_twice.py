@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import socket
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -182,3 +183,26 @@ def test_h1_d3_a_process_killed_mid_batch(store, options, prompt, expected, ran)
 def test_a_read_with_a_key_is_answered_from_the_first_in_the_same_streamed_reply(pay, ledger):
     run = play([pay.with_options(effect="read")], [call("pay", order="a")] * 4)
     assert (outcomes(run), ledger) == (["ok"] * 4, ["a"])
+
+
+async def test_a_refused_connection_leaves_no_doubt_unless_a_fallback_does():
+    async def charge(fallback: bool):
+        try:
+            async with aiohttp.ClientSession() as session:
+                await session.post(f"http://127.0.0.1:{deaf.getsockname()[1]}")
+        except aiohttp.ClientConnectorError:
+            if fallback:
+                raise TimeoutError("The second gateway is silent.")  # noqa: B904
+            raise
+
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        model = ScriptedModel([call("charge", fallback=used) for used in (False, True)], "Done.")
+        assert outcomes(await Agent(model, [charge]).arun("Go.")) == ["error", "unknown"]
+
+
+def test_an_unknown_outcome_is_still_one_among_other_failures():
+    def charge():
+        raise ExceptionGroup("Both failed.", [ValueError(), ToolError("Lost.", unknown=True)])
+
+    assert outcomes(play([charge], call("charge"))) == ["unknown"]

@@ -111,10 +111,23 @@ def leaves_doubt(error: BaseException) -> bool:
     if isinstance(error, ToolError) and error.unknown is not None:
         return error.unknown
     causes = list(_causes(error))
-    never_connected = isinstance(causes[-1], ConnectionRefusedError) and not any(
-        isinstance(cause, BaseExceptionGroup) for cause in causes
-    )
-    return any(map(_is_broken, causes)) and not never_connected
+    if any(isinstance(cause, ToolError) and cause.unknown for cause in causes):
+        return True
+    # In a group, a refusal may have cut short a sibling's request.
+    if not any(isinstance(cause, BaseExceptionGroup) for cause in causes):
+        causes = list(_without_refusals(causes))
+    return any(map(_is_broken, causes))
+
+
+def _without_refusals(chain: list[BaseException]) -> Iterator[BaseException]:
+    """Leaves out each refused connection and its wrappers, but not a fallback's own failure."""
+    refusal = None
+    for error in reversed(chain):
+        wraps_it = refusal is not None and any(e is refusal for e in (error.__cause__, *error.args))
+        if wraps_it or isinstance(error, ConnectionRefusedError):
+            refusal = error
+        else:
+            yield error
 
 
 def _advice(error: ToolError) -> str:
