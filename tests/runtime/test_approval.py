@@ -1,10 +1,11 @@
 import time
+from decimal import Decimal
 from typing import Annotated
 from uuid import UUID, uuid4
 
 import pytest
 from play import outcomes, play, told
-from pydantic import Field
+from pydantic import BaseModel, Field, SecretStr
 
 from callsheet import Agent, Hook, RunNotDone, ToolError, UsageError, tool
 from callsheet.testing import ScriptedModel, call
@@ -67,14 +68,39 @@ def test_d2_what_is_approved_is_what_runs(ledger):
     assert '"qty":18' in told(run)[0]
 
 
-def test_a_generated_default_is_the_one_that_was_approved(ledger):
+@pytest.mark.parametrize("verdict", [True, {"copies": 2}])
+def test_a_generated_default_is_the_one_that_was_approved(ledger, verdict):
     @tool(approval=True)
-    def send(ref: Annotated[UUID, Field(default_factory=uuid4)]):
+    def send(ref: Annotated[UUID, Field(default_factory=uuid4)], copies: int):
         ledger.append(ref)
 
+    def approver(call):
+        shown.append(call.arguments["ref"])
+        return verdict
+
     shown = []
-    play([send], call("send"), approver=lambda call: shown.append(call.arguments["ref"]) or True)
+    play([send], call("send", copies=1), approver=approver)
     assert ledger == shown
+
+
+class Patch(BaseModel):
+    name: str | None = None
+    email: str | None = None
+
+
+def keep_the_rest(call):
+    return call.arguments | {"notify": True}
+
+
+@pytest.mark.parametrize("hooks", [[Hook(before=keep_the_rest)], []])
+def test_arguments_that_a_hook_or_an_approver_passes_on_arrive_unchanged(ledger, hooks):
+    @tool(approval=not hooks)
+    def update(patch: Patch, pin: SecretStr, fee: Decimal, notify: bool = False):
+        ledger.extend([patch.model_fields_set, pin.get_secret_value(), str(fee), notify])
+
+    proposal = call("update", patch={"name": "Ada"}, pin="2468", fee="1.50")
+    play([update], proposal, approver=keep_the_rest, hooks=hooks)
+    assert ledger == [{"name"}, "2468", "1.50", True]
 
 
 def test_a_call_behind_a_waiting_one_waits_too_and_an_unrelated_one_does_not(refund, ledger):

@@ -4,12 +4,12 @@ import time
 from collections.abc import Mapping
 from typing import Any
 
-from pydantic_core import to_jsonable_python
-
 from callsheet.errors import UsageError
 from callsheet.journal.calls import CallState
-from callsheet.journal.records import Decided, Held
+from callsheet.journal.records import Binding, Decided, Held
 from callsheet.messages import Taint
+from callsheet.text import JsonObject
+from callsheet.tools.arguments import as_arguments
 from callsheet.tools.tool import Tool
 
 
@@ -44,9 +44,7 @@ def decision(
     call_id, held = call.proposal.id, call.held
     if held is None:
         raise UsageError(f"Call {call_id!r} does not wait for approval. See `run.pending`.")
-    arguments = None
-    if edits:
-        arguments = (held.binding.given or held.binding.arguments) | to_jsonable_python(dict(edits))
+    arguments = _edited(held.binding, edits) if edits else None
     if earlier := call.decided:
         if (earlier.approved, earlier.arguments) == (approved, arguments):
             return None
@@ -61,3 +59,10 @@ def decision(
             "Resume the run, and the model can ask again."
         )
     return Decided(call_id, call.holds, approved, by, reason, arguments)
+
+
+def _edited(binding: Binding, edits: Mapping[str, Any]) -> JsonObject:
+    """Defaults are spelled out as they were shown, since they may come out differently later."""
+    given = binding.given or {}
+    defaults = {name: value for name, value in binding.arguments.items() if given.get(name) is None}
+    return given | defaults | as_arguments(edits)

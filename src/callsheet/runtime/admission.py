@@ -4,8 +4,6 @@ import json
 from collections.abc import Mapping
 from contextlib import suppress
 
-from pydantic_core import to_jsonable_python
-
 from callsheet.concurrency.callbacks import call_quick
 from callsheet.errors import ToolError, UsageError
 from callsheet.messages import ToolCall
@@ -13,7 +11,7 @@ from callsheet.providers.arguments import MAX_DEPTH
 from callsheet.runtime.bindings import migrate, restore
 from callsheet.runtime.failures import Failure, blocked
 from callsheet.runtime.job import Job
-from callsheet.tools.arguments import Arguments
+from callsheet.tools.arguments import Arguments, as_arguments
 from callsheet.tools.tool import Tool
 
 _QUOTED_CHARS = 200
@@ -105,7 +103,7 @@ def _rewrite(job: Job, tool: Tool, rewritten: object) -> Arguments:
             f"A `before` hook returned a {type(rewritten).__name__}. Return None to let the call "
             "pass or a dict of arguments to rewrite it, or raise ToolError to block it."
         )
-    job.given = to_jsonable_python(dict(rewritten))
+    job.given = as_arguments(rewritten)
     try:
         return tool.validate(job.given)
     except ToolError as error:

@@ -5,13 +5,11 @@ from contextlib import suppress
 from copy import deepcopy
 from typing import NamedTuple
 
-from pydantic_core import to_jsonable_python
-
 from callsheet.errors import ToolError, UsageError
 from callsheet.journal.calls import CallState
 from callsheet.journal.state import RunState
 from callsheet.text import JsonObject
-from callsheet.tools.arguments import Arguments
+from callsheet.tools.arguments import Arguments, as_arguments
 from callsheet.tools.catalog import Catalog
 from callsheet.tools.tool import Tool
 
@@ -55,7 +53,7 @@ def migrate(tool: Tool, version: int, arguments: JsonObject) -> JsonObject:
             f"it was made for version {version}, and the tool is at {current}. {remedy}"
         )
     try:
-        return dict(to_jsonable_python(function(version, deepcopy(arguments))))
+        return as_arguments(function(version, deepcopy(arguments)))
     except Exception as error:
         raise UsageError(f"`migrate` failed on it with {error!r}. Correct the function.") from error
 

@@ -79,6 +79,14 @@ def canonical(value: Any) -> Any:
     return _canonical_object(value)
 
 
+def as_arguments(values: Mapping[str, Any]) -> JsonObject:
+    """The JSON for arguments that the application gives. A `Decimal` keeps its trailing zeros."""
+    return {
+        name: str(value) if isinstance(value, Decimal) else canonical(value)
+        for name, value in values.items()
+    }
+
+
 def canonical_text(value: Any) -> str:
     plain = canonical(value)
     return plain if isinstance(plain, str) else json.dumps(plain, sort_keys=True)
