@@ -218,3 +218,13 @@ class TestChangedTools:
     def test_a_finished_conversation_goes_on_without_its_tool(self, refund, store):
         run = play([refund], call("refund", amount=1), store=store)
         assert Agent(ScriptedModel("Yes."), store=store).resume(run.id, "Paid?").output == "Yes."
+
+
+@pytest.mark.parametrize(("approved", "outcome"), [(True, "ok"), (False, "denied")])
+def test_authorization_sees_what_an_earlier_call_did_once_approved(
+    refund, ledger, approved, outcome
+):
+    confirm = tool(lambda: None, name="confirm", authorize=lambda call: bool(ledger))
+    batch = [call("refund", amount=5), call("confirm")]
+    run = play([refund, confirm], batch, approver=lambda call: approved)
+    assert outcomes(run) == [outcome, outcome]

@@ -69,7 +69,12 @@ async def _advance(job: Job, batch: "Batch") -> Finished | None:
     if job.ticket.writes or tool._inner or tool.options.once or could_leak:
         await batch.confirmed()
     is_clear = await wait_for_turn(job.ticket, batch.ahead_of(job), tool.options.timeout)
-    await authorize(job)
+    try:
+        await authorize(job)
+    except Failure:
+        if is_clear:
+            raise
+        return None  # a call ahead waits for approval, and what it does may change the answer
     if repeat := await answer_repeat(job, claim=False):  # no reviewer need see it
         return repeat
     if await needs_approval(job) or not is_clear:
