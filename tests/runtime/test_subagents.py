@@ -3,7 +3,19 @@ import asyncio
 import pytest
 from play import forever, outcomes, play, told
 
-from callsheet import Agent, Context, Limits, ProviderError, Store, UsageError, events, tool
+from callsheet import (
+    Agent,
+    Context,
+    Image,
+    Limits,
+    ProviderError,
+    Result,
+    Scrubber,
+    Store,
+    UsageError,
+    events,
+    tool,
+)
 from callsheet.testing import ScriptedModel, call
 
 
@@ -131,3 +143,17 @@ def test_depth_is_capped():
     for _ in range(6):
         inner = helper([inner], ASK, lambda request: request.results[0].text)
     assert "at most 5 deep" in told(play([inner], ASK))[0]
+
+
+def test_a_final_tools_value_leaves_a_sub_agent_scrubbed_and_without_its_data():
+    photo = Image(b"\x89PNG")
+
+    @tool(final=True)
+    def log_in():
+        return Result(["Used open sesame.", photo], data="internal")
+
+    run = play([helper([log_in], call("log_in"), scrub=Scrubber(["open sesame"]))], ASK)
+    (result,) = run.messages[2].results
+    assert "Used [REDACTED]." in result.text
+    assert "internal" not in result.text
+    assert result.images == (photo,)

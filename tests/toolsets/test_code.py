@@ -11,7 +11,7 @@ from typing import Literal
 import pytest
 from pydantic import BaseModel
 
-from callsheet import Agent, Limits, Tool, ToolError, UsageError, tool
+from callsheet import Agent, Limits, Result, Tool, ToolError, UsageError, tool
 from callsheet.testing import ScriptedModel, call
 from callsheet.tools.toolset import Toolset
 from callsheet.toolsets.code import Code
@@ -374,3 +374,12 @@ def test_a_sum_over_50_calls_takes_two_turns_and_a_tenth_of_the_context():
     as_code, as_calls = context_bytes(coded.requests[-1]), context_bytes(direct.requests[-1])
     assert (run.output, len(coded.requests)) == ("7350", 2)
     assert as_code < as_calls / 10
+
+
+@pytest.mark.parametrize("concise", [None, len])
+def test_a_script_gets_a_results_whole_content_and_none_of_its_data(concise):
+    @tool(effect="read", concise=concise)
+    def rows():
+        return Result([1, 2], data="for the application")
+
+    assert play("await rows()", [rows]) == "[1,2]"

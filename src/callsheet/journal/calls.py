@@ -3,6 +3,7 @@
 import json
 from dataclasses import dataclass
 from operator import attrgetter
+from typing import Any
 
 from callsheet.calls import Call
 from callsheet.journal.records import (
@@ -73,7 +74,7 @@ class CallState:
                 end.tool,
                 self.arguments,
                 end.outcome,
-                stored_value(end),
+                _stored_value(end),
                 duration=end.duration,
                 reason=None if end.outcome == "ok" else end.text,
                 parent=self.parent,
@@ -89,7 +90,15 @@ class CallState:
 _FIELDS = attrgetter(*CallState.__slots__)
 
 
-def stored_value(end: Finished | None) -> object:
+def stored_content(end: Finished | None) -> Any:
+    """What a script or a calling agent gets of a value: scrubbed, and without a result's `data`."""
+    value = _stored_value(end)
+    if end and end.has_data:
+        value, _ = value.values()
+    return value
+
+
+def _stored_value(end: Finished | None) -> Any:
     """The scrubbed JSON of what a tool returned."""
     if end is None or end.outcome != "ok":
         return None

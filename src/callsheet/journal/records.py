@@ -106,6 +106,7 @@ class Finished(_Timed):
         failure: The kind of failure, for statistics.
         spoiled: Digests of the resources of a write that did not succeed.
         had_effect: The call failed only after it, or a call inside it, had changed something.
+        has_data: `value` is a `Result`, of which only the content is for a model.
         live: The call with its Python values, in the process that ran it. It is not stored.
     """
 
@@ -125,6 +126,7 @@ class Finished(_Timed):
     taint: Taint = CLEAN
     final: bool = False
     had_effect: bool = False
+    has_data: bool = False
     live: Call | None = None
 
 

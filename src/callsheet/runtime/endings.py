@@ -30,6 +30,7 @@ def success(job: Job, value: Any) -> Finished:
     end.final = tool.options.final
     if shown is not value:
         end.value = _whole(job, value)
+        end.has_data = end.value is not None and isinstance(value, Result)
     return end
 
 

@@ -6,7 +6,7 @@ from typing import Any, ParamSpec, TypeVar
 
 from callsheet.calls import Call
 from callsheet.errors import ToolError
-from callsheet.journal.calls import stored_value
+from callsheet.journal.calls import stored_content
 from callsheet.journal.records import Answered
 from callsheet.messages import Reply, ToolCall
 from callsheet.providers.backend import Choice
@@ -65,7 +65,7 @@ class InnerCalls:
         made = [state.calls[proposal.id] for proposal in state.replies[self._made].calls]
         self._made += 1
         # Stored values, so that the script sees the same the first time and after a resume.
-        return [replace(call.snapshot(), value=stored_value(call.finished)) for call in made]
+        return [replace(call.snapshot(), value=stored_content(call.finished)) for call in made]
 
     async def _settle(self, batch: Batch) -> None:
         if not await settle(self._session, batch):

@@ -3,6 +3,7 @@
 from typing import Any, Unpack
 
 from callsheet.errors import ProviderError, ToolError
+from callsheet.journal.calls import stored_content
 from callsheet.journal.records import Resumed
 from callsheet.messages import Prompt
 from callsheet.runtime.director import Director
@@ -10,6 +11,7 @@ from callsheet.runtime.failures import Parked
 from callsheet.runtime.inner import composite
 from callsheet.runtime.job import job_of
 from callsheet.runtime.loop import Loop
+from callsheet.runtime.output import FINAL_ANSWER
 from callsheet.runtime.rules import Rules
 from callsheet.tools.context import Context
 from callsheet.tools.options import ToolOptions
@@ -37,6 +39,11 @@ def subagent(rules: Rules, director: Director, **options: Unpack[ToolOptions]) -
             raise Parked
         if run.status != "done":
             raise ToolError(f"The agent stopped: {run.reason}.\n{run.text}")
+        final = session.state.final
+        if final and final.finished and final.finished.tool != FINAL_ANSWER:
+            # The live value has not been through this agent's own scrubber.
+            content, images = stored_content(final.finished), final.finished.images
+            return [content, *images] if images else content
         return run.output
 
     inventory = rules.inventory
