@@ -2,7 +2,7 @@ import copy
 import json
 import random
 from dataclasses import dataclass
-from types import SimpleNamespace
+from types import MappingProxyType, SimpleNamespace
 from urllib.parse import quote, quote_plus
 
 import pytest
@@ -171,6 +171,30 @@ def test_knowing_finds_secrets_in_nested_objects():
     assert wider.text("the first, a second") == f"{MASK}, a {MASK}"
     assert scrub.text("the first") == "the first"
     assert scrub._knowing(None, {"a": [object()]}) is scrub
+
+
+def test_knowing_finds_secrets_in_slots_private_attributes_and_read_only_dicts():
+    class Client(BaseModel):
+        _key: SecretStr = SecretStr("the first")
+
+    class Slotted:
+        __slots__ = ("key", "unset")
+
+    slotted = Slotted()
+    slotted.key = SecretStr("a second")
+    wider = scrub._knowing(Client(), slotted, MappingProxyType({"key": SecretStr("a third")}))
+    assert wider.text("the first, a second, a third") == f"{MASK}, {MASK}, {MASK}"
+
+
+def test_knowing_passes_over_an_object_that_cannot_be_read():
+    @dataclass(init=False, slots=True)
+    class Detached:
+        orders: list
+
+        def __getattr__(self, name):
+            raise RuntimeError("The database session has ended.")
+
+    assert scrub._knowing([Detached(), SecretStr("the first")]).text("the first") == MASK
 
 
 def test_personal_data_is_masked_on_request():

@@ -1,12 +1,13 @@
 """Secret values that the application told us about."""
 
-import dataclasses
 import itertools
 import json
 import sys
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
-from types import ModuleType
+from contextlib import suppress
+from types import MappingProxyType, ModuleType
+from typing import Any
 from urllib.parse import quote, quote_plus
 
 from callsheet.errors import UsageError
@@ -49,13 +50,16 @@ def held_by(holders: Iterable[object]) -> frozenset[str]:
 
 
 def _parts(holder: object) -> Iterator[object]:
-    if isinstance(holder, dict):
-        return iter(holder.values())
-    if isinstance(holder, list | tuple | set | frozenset):
-        return iter(holder)
-    if dataclasses.is_dataclass(holder):
-        return (getattr(holder, field.name, None) for field in dataclasses.fields(holder))
-    return iter(getattr(holder, "__dict__", {}).values())
+    """What an object holds. No property is read, as one may query a database."""
+    with suppress(Exception):  # a proxy may raise anything, and another thread may change a dict
+        if isinstance(holder, dict | MappingProxyType):
+            yield from holder.values()
+        elif isinstance(holder, list | tuple | set | frozenset):
+            yield from holder
+        else:
+            state: Any = object.__getstate__(holder)  # `__dict__`, paired with slots if any
+            for attributes in state if isinstance(state, tuple) else [state]:
+                yield from (attributes or {}).values()
 
 
 def _secret_types() -> tuple[type, ...]:
