@@ -14,8 +14,7 @@ from callsheet.events import Event
 from callsheet.journal.history import mend_history
 from callsheet.journal.memory import MemoryStorage
 from callsheet.journal.records import Began, Resumed
-from callsheet.journal.state import RunState
-from callsheet.journal.storage import Storage, no_such_run
+from callsheet.journal.storage import Storage
 from callsheet.messages import Message
 from callsheet.policy.hooks import Hook
 from callsheet.policy.scrub import Scrubber
@@ -28,7 +27,7 @@ from callsheet.runtime.director import Director
 from callsheet.runtime.limits import Limits
 from callsheet.runtime.loop import Loop
 from callsheet.runtime.rules import Rules, ToolSource
-from callsheet.runtime.run import Run, snapshot
+from callsheet.runtime.run import Run, load_run
 from callsheet.runtime.session import Emit, Session
 from callsheet.runtime.stores import StoreSpec, check_run_id, storage_of
 from callsheet.runtime.subagents import subagent
@@ -177,12 +176,7 @@ class Agent(Closing):
         return block(self.aload(run))
 
     async def aload(self, run: Run | str) -> Run:
-        store, run_id = self._locate(run)
-        journal = await store.read(run_id)
-        if journal is None:
-            raise no_such_run(run_id)
-        state = RunState(journal.records)
-        return snapshot(run_id, state, store, self._rules.output, is_running=journal.is_running)
+        return await load_run(*self._locate(run), self._rules.output)
 
     def approve(
         self,

@@ -11,11 +11,10 @@ from callsheet.errors import UsageError
 from callsheet.journal.encoding import FORMAT, encode
 from callsheet.journal.opening import open_storage
 from callsheet.journal.sql.copying import CopyReport, copy_runs
-from callsheet.journal.state import RunState
-from callsheet.journal.storage import Journal, no_such_run
+from callsheet.journal.storage import journal_of
 from callsheet.journal.summary import RunSummary, Status
 from callsheet.runtime.decisions import decide
-from callsheet.runtime.run import Run, snapshot
+from callsheet.runtime.run import Run, load_run
 from callsheet.text import JsonObject
 
 
@@ -44,15 +43,14 @@ class Store(Closing):
         return block(self.aload(run_id))
 
     async def aload(self, run_id: str) -> Run:
-        records, is_running = await self._journal(run_id)
-        return snapshot(run_id, RunState(records), self._storage, None, is_running=is_running)
+        return await load_run(self._storage, run_id, None)
 
     def export(self, run_id: str) -> JsonObject:
         """The run's whole journal, as JSON."""
         return block(self.aexport(run_id))
 
     async def aexport(self, run_id: str) -> JsonObject:
-        records, _ = await self._journal(run_id)
+        records, _ = await journal_of(self._storage, run_id)
         return {"format": FORMAT, "id": run_id, "records": json.loads(encode(records))}
 
     def delete(self, run_id: str) -> None:
@@ -106,8 +104,3 @@ class Store(Closing):
 
     async def aclose(self) -> None:
         await self._storage.aclose()
-
-    async def _journal(self, run_id: str) -> Journal:
-        if journal := await self._storage.read(run_id):
-            return journal
-        raise no_such_run(run_id)

@@ -9,12 +9,11 @@ from typing import Any
 from callsheet.concurrency.blocking import block
 from callsheet.concurrency.closing import Closing
 from callsheet.concurrency.threads import in_thread
-from callsheet.errors import ToolError
 from callsheet.messages import Reply, Results, ToolCall
 from callsheet.policy.hooks import Hook
 from callsheet.policy.scrub import Scrubber
 from callsheet.providers.translator import Translator
-from callsheet.runtime.direct import DirectRuns
+from callsheet.runtime.direct import DirectRuns, nobody
 from callsheet.runtime.limits import Limits
 from callsheet.runtime.menu import Menu
 from callsheet.runtime.rules import Rules, ToolSource
@@ -50,7 +49,7 @@ class Toolbox(Closing):
             scrub=scrub,
             embeddings=embeddings,
             authorize=authorize,
-            approver=approver or _nobody,
+            approver=approver or nobody,
         )
         self._runs = DirectRuns(self._rules, None if store is None else storage_of(store))
         self._run_id = f"toolbox_{secrets.token_hex(8)}"
@@ -111,7 +110,3 @@ def _answering(reply: Reply, results: Results) -> Results:
     """One run may serve many conversations, so its journal may know a call by another id."""
     pairs = zip(reply.calls, results.results, strict=True)
     return Results(tuple(replace(result, call_id=call.id) for call, result in pairs))
-
-
-def _nobody(_: object) -> None:
-    raise ToolError("it needs a person's approval, and there is nobody to ask.")

@@ -96,6 +96,12 @@ class Storage(Protocol):
     async def aclose(self) -> None: ...
 
 
+async def journal_of(storage: Storage, run_id: str) -> Journal:
+    if journal := await storage.read(run_id):
+        return journal
+    raise no_such_run(run_id)
+
+
 def spent_calls(records: Sequence[Record]) -> set[str]:
     """The ids of the calls whose claims outlive their run."""
     return {call_id for call_id, call in RunState(records).calls.items() if call.is_spent}

@@ -11,6 +11,8 @@ from callsheet.mcp.endpoint import Endpoint
 from callsheet.text import JsonObject, digest
 from callsheet.tools.mending import mend
 from callsheet.tools.options import ToolOptions, read_options
+from callsheet.tools.raw_signature import MAX_VALUES
+from callsheet.tools.schemas import oversize
 from callsheet.tools.tool import Tool
 from callsheet.tools.wording import quote, suggestion
 
@@ -109,13 +111,8 @@ def flaw_in(entry: Any) -> str | None:
         return "it has no name."
     if not isinstance(entry.get("inputSchema"), dict | None):
         return "its inputSchema is not an object."
-    level = [entry]
-    for _ in range(MAX_DEPTH):
-        members = (node.values() if isinstance(node, dict) else node for node in level)
-        level = [item for items in members for item in items if isinstance(item, dict | list)]
-        if not level:
-            return None
-    return f"it is nested over {MAX_DEPTH} levels deep."
+    excess = oversize(entry, depth=MAX_DEPTH, values=MAX_VALUES)
+    return excess and f"{excess}."
 
 
 def _name_of(entry: Any) -> str:

@@ -10,6 +10,7 @@ from pydantic_core import to_json
 
 from callsheet.messages import ToolCall
 from callsheet.text import clean_json, clean_text
+from callsheet.tools.schemas import oversize
 
 MAX_DEPTH = 64
 
@@ -63,21 +64,10 @@ def sendable_json(value: Any) -> Any:
 
 def _load(text: str) -> Any:
     value = _DECODER.decode(text) if text.strip() else None
-    if text.count("{") + text.count("[") > MAX_DEPTH and _nests_too_deep(value):
+    may_be_deep = text.count("{") + text.count("[") > MAX_DEPTH
+    if may_be_deep and oversize([value], depth=MAX_DEPTH + 1, values=len(text)):
         raise ValueError("the arguments are nested too deeply")
     return {} if value is None else value
-
-
-def _nests_too_deep(value: Any) -> bool:
-    level = [value]
-    for _ in range(MAX_DEPTH):
-        level = [
-            child
-            for parent in level
-            if isinstance(parent, dict | list)
-            for child in (parent.values() if isinstance(parent, dict) else parent)
-        ]
-    return any(isinstance(item, dict | list) for item in level)
 
 
 def _finite(literal: str) -> float:

@@ -22,17 +22,11 @@ async def decide(
     reason: str | None = None,
     edits: Mapping[str, Any] | None = None,
     catalog: Catalog | None = None,
-    hold: int | None = None,
 ) -> None:
-    """With a `catalog`, an invalid edit is refused now and not only when the call is to run.
-
-    With `hold`, the decision is only about that one of the call's requests.
-    """
+    """With a `catalog`, an invalid edit is refused now and not only when the call is to run."""
 
     def judge(records: Sequence[Record]) -> Decided | None:
         call = _find(RunState(records), run_id, call_id)
-        if hold not in (None, call.holds):
-            raise UsageError("This request has been replaced by a newer one. Look at that instead.")
         decided = decision(call, approved=approved, by=by, reason=reason, edits=edits)
         if decided and catalog and call.parent is None:
             _check_edit(catalog, call, decided)

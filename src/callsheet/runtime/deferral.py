@@ -51,7 +51,7 @@ async def call_tool(name: str, arguments: dict[str, Any]) -> None:
     raise ToolError("Give the name of the tool to call, not call_tool.", fixable=True)
 
 
-def unwrapped(call: ToolCall) -> ToolCall | None:
+def target_of(call: ToolCall) -> ToolCall | None:
     """The call that a sound `call_tool` stands for."""
     name, arguments = call.arguments.get("name"), call.arguments.get("arguments") or {}
     if isinstance(arguments, str):

@@ -7,7 +7,7 @@ import time
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from callsheet.errors import RunBusy, UsageError
+from callsheet.errors import RunBusy, ToolError, UsageError
 from callsheet.journal.memory import MemoryStorage
 from callsheet.journal.records import Began, Ended, Finished, Resumed
 from callsheet.journal.state import RunState
@@ -98,6 +98,11 @@ class DirectRuns:
             with suppress(RunBusy, UsageError):  # in use again, or dropped already
                 if not _is_harmless(RunState(self._memory.pop(run_id))):
                     self._lost.add(run_id)
+
+
+def nobody(_: object) -> None:
+    """The approver of a caller that has none, and cannot pause."""
+    raise ToolError("it needs a person's approval, and there is nobody to ask.")
 
 
 def _is_harmless(state: RunState) -> bool:

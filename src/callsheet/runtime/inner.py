@@ -22,8 +22,6 @@ from callsheet.tools.context import Context
 from callsheet.tools.tool import Tool
 from callsheet.tools.toolset import Inventory
 
-__all__ = ["InnerCalls", "Parked", "composite"]
-
 P = ParamSpec("P")
 R = TypeVar("R")
 

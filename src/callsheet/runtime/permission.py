@@ -11,8 +11,8 @@ from callsheet.policy.approval import decision, has_expired, taint_reason
 from callsheet.runtime.bindings import is_same_call
 from callsheet.runtime.failures import DO_NOT_RETRY, Failure, blocked
 from callsheet.runtime.job import Job
-from callsheet.runtime.rules import CallCallback
 from callsheet.runtime.session import Session
+from callsheet.tools.options import CallCallback
 
 
 def check_decision(call: CallState) -> None:

@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterable
 from copy import copy
 from typing import Any, TypeAlias
 
-from callsheet.calls import Call
 from callsheet.errors import UsageError
 from callsheet.policy.hooks import Hook
 from callsheet.policy.scrub import Scrubber
@@ -12,11 +11,10 @@ from callsheet.runtime.limits import Limits
 from callsheet.runtime.menu import Menu
 from callsheet.runtime.output import Output
 from callsheet.tools.catalog import listed
-from callsheet.tools.context import Context, with_context
+from callsheet.tools.context import with_context
 from callsheet.tools.provider_tool import ProviderTool
 from callsheet.tools.toolset import Inventory, Toolset
 
-CallCallback: TypeAlias = Callable[[Call, Context[Any]], Any]
 ToolSource: TypeAlias = Callable[..., Any] | Toolset | ProviderTool
 
 

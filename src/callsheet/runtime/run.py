@@ -8,7 +8,7 @@ from typing import Any
 from callsheet.calls import Call
 from callsheet.errors import RunNotDone, ToolError
 from callsheet.journal.state import RunState
-from callsheet.journal.storage import Storage
+from callsheet.journal.storage import Storage, journal_of
 from callsheet.journal.summary import Status, standing
 from callsheet.messages import Message, Reply, Usage
 from callsheet.runtime.output import Output
@@ -58,6 +58,11 @@ class Run:
         from callsheet.providers.prices import cost
 
         return cost(self._replies)
+
+
+async def load_run(store: Storage, run_id: str, output: Output | None) -> Run:
+    records, is_running = await journal_of(store, run_id)
+    return snapshot(run_id, RunState(records), store, output, is_running=is_running)
 
 
 def snapshot(

@@ -11,7 +11,7 @@ from callsheet.messages import CLEAN, Reply, Taint, ToolCall
 from callsheet.providers.backend import Choice
 from callsheet.runtime.batch import Batch
 from callsheet.runtime.choices import objection
-from callsheet.runtime.deferral import call_tool, unwrapped
+from callsheet.runtime.deferral import call_tool, target_of
 from callsheet.runtime.session import Session
 
 MAX_CALLS_PER_TURN = 1_000
@@ -81,7 +81,7 @@ class Turn:
         self._was_mended |= call is not proposal
         self._calls.append(call)
         catalog = self._session.catalog
-        if catalog.find(call.name) is call_tool and (target := unwrapped(call)):
+        if catalog.find(call.name) is call_tool and (target := target_of(call)):
             call = self._targets[call.id] = target
         tool = catalog.find(call.name)
         name, version = (catalog.wire_name(tool), tool.options.version) if tool else (call.name, 1)

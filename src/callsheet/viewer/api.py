@@ -8,7 +8,7 @@ from pydantic import ValidationError
 
 from callsheet.errors import UsageError
 from callsheet.journal.state import RunState
-from callsheet.journal.storage import Journal, Storage, no_such_run
+from callsheet.journal.storage import Journal, Storage, journal_of
 from callsheet.journal.summary import Status, Tally
 from callsheet.viewer import approvals
 from callsheet.viewer.details import detail
@@ -74,6 +74,4 @@ class Api:
     async def _journal(self, request: web.Request) -> Journal:
         if "id" not in request.query:
             raise UsageError("The address names no run. Choose one from the list.")
-        if journal := await self._storage.read(request.query["id"]):
-            return journal
-        raise no_such_run(request.query["id"])
+        return await journal_of(self._storage, request.query["id"])

@@ -12,14 +12,13 @@ from mcp import types
 from mcp.server import Server, ServerRequestContext
 
 from callsheet.concurrency.closing import Closing
-from callsheet.errors import ToolError
 from callsheet.events import CallProgress, Event
 from callsheet.journal.records import Finished
 from callsheet.mcp.server import wire
 from callsheet.mcp.server.desk import Desk
 from callsheet.messages import ToolCall
 from callsheet.policy.scrub import Scrubber
-from callsheet.runtime.direct import DirectRuns
+from callsheet.runtime.direct import DirectRuns, nobody
 from callsheet.runtime.rules import Rules, ToolSource
 from callsheet.runtime.stores import StoreSpec, storage_of
 from callsheet.text import clean_json, digest
@@ -42,7 +41,7 @@ def make_server(tools: Iterable[ToolSource], store: StoreSpec) -> Server[Any]:
 class _Service(Closing):
     def __init__(self, tools: Iterable[ToolSource], store: StoreSpec) -> None:
         self._scrubber = Scrubber()
-        self._rules = Rules(tools, scrub=self._scrubber, approver=_deny)
+        self._rules = Rules(tools, scrub=self._scrubber, approver=nobody)
         self._runs = DirectRuns(self._rules, storage_of(store))
         self._nonce = secrets.token_hex(16)
         self._desks = WeakValueDictionary[str, Desk]()  # each lasts while it has calls
@@ -96,7 +95,3 @@ class _Service(Closing):
 def _client(request: _Request) -> str | None:
     """The HTTP session. Clients without one cannot be told apart, so they count as one."""
     return None if request.request is None else request.request.headers.get("mcp-session-id")
-
-
-def _deny(_: object) -> None:
-    raise ToolError("it needs a person's approval, and this server has nobody to ask.")

@@ -8,6 +8,7 @@ from typing import Any
 
 from callsheet.text import JsonObject
 from callsheet.tools.names import legal_name
+from callsheet.tools.schemas import resolve
 
 _SCALARS = {"string": "str", "integer": "int", "number": "float", "boolean": "bool", "null": "None"}
 _TYPE_NAMES = {*_SCALARS.values(), "list", "dict", "Any", "Literal", "NotRequired", "TypedDict"}
@@ -60,7 +61,7 @@ class Annotations:
         if not isinstance(schema, dict) or depth > _MAX_DEPTH:
             return "Any"
         if isinstance(reference := schema.get("$ref"), str):
-            return self.of(_resolve(reference, root), root, reference.split("/")[-1], depth + 1)
+            return self.of(resolve(reference, root), root, reference.split("/")[-1], depth + 1)
         if literal := _literal(schema):
             return literal
         if options := _options(schema):
@@ -100,13 +101,6 @@ class Annotations:
         if is_plain:
             return "\n".join([f"class {name}(TypedDict):", *lines])
         return "\n".join([f"{name} = TypedDict({name!r}, {{", *lines, "})"])
-
-
-def _resolve(reference: str, root: JsonObject) -> Any:
-    target: Any = {"#": root}
-    for step in reference.split("/"):
-        target = target.get(step) if isinstance(target, dict) else None
-    return target
 
 
 def _literal(schema: JsonObject) -> str | None:

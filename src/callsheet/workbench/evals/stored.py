@@ -5,7 +5,7 @@ from dataclasses import replace
 from callsheet.errors import UsageError
 from callsheet.journal.records import Began, Prompted, Proposed
 from callsheet.journal.state import RunState
-from callsheet.journal.storage import Storage, no_such_run
+from callsheet.journal.storage import Storage, journal_of
 from callsheet.messages import Prompt, ToolCall
 from callsheet.policy.scrub import Scrubber
 from callsheet.runtime.bounds import read_result
@@ -19,9 +19,7 @@ _BUILT_IN = (search_tools.name, read_result.name, FINAL_ANSWER)
 
 async def first_exchange(storage: Storage, run_id: str) -> tuple[Prompt, list[list[ToolCall]]]:
     """A run's first prompt, and the calls of each reply to it, with their arguments as sent."""
-    journal = await storage.read(run_id)
-    if journal is None:
-        raise no_such_run(run_id)
+    journal = await journal_of(storage, run_id)
     calls = RunState(journal.records).calls
     prompts, replies = [], []
     for record in journal.records:
