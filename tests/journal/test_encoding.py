@@ -1,5 +1,7 @@
 import json
-from dataclasses import dataclass
+from dataclasses import MISSING, dataclass, is_dataclass
+from pathlib import Path
+from typing import get_args
 
 import pytest
 from hypothesis import given
@@ -7,8 +9,10 @@ from hypothesis import strategies as st
 
 from callsheet.calls import Call
 from callsheet.errors import StoreError
+from callsheet.journal import encoding
 from callsheet.journal import records as r
 from callsheet.journal.encoding import decode, encode
+from callsheet.journal.summary import Tally
 from callsheet.messages import Image, Prompt, Reply, Results, Taint, ToolCall, ToolResult
 
 keys = st.sampled_from(["$kind", "live", "b", "a", "\ud800", "\x00é"])
@@ -62,3 +66,22 @@ def test_what_is_not_understood_is_refused(text, message):
 def test_what_is_not_json_is_refused():
     with pytest.raises(StoreError, match="a set is not JSON"):
         encode(r.Proposed(Reply(native={1})))
+
+
+def stored_fields(hint, seen):
+    for part in get_args(hint):
+        yield from stored_fields(part, seen)
+    if is_dataclass(hint) and hint not in seen:
+        seen.add(hint)
+        for name, default in encoding._defaults(hint).items():
+            yield f"{hint.__name__}.{name}" + (
+                "" if default is MISSING else f" = {encode(default)}"
+            )
+            yield from stored_fields(encoding._hints(hint)[name], seen)
+
+
+def test_the_stored_fields_and_their_defaults_are_those_on_file():
+    """Lines are only added, each with a default. Any other change misreads people's stores."""
+    on_file = Path(__file__).parents[1] / "fixtures" / "stored-fields.txt"
+    found = sorted(stored_fields(r.Record | Tally, set()))
+    assert found == on_file.read_text("utf-8").splitlines()

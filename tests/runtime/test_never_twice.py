@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import secrets
 import socket
 import subprocess
 import sys
@@ -206,3 +207,11 @@ def test_an_unknown_outcome_is_still_one_among_other_failures():
         raise ExceptionGroup("Both failed.", [ValueError(), ToolError("Lost.", unknown=True)])
 
     assert outcomes(play([charge], call("charge"))) == ["unknown"]
+
+
+def test_a_stored_call_keeps_its_idempotency_key_in_later_versions(monkeypatch):
+    def charge(ctx: Context[None]):
+        return ctx.idempotency_key
+
+    monkeypatch.setattr(secrets, "token_hex", lambda size: "00" * size)
+    assert told(play([charge], call("charge"))) == ["2f5a2c270db61860b5f93ea900e9e02d"]
