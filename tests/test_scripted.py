@@ -106,3 +106,8 @@ async def test_unused_steps_fail_unless_something_else_has():
 async def test_a_history_that_providers_refuse_is_refused(messages, fault):
     with pytest.raises(AssertionError, match=fault):
         await ask(ScriptedModel("Hello"), messages)
+
+
+def test_call_takes_a_name_and_not_the_function():
+    with pytest.raises(UsageError, match="name of a tool"):
+        call(answers)

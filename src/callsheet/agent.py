@@ -20,7 +20,7 @@ from callsheet.policy.hooks import Hook
 from callsheet.policy.scrub import Scrubber
 from callsheet.providers.model import Model
 from callsheet.providers.prompts import PromptInput, as_prompt
-from callsheet.runtime.bindings import check_resumable
+from callsheet.runtime.bindings import check_needs_no_deps, check_resumable
 from callsheet.runtime.choices import ToolChoice, read_wish
 from callsheet.runtime.decisions import decide
 from callsheet.runtime.director import Director
@@ -235,7 +235,7 @@ class Agent(Closing):
     ) -> Run:
         first, menu = as_prompt(prompt), await self._rules.menu()
         wish = None if tool_choice is None else read_wish(tool_choice, menu.catalog)
-        began = Began(secrets.token_hex(16), mend_history(history or ()), wish)
+        began = Began(secrets.token_hex(16), mend_history(history or ()), wish, deps is not None)
         store = self._store or MemoryStorage()
         run_id = f"run_{began.nonce[:16]}" if run_id is None else check_run_id(run_id)
         lease = await store.acquire(run_id, new=True)
@@ -251,6 +251,8 @@ class Agent(Closing):
         menu = await self._rules.menu()
         lease = await store.acquire(run_id, new=False)
         async with Session(self._rules, menu, store, run_id, lease, deps, emit) as session:
+            if deps is None:
+                check_needs_no_deps(session.state, menu.catalog, bool(self._rules.authorize))
             await check_resumable(session.state, menu.catalog, withdrawing=follow_up is not None)
             session.record(Resumed())
             return await Loop(session, self._director).advance(follow_up)

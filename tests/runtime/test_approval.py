@@ -228,3 +228,33 @@ def test_authorization_sees_what_an_earlier_call_did_once_approved(
     batch = [call("refund", amount=5), call("confirm")]
     run = play([refund, confirm], batch, approver=lambda call: approved)
     assert outcomes(run) == [outcome, outcome]
+
+
+def is_ann(call, ctx):
+    return ctx.deps["id"] == "ann"
+
+
+@pytest.mark.parametrize(
+    ("of_tool", "of_agent"),
+    [
+        ({"authorize": is_ann}, {}),
+        ({}, {"authorize": is_ann}),
+        ({"resource": "cart:{deps.id}"}, {}),
+        ({"once": "{deps.id}:{amount}"}, {}),
+    ],
+)
+def test_forgetting_deps_on_resume_costs_no_approval(refund, ledger, store, of_tool, of_agent):
+    model = ScriptedModel(call("refund", amount=4), "Done.")
+    agent = Agent(model, [refund.with_options(**of_tool)], store=store, **of_agent)
+    run = agent.run("Go.", deps={"id": "ann"})
+    agent.approve(run.id, run.pending[0].id)
+    with pytest.raises(UsageError, match="began with deps"):
+        agent.resume(run.id)
+    assert (agent.resume(run.id, deps={"id": "ann"}).output, ledger) == ("Done.", [4])
+
+
+def test_a_call_that_cannot_read_deps_resumes_without_them(refund, ledger):
+    agent = Agent(ScriptedModel(call("refund", amount=4), "Done."), [refund])
+    run = agent.run("Go.", deps={"id": "ann"})
+    agent.approve(run, run.pending[0].id)
+    assert (agent.resume(run).output, ledger) == ("Done.", [4])

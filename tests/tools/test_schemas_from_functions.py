@@ -203,6 +203,11 @@ def test_s6_no_parameter_name_is_reserved():
     assert call(file_card, sent) == sent
 
 
+def test_a_context_that_lacks_its_annotation_is_not_left_to_the_model():
+    with pytest.raises(UsageError, match="ctx: Context"):
+        tool(lambda ctx, limit: limit, name="loans")
+
+
 def test_s7_the_model_cannot_supply_the_context():
     def my_loans(member: Context[str], limit: int = 5):
         return member.deps

@@ -21,6 +21,7 @@ class Began(_Timed):
     nonce: str
     history: tuple[Message, ...] = ()
     tool_choice: str | tuple[str, ...] | None = None
+    has_deps: bool = False
 
 
 @dataclass(slots=True)

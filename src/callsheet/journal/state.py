@@ -48,6 +48,7 @@ class RunState:
         self.batch: list[CallState] = []  # the last reply's calls, until they are answered
         self.taint = CLEAN
         self.tool_choice: str | tuple[str, ...] | None = None
+        self.has_deps = False
         self.offered: str | None = None
         self.loaded: dict[str, None] = {}  # a set, in the order of loading
         self.has_previews = False
@@ -127,6 +128,7 @@ class RunState:
                     call.decided = record
             case Began():
                 self.nonce, self.tool_choice = record.nonce, record.tool_choice
+                self.has_deps = record.has_deps
                 for message in record.history:
                     self._add(message)
             case Resumed():

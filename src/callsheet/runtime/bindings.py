@@ -87,6 +87,25 @@ async def check_resumable(state: RunState, catalog: Catalog, *, withdrawing: boo
                 ) from error.__cause__
 
 
+def check_needs_no_deps(state: RunState, catalog: Catalog, authorizes_all: bool) -> None:
+    """Without the `deps` that it reads, an open call would fail for good, even if approved."""
+    for call in state.batch if state.has_deps else ():
+        tool = None if call.finished else catalog.find(call.tool_name)
+        if tool and (authorizes_all or _may_read_deps(tool)):
+            raise UsageError(
+                f"This run began with deps, and its open call {call.proposal.id} of "
+                f"{call.tool_name} may need them. They are never stored, so resume it from your "
+                "program with `deps=`. The run is unchanged."
+            )
+
+
+def _may_read_deps(tool: Tool) -> bool:
+    options = tool.options
+    templates = (*options.resource, str(options.once))
+    is_checked = options.authorize or options.reconcile
+    return bool(tool._takes_context or is_checked) or any("{deps" in text for text in templates)
+
+
 def _may_run(call: CallState) -> bool:
     is_denied = call.decided is not None and not call.decided.approved
     is_spent = call.started is not None and call.started.effect == "write"

@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 
 from pydantic_core import to_json
 
+from callsheet.errors import UsageError
 from callsheet.messages import Message, Reply, Results, ToolCall, ToolResult
 from callsheet.providers.backend import Choice
 from callsheet.tools.definition import Definition
@@ -34,4 +35,6 @@ Step: TypeAlias = Answer | Callable[[Request], Answer | Awaitable[Answer]]
 
 def call(name: str, /, **arguments: Any) -> ToolCall:
     """A step that calls a tool. The arguments travel as JSON, as a real model's do."""
+    if not isinstance(name, str):
+        raise UsageError(f'call takes the name of a tool, as in call("refund"), not {name!r}.')
     return ToolCall("", name, json.loads(to_json(arguments)))

@@ -47,6 +47,8 @@ def open_parameters(function: Callable[..., Any]) -> list[inspect.Parameter]:
             "it takes only *args or **kwargs, which tell the model nothing. Name its parameters, "
             "put functools.wraps on its decorator, or use Tool.from_schema."
         )
+    if any(p.name == "ctx" and p.annotation is p.empty for p in named):
+        raise UsageError("the model would be asked for `ctx`. Annotate it: `ctx: Context`.")
     module = sys.modules.get(getattr(body, "__module__", ""))
     namespace = getattr(body, "__globals__", getattr(module, "__dict__", {}))
     return [p.replace(annotation=_annotation(p, namespace)) for p in named]

@@ -64,6 +64,7 @@ def _confirm(verdict: str, run: "Run", output: "Output") -> None:
     from callsheet.cli.documents import run_document
 
     waiting = ", ".join(call.id for call in run.pending)
-    advice = f"Still pending: {waiting}." if waiting else "Resume the run to go on."
+    onward = "Resume the run to go on, unless a fleet's workers have it."
+    advice = f"Still pending: {waiting}." if waiting else onward
     output.write(f"{verdict} {advice}\n")
     output.write_json(run_document(run))

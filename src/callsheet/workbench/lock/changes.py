@@ -11,6 +11,7 @@ from callsheet.workbench.lock.narrowing import narrowings
 
 _EFFECTS = ("read", "idempotent", "write")  # each is handled with more care than the last
 _GUARDS = ("untrusted", "private", "approval", "authorize", "once")
+_RESTORE = "Restore it or, if you mean it, run `callsheet lock --allow-breaking`."
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,12 +43,12 @@ def changes(locked: dict[str, Entry], current: dict[str, Entry]) -> list[Change]
 
 def _changes_in(name: str, old: Entry, new: Entry) -> Iterator[Change]:
     breaks = {"parameters": _narrowed(old, new), **_loosened(old, new)}
-    fix = f"Give it version={max(old.version + 1, new.version)} and a migrate= function."
-    for what in (what for found in breaks.values() for what in found):
+    migrate = f"Give it version={max(old.version + 1, new.version)} and a migrate= function."
+    for field, what in ((field, what) for field, found in breaks.items() for what in found):
         if new.version > old.version and new.migrate:
             yield Change(name, "migrated", what)
         else:
-            yield Change(name, "breaking", what, fix)
+            yield Change(name, "breaking", what, migrate if field == "parameters" else _RESTORE)
     stranded = dict(_stranded(name, old, new))
     yield from stranded.values()
     for field in Entry.model_fields:
