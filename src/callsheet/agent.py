@@ -14,7 +14,7 @@ from callsheet.events import Event
 from callsheet.journal.history import mend_history
 from callsheet.journal.memory import MemoryStorage
 from callsheet.journal.records import Began, Resumed
-from callsheet.journal.storage import Storage
+from callsheet.journal.storage import Storage, check_run_id
 from callsheet.messages import Message
 from callsheet.policy.hooks import Hook
 from callsheet.policy.scrub import Scrubber
@@ -29,7 +29,7 @@ from callsheet.runtime.loop import Loop
 from callsheet.runtime.rules import Rules, ToolSource
 from callsheet.runtime.run import Run, load_run
 from callsheet.runtime.session import Emit, Session
-from callsheet.runtime.stores import StoreSpec, check_run_id, storage_of
+from callsheet.runtime.stores import StoreSpec, storage_of
 from callsheet.runtime.subagents import subagent
 from callsheet.tools.catalog import Catalog
 from callsheet.tools.context import Context

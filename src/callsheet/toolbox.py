@@ -9,6 +9,7 @@ from typing import Any
 from callsheet.concurrency.blocking import block
 from callsheet.concurrency.closing import Closing
 from callsheet.concurrency.threads import in_thread
+from callsheet.journal.storage import check_run_id
 from callsheet.messages import Reply, Results, ToolCall
 from callsheet.policy.hooks import Hook
 from callsheet.policy.scrub import Scrubber
@@ -17,7 +18,7 @@ from callsheet.runtime.direct import DirectRuns, nobody
 from callsheet.runtime.limits import Limits
 from callsheet.runtime.menu import Menu
 from callsheet.runtime.rules import Rules, ToolSource
-from callsheet.runtime.stores import StoreSpec, check_run_id, storage_of
+from callsheet.runtime.stores import StoreSpec, storage_of
 from callsheet.text import JsonObject
 from callsheet.tools.tool import Tool
 

@@ -72,7 +72,7 @@ async def test_new_and_old_runs_are_not_mistaken_for_each_other(storage):
 
 @pytest.mark.parametrize("run_id", [7, "a\x00", "\ud800"])
 async def test_an_id_that_is_not_text_is_refused(storage, run_id):
-    with pytest.raises(UsageError, match="not a run id"):
+    with pytest.raises(UsageError, match="printable characters"):
         await storage.acquire(run_id, new=True)
 
 

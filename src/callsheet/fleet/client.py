@@ -17,9 +17,9 @@ from callsheet.fleet.queue import Queue
 from callsheet.fleet.standing import is_over
 from callsheet.fleet.workflow import Order, RunWorkflow
 from callsheet.journal.state import RunState
+from callsheet.journal.storage import check_run_id
 from callsheet.providers.prompts import PromptInput, as_prompt
 from callsheet.runtime.run import Run
-from callsheet.runtime.stores import check_run_id
 
 
 class Fleet:

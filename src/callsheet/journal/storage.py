@@ -7,7 +7,8 @@ from callsheet.errors import RunBusy, StoreError, UsageError
 from callsheet.journal.records import Decided, Record
 from callsheet.journal.state import RunState
 from callsheet.journal.summary import RunSummary, Status
-from callsheet.text import clean_text
+
+_ID_CHARS = 200
 
 
 class Journal(NamedTuple):
@@ -107,9 +108,10 @@ def spent_calls(records: Sequence[Record]) -> set[str]:
     return {call_id for call_id, call in RunState(records).calls.items() if call.is_spent}
 
 
-def check_run_id(run_id: object) -> None:
-    if not isinstance(run_id, str) or clean_text(run_id) != run_id:
-        raise UsageError(f"{run_id!r} is not a run id. Give a string of valid text, with no NUL.")
+def check_run_id(run_id: str) -> str:
+    if not (isinstance(run_id, str) and 0 < len(run_id) <= _ID_CHARS and run_id.isprintable()):
+        raise UsageError(f"run_id must be a string of 1 to {_ID_CHARS} printable characters.")
+    return run_id
 
 
 def still_running(run_id: str) -> RunBusy:
