@@ -258,3 +258,17 @@ def test_a_call_that_cannot_read_deps_resumes_without_them(refund, ledger):
     run = agent.run("Go.", deps={"id": "ann"})
     agent.approve(run, run.pending[0].id)
     assert (agent.resume(run).output, ledger) == ("Done.", [4])
+
+
+def test_a_denial_from_elsewhere_stands_against_an_approver_that_answers_later(
+    refund, ledger, store
+):
+    async def too_late(call, ctx):
+        await agent.adeny(ctx.run_id, call.id, reason="Fraud.")
+        return True
+
+    model = ScriptedModel(call("refund", amount=4), "Done.")
+    agent = Agent(model, [refund], store=store, approver=too_late)
+    run = agent.run("Go.")
+    assert (ledger, outcomes(run), outcomes(agent.load(run.id))) == ([], ["denied"], ["denied"])
+    assert "Fraud." in told(run)[0]

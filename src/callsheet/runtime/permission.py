@@ -61,7 +61,7 @@ async def consult(session: Session, approver: CallCallback) -> None:
     """Have an in-process approver decide each pending call."""
     for call in session.state.pending:
         if decided := await _verdict(session, approver, call):
-            session.record(decided)
+            await session.record_decision(decided)
 
 
 async def _reason(job: Job, repeats: str | None) -> str | None:

@@ -10,9 +10,9 @@ from typing import Any, Self, TypeAlias
 from callsheet.concurrency.callbacks import call_quick
 from callsheet.errors import ToolError
 from callsheet.events import CallFinished, CallProgress, CallStarted, Event
-from callsheet.journal.records import CallRecord, Nested, Record
+from callsheet.journal.records import CallRecord, Decided, Nested, Record
 from callsheet.journal.state import RunState
-from callsheet.journal.storage import Lease, Storage
+from callsheet.journal.storage import Lease, Storage, journal_of
 from callsheet.runtime.limits import Budget
 from callsheet.runtime.menu import Menu
 from callsheet.runtime.rules import Rules
@@ -81,11 +81,19 @@ class Session:
         return inner
 
     def record(self, record: Record) -> None:
-        """The only way in which a run's state changes."""
+        """A run's state changes only by a record."""
         if self._scope and not isinstance(record, CallRecord | Nested):
             record = Nested(self._scope, record)
         self.lease.append(record)
         self._root.apply(record)
+
+    async def record_decision(self, decided: Decided) -> None:
+        """A reviewer elsewhere may have decided meanwhile. The first in the journal stands."""
+        self.lease.append(decided)
+        await self.lease.commit()
+        for record in (await journal_of(self.store, self.run_id)).records:
+            if isinstance(record, Decided) and record.call_id == decided.call_id:
+                self._root.apply(record)
 
     def snapshot(self) -> Run:
         return snapshot(self.run_id, self.state, self.store, self.rules.output, is_running=True)
