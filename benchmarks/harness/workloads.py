@@ -18,6 +18,7 @@ from harness.script import ANSWER, FOUR_CALLS, FOUR_CALLS_SECONDS, TOOLS, Script
 
 Figures = dict[str, float]
 
+STEADY_CPU_SECONDS = 2
 ROWS = "".join(f"\nBin {row}: steel bolts, M8, counted on 2024-03-11" for row in range(50))
 
 
@@ -83,21 +84,24 @@ class Bench:
         return function
 
 
+async def ms_a_turn(bench: Bench, turns: int) -> float:
+    """Quick contestants repeat more often, so that every sample lasts long enough to be steady."""
+    cpu = runs = 0
+    while cpu < STEADY_CPU_SECONDS:
+        cpu += (await bench.time(bench.streamed, Script(turns=turns)))[0]
+        runs += 1
+    return cpu / runs / turns * 1000
+
+
 async def turn(bench: Bench) -> Figures:
     await bench.warm()
-    # Quick contestants repeat more often, so that every sample lasts long enough to be steady.
-    cpu = runs = 0
-    while cpu < 0.4:
-        cpu += (await bench.time(bench.streamed, Script(turns=10), times=3))[0]
-        runs += 3
-    return {"turn_ms": cpu / runs / 10 * 1000}
+    return {"turn_ms": await ms_a_turn(bench, 10)}
 
 
 async def long(bench: Bench) -> Figures:
     await bench.warm()
     bench.result_chars = 2000
-    cpu, _ = await bench.time(bench.streamed, Script(turns=200))
-    return {"long_turn_ms": cpu / 200 * 1000}
+    return {"long_turn_ms": await ms_a_turn(bench, 200)}
 
 
 async def concurrent(bench: Bench) -> Figures:
