@@ -46,7 +46,7 @@ INTERNAL = {
     "Prompt": {"taint"},
     "Reply": {"native", "origin", "taint"},
     "Results": {"taint"},
-    "Tool": {"__init__", "options"},
+    "Tool": {"__init__", "invoker", "options", "restore"},
 }
 
 

@@ -3,10 +3,11 @@ from datetime import date
 import pytest
 
 from callsheet.agent import Agent
-from callsheet.errors import ProviderError, UsageError
+from callsheet.errors import UsageError
 from callsheet.events import TextDelta
 from callsheet.messages import Prompt, Reply, Results, ToolCall, ToolResult
 from callsheet.providers.backend import Choice
+from callsheet.providers.errors import ProviderError
 from callsheet.testing import ScriptedModel, call
 
 HI = Prompt("Hi")

@@ -6,21 +6,14 @@ from typing import TYPE_CHECKING
 from callsheet import events
 from callsheet.agent import Agent
 from callsheet.calls import Call
-from callsheet.errors import (
-    CallsheetError,
-    ProviderError,
-    RunBusy,
-    RunNotDone,
-    StoreError,
-    ToolError,
-    UsageError,
-)
+from callsheet.errors import CallsheetError, RunBusy, RunNotDone, StoreError, ToolError, UsageError
+from callsheet.journal.run import Run
 from callsheet.messages import Image, Message, Reply, Usage
 from callsheet.policy.hooks import Hook
 from callsheet.policy.scrub import Scrubber
+from callsheet.providers.errors import ProviderError
 from callsheet.providers.model import Model
 from callsheet.runtime.limits import Limits
-from callsheet.runtime.run import Run
 from callsheet.tools.context import Context
 from callsheet.tools.provider_tool import ProviderTool
 from callsheet.tools.results import Result

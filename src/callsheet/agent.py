@@ -14,6 +14,7 @@ from callsheet.events import Event
 from callsheet.journal.history import mend_history
 from callsheet.journal.memory import MemoryStorage
 from callsheet.journal.records import Began, Resumed
+from callsheet.journal.run import Run, load_run, origin_of
 from callsheet.journal.storage import Storage, check_run_id
 from callsheet.messages import Message
 from callsheet.policy.hooks import Hook
@@ -27,7 +28,6 @@ from callsheet.runtime.director import Director
 from callsheet.runtime.limits import Limits
 from callsheet.runtime.loop import Loop
 from callsheet.runtime.rules import Rules, ToolSource
-from callsheet.runtime.run import Run, load_run
 from callsheet.runtime.session import Emit, Session
 from callsheet.runtime.stores import StoreSpec, storage_of
 from callsheet.runtime.subagents import subagent
@@ -259,8 +259,8 @@ class Agent(Closing):
 
     def _locate(self, run: Run | str) -> tuple[Storage, str]:
         if isinstance(run, Run):
-            holds_its_journal = isinstance(run._store, MemoryStorage)
-            return run._store if holds_its_journal else self._store or run._store, run.id
+            origin = origin_of(run)
+            return origin if isinstance(origin, MemoryStorage) else self._store or origin, run.id
         if self._store is None:
             raise UsageError(
                 f"This agent has no store in which to find {run!r}. "

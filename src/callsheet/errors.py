@@ -1,21 +1,4 @@
-"""Every exception that callsheet raises."""
-
-from typing import TYPE_CHECKING, Literal
-
-if TYPE_CHECKING:
-    from callsheet.runtime.run import Run
-
-ProviderErrorKind = Literal[
-    "connection",  # unreachable, dropped or stalled
-    "rate_limit",
-    "server",
-    "auth",
-    "quota",
-    "context_length",
-    "bad_call",  # the provider refused a call that its own model wrote
-    "bad_request",
-    "bad_reply",  # not this protocol, or past a size limit
-]
+"""The exceptions that callsheet raises, and how any exception is put into words."""
 
 
 class CallsheetError(Exception):
@@ -36,26 +19,6 @@ class RunNotDone(CallsheetError):
 
 class StoreError(CallsheetError):
     """The store cannot be read or written."""
-
-
-class ProviderError(CallsheetError):
-    """A model request failed for good. `run`, when an agent made the request, can be resumed."""
-
-    def __init__(
-        self,
-        message: str,
-        *,
-        kind: ProviderErrorKind = "server",
-        status: int | None = None,
-        retryable: bool = False,
-        retry_after: float | None = None,
-    ) -> None:
-        super().__init__(message)
-        self.kind = kind
-        self.status = status
-        self.retryable = retryable
-        self.retry_after = retry_after
-        self.run: Run | None = None
 
 
 class ToolError(CallsheetError):
@@ -81,3 +44,20 @@ class ToolError(CallsheetError):
         self.retry_after = retry_after
         self.fixable = fixable
         self.unknown = unknown
+
+
+def unwrapped(error: BaseException) -> BaseException:
+    """The one exception in a group, as a task group raises when one of its tasks fails."""
+    while isinstance(error, BaseExceptionGroup) and len(error.exceptions) == 1:
+        error = error.exceptions[0]
+    return error
+
+
+def describe(error: BaseException) -> str:
+    if isinstance(error, BaseExceptionGroup):
+        return "; ".join(map(describe, error.exceptions))
+    try:
+        message = str(error)
+    except Exception:
+        message = ""
+    return f"{type(error).__name__}: {message}" if message else type(error).__name__

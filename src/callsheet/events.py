@@ -1,20 +1,18 @@
 """What `Agent.stream` yields before the final `Run`. Later versions may add kinds."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TypeAlias
 
 from callsheet.calls import Call
+from callsheet.journal.run import Run
 from callsheet.messages import ProviderCall, Reply
-
-if TYPE_CHECKING:
-    from callsheet.runtime.run import Run
 
 
 @dataclass(frozen=True, slots=True)
 class RunStarted:
     """Always first. Keep `run` to load or resume a run whose stream is abandoned."""
 
-    run: "Run"
+    run: Run
 
 
 @dataclass(frozen=True, slots=True)

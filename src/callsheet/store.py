@@ -10,11 +10,12 @@ from callsheet.concurrency.closing import Closing
 from callsheet.errors import UsageError
 from callsheet.journal.encoding import FORMAT, encode
 from callsheet.journal.opening import open_storage
+from callsheet.journal.run import Run, load_run
 from callsheet.journal.sql.copying import CopyReport, copy_runs
+from callsheet.journal.sql.storage import SQLStorage
 from callsheet.journal.storage import journal_of
 from callsheet.journal.summary import RunSummary, Status
 from callsheet.runtime.decisions import decide
-from callsheet.runtime.run import Run, load_run
 from callsheet.text import JsonObject
 
 
@@ -104,3 +105,8 @@ class Store(Closing):
 
     async def aclose(self) -> None:
         await self._storage.aclose()
+
+
+def storage_behind(store: Store) -> SQLStorage:
+    """The journals themselves, for the command line and the viewer. Not part of the public API."""
+    return store._storage

@@ -10,6 +10,7 @@ from pydantic import BaseModel, SecretBytes, SecretStr
 
 from callsheet.errors import UsageError
 from callsheet.policy.scrub import Scrubber
+from callsheet.policy.scrub.scrubber import with_secrets_of
 
 MASK = "[REDACTED]"
 BODY = "aB3dE6gH9j" * 4
@@ -167,10 +168,10 @@ def test_knowing_finds_secrets_in_nested_objects():
 
     loop = SimpleNamespace(two=[SecretBytes(b"second")], short=SecretStr("a"))
     loop.again = loop
-    wider = scrub._knowing(Deps(Settings(one="the first"), {"x": loop}))
+    wider = with_secrets_of(scrub, Deps(Settings(one="the first"), {"x": loop}))
     assert wider.text("the first, a second") == f"{MASK}, a {MASK}"
     assert scrub.text("the first") == "the first"
-    assert scrub._knowing(None, {"a": [object()]}) is scrub
+    assert with_secrets_of(scrub, None, {"a": [object()]}) is scrub
 
 
 def test_knowing_finds_secrets_in_slots_private_attributes_and_read_only_dicts():
@@ -182,7 +183,9 @@ def test_knowing_finds_secrets_in_slots_private_attributes_and_read_only_dicts()
 
     slotted = Slotted()
     slotted.key = SecretStr("a second")
-    wider = scrub._knowing(Client(), slotted, MappingProxyType({"key": SecretStr("a third")}))
+    wider = with_secrets_of(
+        scrub, Client(), slotted, MappingProxyType({"key": SecretStr("a third")})
+    )
     assert wider.text("the first, a second, a third") == f"{MASK}, {MASK}, {MASK}"
 
 
@@ -194,7 +197,7 @@ def test_knowing_passes_over_an_object_that_cannot_be_read():
         def __getattr__(self, name):
             raise RuntimeError("The database session has ended.")
 
-    assert scrub._knowing([Detached(), SecretStr("the first")]).text("the first") == MASK
+    assert with_secrets_of(scrub, [Detached(), SecretStr("the first")]).text("the first") == MASK
 
 
 def test_personal_data_is_masked_on_request():

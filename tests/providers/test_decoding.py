@@ -5,10 +5,10 @@ from dataclasses import replace
 import pytest
 from wire import REPLIES, Response, anthropic_reply, chat_call, chat_stream, decode, sse, whole
 
-from callsheet.errors import ProviderError
 from callsheet.events import ReasoningDelta, TextDelta
 from callsheet.messages import ToolCall, Usage
 from callsheet.providers.arguments import MAX_DEPTH, parse_call
+from callsheet.providers.errors import ProviderError
 
 CHAT = "openai-chat"
 LENGTH = {"anthropic": "max_tokens", CHAT: "length"}

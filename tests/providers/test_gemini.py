@@ -12,7 +12,7 @@ from wire import decode as decode_other
 from wire import encode as encode_other
 from wire_gemini import gemini_call, gemini_event, gemini_parts, gemini_reply, gemini_stream
 
-from callsheet.errors import ProviderError, UsageError
+from callsheet.errors import UsageError
 from callsheet.events import ReasoningDelta, TextDelta
 from callsheet.messages import (
     CLEAN,
@@ -28,6 +28,7 @@ from callsheet.messages import (
 )
 from callsheet.providers.backend import Choice
 from callsheet.providers.codec import Settings
+from callsheet.providers.errors import ProviderError
 from callsheet.providers.gemini.request import PLACEHOLDER_SIGNATURE, GeminiCodec
 from callsheet.providers.reader import ReplyReader
 from callsheet.providers.traits import Traits

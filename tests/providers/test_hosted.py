@@ -20,7 +20,7 @@ from wire import (
 )
 
 from callsheet import Agent, Tool
-from callsheet.errors import ProviderError, UsageError
+from callsheet.errors import UsageError
 from callsheet.messages import (
     CLEAN,
     Prompt,
@@ -30,8 +30,9 @@ from callsheet.messages import (
     ToolResult,
     Usage,
 )
+from callsheet.prices import cost
+from callsheet.providers.errors import ProviderError
 from callsheet.providers.failures import failure_in_reply, failure_in_status
-from callsheet.providers.prices import cost
 from callsheet.tools.definition import Definition
 from callsheet.tools.provider_tool import ProviderTool
 

@@ -15,9 +15,10 @@ import numpy as np
 from llguidance import LLMatcher
 from safetensors.numpy import save_file
 
-from callsheet.errors import ProviderError, UsageError
+from callsheet.errors import UsageError
 from callsheet.messages import Prompt
 from callsheet.providers.backend import Choice
+from callsheet.providers.errors import ProviderError
 from callsheet.providers.local import LocalBackend, cache, engine
 from callsheet.providers.local.checkpoint import Architecture
 from callsheet.providers.local.grammar import call_list

@@ -6,9 +6,10 @@ from urllib.parse import urlsplit
 import pytest
 from wire import KEY, Server, anthropic_reply, chat_reply, error
 
-from callsheet.errors import ProviderError, UsageError
+from callsheet.errors import UsageError
 from callsheet.messages import Image, Prompt, Reply, Results, ToolCall, ToolResult
 from callsheet.providers.backend import Choice
+from callsheet.providers.errors import ProviderError
 from callsheet.providers.model import Model
 from callsheet.providers.presets import PRESETS
 from callsheet.tools.definition import Definition

@@ -8,7 +8,7 @@ from itertools import pairwise
 import pytest
 from wire import Response, decode, encode
 
-from callsheet.errors import ProviderError
+from callsheet.providers.errors import ProviderError
 from callsheet.providers.failures import blames_schemas, failure_in_status
 
 FILES = {

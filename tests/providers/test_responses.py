@@ -22,7 +22,7 @@ from wire_responses import (
     responses_reply,
 )
 
-from callsheet.errors import ProviderError, UsageError
+from callsheet.errors import UsageError
 from callsheet.events import ReasoningDelta, TextDelta
 from callsheet.messages import (
     CLEAN,
@@ -37,6 +37,7 @@ from callsheet.messages import (
     Usage,
 )
 from callsheet.providers.backend import Choice
+from callsheet.providers.errors import ProviderError
 from callsheet.providers.traits import Traits
 from callsheet.tools.definition import Definition
 from callsheet.tools.provider_tool import ProviderTool

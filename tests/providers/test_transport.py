@@ -7,11 +7,11 @@ from email.utils import formatdate
 import pytest
 from wire import DROP, KEY, REPLIES, STALL, Response, Server, chat_reply, error, sse
 
-from callsheet.errors import ProviderError
 from callsheet.events import Retrying, TextDelta
 from callsheet.messages import Prompt, ToolCall
 from callsheet.providers import reader
 from callsheet.providers.backend import Choice
+from callsheet.providers.errors import ProviderError
 from callsheet.providers.failures import failure_in_status
 from callsheet.providers.http import transport
 

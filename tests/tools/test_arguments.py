@@ -199,7 +199,7 @@ def test_any_json_is_refused_or_survives_storage(sent):
 def test_s6_raw_keys_reach_the_handler_unchanged():
     made = raw({"from": {"type": "string"}, "x-tag": {"type": "integer"}})
     sent = {"from": "a", "x-tag": 1}
-    assert made._invoke(made.validate(sent), Context()) == sent
+    assert made.invoker.invoke(made.validate(sent), Context()) == sent
 
 
 def test_a_raw_schema_is_closed_only_when_it_is_silent():

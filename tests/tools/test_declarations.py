@@ -80,19 +80,19 @@ def test_equal_values_name_equal_resources():
     made = tool(refund, resource=["{deps.id}/{amount}", "item:{items}"])
     for amount, deps in [("1.0", {"id": 7}), ("1.00", SimpleNamespace(id=7))]:
         values = made.validate({"order": "A", "amount": amount, "items": [1, 2]}).values
-        assert made._resources(values, deps) == {"7/1", "item:1", "item:2"}
+        assert made.invoker.resources(values, deps) == {"7/1", "item:1", "item:2"}
     with pytest.raises(UsageError, match="no deps were passed"):
-        made._resources(values, None)
+        made.invoker.resources(values, None)
 
 
 def test_a_raw_template_reads_the_default_of_an_omitted_parameter():
     schema = {"properties": {"branch": {"default": "main"}}}
     made = Tool.from_schema(name="push", parameters=schema, handler=print, resource="{branch}")
-    assert made._resources({}, None) == {"main"}
+    assert made.invoker.resources({}, None) == {"main"}
 
 
 def test_once_keys_keep_users_apart():
-    key = tool(refund, once="{deps}:{order}")._once_key
+    key = tool(refund, once="{deps}:{order}").invoker.once_key
     assert key({"order": "A-17"}, "u1") == "u1:A-17"
     assert key({"order": "b:c"}, "a") != key({"order": "c"}, "a:b")
 
@@ -105,7 +105,10 @@ def test_the_model_chooses_the_detail(effect, distinct):
 
     short, full = rows.validate({}), rows.validate({"detail": "detailed"})
     assert rows.parameters["properties"]["detail"]["default"] == "concise"
-    assert [rows._shown(rows._invoke(a, Context()), a) for a in (short, full)] == [[1], [1, 2]]
+    assert [rows.invoker.shown(rows.invoker.invoke(a, Context()), a) for a in (short, full)] == [
+        [1],
+        [1, 2],
+    ]
     assert (short.json != full.json) is distinct
     with pytest.raises(ToolError, match="detail"):
         rows.validate({"detail": "all"})

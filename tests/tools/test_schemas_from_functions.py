@@ -40,7 +40,7 @@ class Voucher(BaseModel):
 
 def call(function, arguments, deps=None):
     made = as_tool(function)
-    return made._invoke(made.validate(arguments), Context(deps))
+    return made.invoker.invoke(made.validate(arguments), Context(deps))
 
 
 def test_s1_only_parameters_need_to_resolve():
@@ -131,7 +131,7 @@ async def test_s4_a_callable_object_is_awaited():
             return day.day
 
     made = as_tool(Moon())
-    assert (made.name, made.description, made._is_async) == ("Moon", "The phase.", True)
+    assert (made.name, made.description, made.invoker.is_async) == ("Moon", "The phase.", True)
     assert await call(made, {"day": "2031-04-09"}) == 9
 
 

@@ -179,6 +179,6 @@ def test_a_plain_signature_is_indexed_by_the_words_of_its_schema():
             speeds: Acceptable carriers.
         """
 
-    words = sorted(schema_text(ship._outline).split())
+    words = sorted(schema_text(ship.invoker.signature.outline).split())
     assert words == sorted(schema_text(ship.parameters).split())
     assert {"crates", "sea", "carriers."} <= set(words)

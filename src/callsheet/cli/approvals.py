@@ -11,7 +11,7 @@ from callsheet.cli.documents import exact_text
 from callsheet.cli.output import Output
 from callsheet.cli.terminal import one_line
 from callsheet.errors import UsageError
-from callsheet.runtime.run import Run
+from callsheet.journal.run import Run
 from callsheet.text import JsonObject
 
 

@@ -11,10 +11,9 @@ from callsheet.cli.blame import location
 from callsheet.cli.documents import answer, json_text, scrubbed, scrubbed_arguments
 from callsheet.cli.output import Output
 from callsheet.cli.terminal import one_line
-from callsheet.errors import ToolError
+from callsheet.errors import ToolError, describe
+from callsheet.journal.run import Run
 from callsheet.messages import Reply, Results
-from callsheet.runtime.failures import describe
-from callsheet.runtime.run import Run
 from callsheet.text import printable
 
 _BRIEF = 200

@@ -6,9 +6,9 @@ from datetime import datetime
 from typing import Any
 
 from callsheet.calls import Call
+from callsheet.journal.run import Run
 from callsheet.messages import Results
 from callsheet.policy.scrub import Scrubber
-from callsheet.runtime.run import Run
 from callsheet.text import JsonObject
 from callsheet.tools.results import simplify
 

@@ -3,7 +3,8 @@
 from dataclasses import asdict, dataclass
 from enum import IntEnum
 
-from callsheet.errors import CallsheetError, ProviderError, UsageError
+from callsheet.errors import CallsheetError, UsageError
+from callsheet.providers.errors import ProviderError
 from callsheet.text import JsonObject
 
 

@@ -15,7 +15,7 @@ from callsheet.cli.hints import tell_how_to_continue
 from callsheet.cli.options import AgentOptions
 from callsheet.cli.output import Output
 from callsheet.events import RunStarted
-from callsheet.runtime.run import Run
+from callsheet.journal.run import Run
 
 
 @dataclass(frozen=True, slots=True)

@@ -9,7 +9,7 @@ from callsheet.cli.approvals import request_text
 from callsheet.cli.options import AgentOptions
 from callsheet.cli.output import Output
 from callsheet.cli.stores import store_to_print
-from callsheet.runtime.run import Run
+from callsheet.journal.run import Run
 
 _join = subprocess.list2cmdline if os.name == "nt" else shlex.join
 

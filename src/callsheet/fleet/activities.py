@@ -13,14 +13,16 @@ from temporalio import activity
 from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 
 from callsheet.agent import Agent
-from callsheet.errors import ProviderError, RunBusy, StoreError, UsageError
+from callsheet.errors import RunBusy, StoreError, UsageError
 from callsheet.fleet.standing import QUEUED, is_over, progress, queued
 from callsheet.fleet.workflow import ADVANCE, HEARTBEAT_SECONDS, STOP, Order, Progress
 from callsheet.journal.records import Ended, Resumed
 from callsheet.journal.storage import Storage
+from callsheet.policy.doubt import is_transient
+from callsheet.providers.errors import ProviderError
 from callsheet.runtime.batch import give_up
 from callsheet.runtime.bindings import check_resumable
-from callsheet.runtime.failures import is_transient, reason_for
+from callsheet.runtime.failures import reason_for
 from callsheet.runtime.loop import Loop
 from callsheet.runtime.menu import Menu
 from callsheet.runtime.session import Session

@@ -16,10 +16,10 @@ from callsheet.fleet.following import follow
 from callsheet.fleet.queue import Queue
 from callsheet.fleet.standing import is_over
 from callsheet.fleet.workflow import Order, RunWorkflow
+from callsheet.journal.run import Run
 from callsheet.journal.state import RunState
 from callsheet.journal.storage import check_run_id
 from callsheet.providers.prompts import PromptInput, as_prompt
-from callsheet.runtime.run import Run
 
 
 class Fleet:

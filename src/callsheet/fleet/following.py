@@ -9,10 +9,10 @@ from callsheet.events import CallFinished, CallStarted, Event, ProviderCalled, R
 from callsheet.fleet.queue import Queue
 from callsheet.fleet.standing import is_at_rest
 from callsheet.journal.records import Finished, Proposed, Record, Started
+from callsheet.journal.run import Run, snapshot
 from callsheet.journal.state import RunState
 from callsheet.journal.storage import no_such_run
 from callsheet.runtime.output import Output
-from callsheet.runtime.run import Run, snapshot
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.05, 1.0
 _QUIET_SECONDS = 10.0  # far longer than a client takes between its two writes

@@ -6,8 +6,8 @@ import httpx2
 import mcp_types as types
 from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFoundError
 
+from callsheet.errors import describe, unwrapped
 from callsheet.mcp.http import Refused
-from callsheet.runtime.failures import describe, unwrapped
 
 _SOON = 0.25
 _NEVER_SENT = (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.PoolTimeout)

@@ -7,7 +7,7 @@ import time
 from collections.abc import Mapping
 from typing import Any
 
-from callsheet.errors import ProviderError, ProviderErrorKind
+from callsheet.providers.errors import ProviderError, ProviderErrorKind
 from callsheet.text import JsonObject
 
 REMEDIES: dict[ProviderErrorKind, str] = {

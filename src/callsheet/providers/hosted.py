@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
-from callsheet.errors import ProviderError
 from callsheet.events import ReasoningDelta, Retrying, TextDelta
 from callsheet.messages import Message, Reply, ToolCall
 from callsheet.providers.adapter import Adapter
 from callsheet.providers.backend import FREE, Choice, Listener
 from callsheet.providers.codec import Codec
 from callsheet.providers.dialects import Adapted
+from callsheet.providers.errors import ProviderError
 from callsheet.providers.failures import blames_schemas
 from callsheet.providers.http.transport import Transport
 from callsheet.providers.presets import Endpoint

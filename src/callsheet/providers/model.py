@@ -177,3 +177,8 @@ def _as_declared(calls: Iterable[ToolCall], catalog: Catalog) -> tuple[ToolCall,
         tool = catalog.find(call.name)
         by_id[call_id] = replace(call, id=call_id, name=tool.full_name if tool else call.name)
     return tuple(by_id.values())
+
+
+def backend_of(model: Model) -> Backend:
+    """What sends a model's requests. It is not part of the public API."""
+    return model._backend

@@ -6,9 +6,9 @@ from typing import Any
 
 from pydantic_core import from_json
 
-from callsheet.errors import ProviderError
 from callsheet.messages import Reply
 from callsheet.providers.codec import Codec, Delta
+from callsheet.providers.errors import ProviderError
 from callsheet.providers.failures import failure_in_reply
 from callsheet.providers.sse import EventStream
 from callsheet.tools.schemas import oversize

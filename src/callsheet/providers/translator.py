@@ -8,10 +8,11 @@ from typing import Any
 
 from pydantic_core import to_json
 
-from callsheet.errors import ProviderError, UsageError
+from callsheet.errors import UsageError
 from callsheet.messages import Reply, Results
 from callsheet.providers.adapter import Adapter
 from callsheet.providers.codec import Settings
+from callsheet.providers.errors import ProviderError
 from callsheet.providers.presets import PRESETS
 from callsheet.providers.reader import ReplyReader
 from callsheet.providers.writer import bridge, with_accepted_ids

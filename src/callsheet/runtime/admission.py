@@ -11,6 +11,7 @@ from callsheet.providers.arguments import MAX_DEPTH
 from callsheet.runtime.bindings import migrate, restore
 from callsheet.runtime.failures import Failure, blocked
 from callsheet.runtime.job import Job
+from callsheet.runtime.roles import is_builtin
 from callsheet.tools.arguments import Arguments, as_arguments
 from callsheet.tools.tool import Tool
 
@@ -28,13 +29,13 @@ async def admit(job: Job) -> None:
             _check_parsed(job.history.proposal)
             job.given = migrate(tool, job.history.version, job.given)
             job.arguments = tool.validate(job.given)
-            if not tool._is_builtin:
+            if not is_builtin(tool):
                 await _apply_hooks(job, tool)
     except ToolError as error:
         raise Failure("error", "invalid_arguments", str(error), error) from None
     _, arguments = job.valid
     try:
-        job.ticket.resources = tool._resources(arguments.values, job.session.deps)
+        job.ticket.resources = tool.invoker.resources(arguments.values, job.session.deps)
     except UsageError as error:
         raise blocked(error) from None
 
@@ -43,7 +44,9 @@ def guess_resources(job: Job) -> None:
     """A write that was never admitted still holds back later ones, if it names its resource."""
     if job.tool and not job.ticket.resources:
         with suppress(UsageError):
-            job.ticket.resources = job.tool._resources(job.call().arguments, job.session.deps)
+            job.ticket.resources = job.tool.invoker.resources(
+                job.call().arguments, job.session.deps
+            )
 
 
 async def _resolve(job: Job) -> Tool:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from callsheet.errors import ToolError, UsageError
 from callsheet.journal.calls import CallState
 from callsheet.journal.state import RunState
+from callsheet.runtime.roles import inner_of
 from callsheet.text import JsonObject
 from callsheet.tools.arguments import Arguments, as_arguments
 from callsheet.tools.catalog import Catalog
@@ -75,8 +76,8 @@ async def check_resumable(state: RunState, catalog: Catalog, *, withdrawing: boo
     """Raise, before anything is recorded, if an open call can no longer be run as it was meant."""
     for call in state.batch:
         tool, scope = catalog.find(call.tool_name), state.scopes.get(call.proposal.id)
-        if tool and tool._inner and scope:
-            await check_resumable(scope, await tool._inner.catalog(), withdrawing=withdrawing)
+        if tool and (inner := inner_of(tool)) and scope:
+            await check_resumable(scope, await inner.catalog(), withdrawing=withdrawing)
         if _may_run(call) and (call.decided or not withdrawing):
             try:
                 _check(call, catalog)
@@ -103,7 +104,9 @@ def _may_read_deps(tool: Tool) -> bool:
     options = tool.options
     templates = (*options.resource, str(options.once))
     is_checked = options.authorize or options.reconcile
-    return bool(tool._takes_context or is_checked) or any("{deps" in text for text in templates)
+    return bool(tool.invoker.signature.takes_context or is_checked) or any(
+        "{deps" in text for text in templates
+    )
 
 
 def _may_run(call: CallState) -> bool:

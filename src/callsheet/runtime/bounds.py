@@ -8,8 +8,9 @@ from typing import Any
 from callsheet.errors import ToolError
 from callsheet.journal.records import Finished
 from callsheet.runtime.job import job_of
+from callsheet.runtime.roles import builtin
 from callsheet.tools.context import Context
-from callsheet.tools.tool import builtin, tool
+from callsheet.tools.tool import tool
 
 _RESULTS_PER_TURN = 5  # a turn's results together may be this many times `result_chars`
 _NOTICE_CHARS = 250  # room for what a preview or a page says about itself

@@ -6,6 +6,7 @@ from typing import Any, Final, TypeAlias
 from callsheet.errors import UsageError
 from callsheet.journal.state import RunState
 from callsheet.providers.backend import Choice
+from callsheet.runtime.roles import is_builtin
 from callsheet.tools.catalog import Catalog
 from callsheet.tools.tool import Tool
 from callsheet.tools.wording import listing
@@ -79,7 +80,7 @@ def _find(given: object, catalog: Catalog) -> Tool:
     name = given.full_name if isinstance(given, Tool) else getattr(given, "__name__", given)
     if tool := catalog.find(str(name)):
         return tool
-    names = listing([tool.full_name for tool in catalog.tools if not tool._is_builtin])
+    names = listing([tool.full_name for tool in catalog.tools if not is_builtin(tool)])
     raise UsageError(
         f"tool_choice has {name!r}, which is no tool of this agent. "
         f"Give 'auto', 'required', 'none', or one or a list of: {names}."

@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 
-from callsheet.errors import ProviderError
 from callsheet.journal.calls import CallState
 from callsheet.journal.records import Compacted, Loaded
 from callsheet.journal.state import RunState, chars_of
 from callsheet.messages import Message, Prompt, Reply, Results
 from callsheet.providers.backend import Backend, Choice
+from callsheet.providers.errors import ProviderError
 from callsheet.runtime.deferral import fitting, listing
 from callsheet.runtime.session import Session
 from callsheet.tools.results import as_text

@@ -11,11 +11,12 @@ from callsheet.errors import ToolError
 from callsheet.journal.records import Loaded, Prompted
 from callsheet.messages import Prompt, ToolCall
 from callsheet.runtime.job import job_of
+from callsheet.runtime.roles import builtin
 from callsheet.text import clean_json
 from callsheet.tools.catalog import Catalog
 from callsheet.tools.context import Context
 from callsheet.tools.results import as_text
-from callsheet.tools.tool import Tool, builtin, tool
+from callsheet.tools.tool import Tool, tool
 
 if TYPE_CHECKING:
     from callsheet.runtime.session import Session

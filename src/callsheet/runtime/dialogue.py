@@ -2,11 +2,11 @@
 
 import time
 
-from callsheet.errors import ProviderError
 from callsheet.events import PrefixChanged
 from callsheet.journal.records import Offered, Prompted
 from callsheet.messages import Prompt
 from callsheet.providers.backend import FREE, Choice, Conversation
+from callsheet.providers.errors import ProviderError
 from callsheet.runtime import compaction, telemetry
 from callsheet.runtime.choices import in_words
 from callsheet.runtime.deferral import preload

@@ -7,7 +7,7 @@ from typing import Any
 
 from callsheet.errors import UsageError
 from callsheet.providers.backend import FREE, Choice, Prefix
-from callsheet.providers.model import Model
+from callsheet.providers.model import Model, backend_of
 from callsheet.runtime.bounds import read_result
 from callsheet.runtime.choices import ToolChoice, Wish, choice_for, is_met, named_in, read_wish
 from callsheet.runtime.menu import Menu
@@ -45,7 +45,7 @@ class Director:
         if not isinstance(instructions, str | None):
             raise UsageError("instructions takes one string.")
 
-        backend = model._backend
+        backend = backend_of(model)
 
         @lru_cache(_CACHED_OFFERS)
         def offer(menu: Menu, hidden: tuple[Tool, ...], pinned: tuple[Tool, ...]) -> Offer:

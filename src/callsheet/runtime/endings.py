@@ -5,11 +5,11 @@ import time
 from dataclasses import replace
 from typing import Any
 
-from callsheet.errors import ToolError
+from callsheet.errors import ToolError, describe
 from callsheet.journal.records import Finished
 from callsheet.messages import CLEAN, Taint
 from callsheet.runtime.admission import guess_resources
-from callsheet.runtime.failures import Failure, TimedOut, describe
+from callsheet.runtime.failures import Failure, TimedOut
 from callsheet.runtime.job import Job
 from callsheet.tools.results import JsonValue, Result, as_text, simplify
 from callsheet.tools.wording import shorten
@@ -20,7 +20,7 @@ _ARGUMENT_CHARS = 200
 def success(job: Job, value: Any) -> Finished:
     tool, arguments = job.valid
     try:
-        shown = tool._shown(value, arguments)
+        shown = tool.invoker.shown(value, arguments)
         plain, images = simplify(shown)
         plain = job.session.scrub_data(plain)
         text = as_text(plain)

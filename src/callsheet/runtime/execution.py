@@ -12,16 +12,11 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 from callsheet.concurrency import blocking, threads
-from callsheet.errors import ToolError
-from callsheet.runtime.failures import (
-    Parked,
-    TimedOut,
-    from_exception,
-    is_transient,
-    leaves_doubt,
-    unwrapped,
-)
+from callsheet.errors import ToolError, unwrapped
+from callsheet.policy.doubt import is_transient, leaves_doubt
+from callsheet.runtime.failures import Parked, TimedOut, from_exception
 from callsheet.runtime.job import Job
+from callsheet.runtime.roles import inner_of
 from callsheet.runtime.scheduler import hold_until_done, wait_for_stragglers
 from callsheet.tools.results import materialize
 from callsheet.tools.tool import Tool
@@ -47,7 +42,7 @@ async def execute(job: Job) -> Any:
     """The tool's value, or a `Failure`."""
     tool, _ = job.valid
     # An attempt before a crash may have gone through, whatever this one does.
-    in_doubt = job.history.started is not None and not tool._inner
+    in_doubt = job.history.started is not None and not inner_of(tool)
     attempt = 0
     while True:
         try:
@@ -86,11 +81,13 @@ async def _invoke(job: Job) -> Any:
     tool, arguments = job.valid
     # An inline tool cannot be left behind, and may have to queue for its thread.
     timeout = None if tool.options.inline else tool.options.timeout
-    context = job.context if tool._takes_context else job.session.context  # its key costs a hash
-    invoke = partial(tool._invoke, arguments, context)
+    context = (
+        job.context if tool.invoker.signature.takes_context else job.session.context
+    )  # its key costs a hash
+    invoke = partial(tool.invoker.invoke, arguments, context)
     try:
         async with asyncio.timeout(timeout) as deadline:
-            value = invoke() if tool._is_async else await _on_thread(job, invoke)
+            value = invoke() if tool.invoker.is_async else await _on_thread(job, invoke)
             # A plain wrapper around an async function returns its coroutine.
             return materialize(await value) if isawaitable(value) else value
     except (Exception, asyncio.CancelledError):

@@ -32,7 +32,7 @@ def composite(tool: Tool[P, R], inner: Inventory) -> Tool[P, R]:
     After a crash or a pause it is invoked again, and finds in the journal how far it had come.
     """
     marked = tool.with_options(timeout=None, retries=0, allow_tainted=True)
-    marked._inner = inner
+    marked.invoker.role = inner
     return marked
 
 

@@ -3,17 +3,17 @@
 import asyncio
 from collections.abc import Callable
 
-from callsheet.errors import ProviderError
 from callsheet.events import RunStarted
 from callsheet.journal.records import Ended
+from callsheet.journal.run import Run
 from callsheet.messages import Prompt
 from callsheet.providers.backend import Choice
+from callsheet.providers.errors import ProviderError
 from callsheet.runtime import stalls, telemetry
 from callsheet.runtime.batch import Batch, answer, give_up, settle, withdraw
 from callsheet.runtime.dialogue import Dialogue
 from callsheet.runtime.director import Director
 from callsheet.runtime.failures import reason_for
-from callsheet.runtime.run import Run
 from callsheet.runtime.session import Session
 from callsheet.runtime.steps import LAST_ANSWER, next_step
 

@@ -61,7 +61,7 @@ def _keys(job: Job) -> list[str]:
     """Digests, as a template may have put the caller's deps in the key."""
     tool, arguments = job.valid
     try:
-        key = tool._once_key(arguments.values, job.session.deps)
+        key = tool.invoker.once_key(arguments.values, job.session.deps)
     except UsageError as error:
         raise blocked(error) from None
     return [digest(name, key) for name in job.session.catalog.names_of(tool)]

@@ -7,8 +7,9 @@ from pydantic_core import ValidationError, to_json
 
 from callsheet.errors import ToolError, UsageError
 from callsheet.journal.state import RunState
+from callsheet.runtime.roles import builtin
 from callsheet.text import JsonObject
-from callsheet.tools.tool import Tool, builtin
+from callsheet.tools.tool import Tool
 
 FINAL_ANSWER = "final_answer"
 _FENCE = re.compile(r"\A\s*```\w*\n(.*)```\s*\Z", re.DOTALL)

@@ -11,6 +11,7 @@ from callsheet.policy.approval import decision, has_expired, taint_reason
 from callsheet.runtime.bindings import is_same_call
 from callsheet.runtime.failures import DO_NOT_RETRY, Failure, blocked
 from callsheet.runtime.job import Job
+from callsheet.runtime.roles import is_builtin
 from callsheet.runtime.session import Session
 from callsheet.tools.options import CallCallback
 
@@ -26,7 +27,7 @@ def check_decision(call: CallState) -> None:
 
 async def authorize(job: Job) -> None:
     tool, _ = job.valid
-    if tool._is_builtin:
+    if is_builtin(tool):
         return
     if not await job.session.is_available(tool):
         raise Failure(

@@ -22,6 +22,7 @@ from callsheet.runtime.job import Job
 from callsheet.runtime.once import answer_repeat
 from callsheet.runtime.permission import authorize, check_decision, needs_approval
 from callsheet.runtime.recovery import conclude, interruption, must_not_rerun
+from callsheet.runtime.roles import inner_of
 from callsheet.runtime.scheduler import wait_for_turn
 from callsheet.runtime.session import Session
 
@@ -66,7 +67,7 @@ async def _advance(job: Job, batch: "Batch") -> Finished | None:
         await admit(job)
     tool, _ = job.valid
     could_leak = tool.options.untrusted and job.history.taint.private  # if the reply is tainted
-    if job.ticket.writes or tool._inner or tool.options.once or could_leak:
+    if job.ticket.writes or inner_of(tool) or tool.options.once or could_leak:
         await batch.confirmed()
     is_clear = await wait_for_turn(job.ticket, batch.ahead_of(job), tool.options.timeout)
     try:

@@ -6,16 +6,12 @@ from callsheet.concurrency.callbacks import call_slow
 from callsheet.errors import ToolError
 from callsheet.journal.calls import CallState
 from callsheet.journal.records import Finished
+from callsheet.policy.doubt import leaves_doubt
 from callsheet.runtime import endings
 from callsheet.runtime.bindings import restore
-from callsheet.runtime.failures import (
-    Failure,
-    from_exception,
-    interrupted,
-    leaves_doubt,
-    not_started,
-)
+from callsheet.runtime.failures import Failure, from_exception, interrupted, not_started
 from callsheet.runtime.job import Job
+from callsheet.runtime.roles import inner_of
 from callsheet.runtime.scheduler import wait_for_stragglers
 
 
@@ -29,7 +25,7 @@ def interruption(call: CallState) -> Failure:
 def must_not_rerun(job: Job) -> bool:
     """Whether a call began before a crash and, as it was or is now declared, is a write."""
     started = job.history.started
-    if started is None or (job.tool and job.tool._inner):
+    if started is None or (job.tool and inner_of(job.tool)):
         return False
     return "write" in (started.effect, job.tool and job.tool.options.effect)
 

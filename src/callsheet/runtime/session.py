@@ -11,12 +11,13 @@ from callsheet.concurrency.callbacks import call_quick
 from callsheet.errors import ToolError
 from callsheet.events import CallFinished, CallProgress, CallStarted, Event
 from callsheet.journal.records import CallRecord, Decided, Nested, Record
+from callsheet.journal.run import Run, snapshot
 from callsheet.journal.state import RunState
 from callsheet.journal.storage import Lease, Storage, journal_of
+from callsheet.policy.scrub.scrubber import with_secrets_of
 from callsheet.runtime.limits import Budget
 from callsheet.runtime.menu import Menu
 from callsheet.runtime.rules import Rules
-from callsheet.runtime.run import Run, snapshot
 from callsheet.text import clean_text, printable
 from callsheet.tools.catalog import Catalog
 from callsheet.tools.context import Context
@@ -132,7 +133,7 @@ class Session:
         self.menu = menu
         self.slots = asyncio.Semaphore(rules.limits.concurrency)
         self.result_chars = rules.limits.result_chars
-        self._scrubbers = [scrubber._knowing(self.deps) for scrubber in rules.scrubbers]
+        self._scrubbers = [with_secrets_of(scrubber, self.deps) for scrubber in rules.scrubbers]
 
     def _emit_if_about_a_call(self, event: Event) -> None:
         if self.emit and isinstance(event, CallStarted | CallProgress | CallFinished):

@@ -2,10 +2,11 @@
 
 from typing import Any, Unpack
 
-from callsheet.errors import ProviderError, ToolError
+from callsheet.errors import ToolError
 from callsheet.journal.calls import stored_content
 from callsheet.journal.records import Resumed
 from callsheet.messages import Prompt
+from callsheet.providers.errors import ProviderError
 from callsheet.runtime.director import Director
 from callsheet.runtime.failures import Parked
 from callsheet.runtime.inner import composite

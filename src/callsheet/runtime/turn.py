@@ -2,13 +2,13 @@
 
 from dataclasses import replace
 
-from callsheet.errors import ProviderError
 from callsheet.events import ProviderCalled, ReasoningDelta, Replied, Retrying, TextDelta
 from callsheet.journal.calls import CallState
 from callsheet.journal.history import with_free_id
 from callsheet.journal.records import Proposed
 from callsheet.messages import CLEAN, Reply, Taint, ToolCall
 from callsheet.providers.backend import Choice
+from callsheet.providers.errors import ProviderError
 from callsheet.runtime.batch import Batch
 from callsheet.runtime.choices import objection
 from callsheet.runtime.deferral import call_tool, target_of

@@ -11,11 +11,11 @@ from callsheet.agent import Agent
 from callsheet.calls import Call
 from callsheet.concurrency.blocking import block
 from callsheet.errors import UsageError
+from callsheet.journal.run import Run
 from callsheet.journal.state import RunState
 from callsheet.journal.storage import Storage
 from callsheet.messages import ToolCall
 from callsheet.providers.prompts import PromptInput
-from callsheet.runtime.run import Run
 from callsheet.runtime.scheduler import Ticket, wait_for_stragglers
 from callsheet.testing.mortal import MortalStorage
 from callsheet.testing.scripted import follows_conversation

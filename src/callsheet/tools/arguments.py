@@ -42,6 +42,11 @@ class Arguments:
         """The values as JSON that validates to them again. Read it before the tool runs."""
         return self._to_json()
 
+    @property
+    def identity(self) -> JsonObject:
+        """What makes two calls the same: `json` without the defaults that were generated."""
+        return self.json
+
 
 def unshared(value: Any) -> Any:
     """A copy that a tool may change without changing the record, or what a retry gets."""

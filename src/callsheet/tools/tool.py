@@ -2,29 +2,25 @@
 
 import copy
 import dataclasses
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from functools import cached_property, partial
 from types import MethodType
-from typing import TYPE_CHECKING, Any, Concatenate, Generic, Self, Unpack, overload
+from typing import Any, Concatenate, Generic, Self, Unpack, overload
 
 from typing_extensions import ParamSpec, TypeVar
 
 from callsheet.errors import ToolError, UsageError
 from callsheet.text import JsonObject, clean_text
-from callsheet.tools.arguments import Arguments, unshared
-from callsheet.tools.context import Context, is_async
+from callsheet.tools.arguments import Arguments
 from callsheet.tools.functions import name_of, needs_instance
+from callsheet.tools.invoker import Invoker
 from callsheet.tools.options import BehaviourOptions, Options, ToolOptions, read_options
 from callsheet.tools.raw_signature import RawSignature
-from callsheet.tools.results import Result, as_text, simplify
+from callsheet.tools.results import as_text, simplify
 from callsheet.tools.signature import Invalid, Signature
-from callsheet.tools.templates import Template
 from callsheet.tools.typed_signature import TypedSignature
 from callsheet.tools.wording import quote, shorten
-
-if TYPE_CHECKING:
-    from callsheet.tools.toolset import Inventory
 
 P = ParamSpec("P", default=...)
 R = TypeVar("R", default=Any)
@@ -48,9 +44,6 @@ class Tool(Generic[P, R]):
         full_name: `namespace.name`, or the name if there is no namespace.
     """
 
-    _is_builtin = False
-    _inner: "Inventory | None" = None  # the tools that it calls in its turn
-
     def __init__(self, function: Callable[P, R], signature: Signature, options: Options) -> None:
         self.__wrapped__ = function
         self.__name__ = name_of(function)
@@ -59,13 +52,9 @@ class Tool(Generic[P, R]):
         self.name = options.name
         self.namespace = options.namespace
         self.full_name = f"{self.namespace}.{self.name}" if self.namespace else self.name
-        self._is_async = is_async(function)
         self._needs_instance = isinstance(signature, TypedSignature) and needs_instance(function)
-        self._takes_context = signature.takes_context
         self._signature = signature
-        self._templates = [Template(text, signature.names) for text in options.resource]
-        once = options.once
-        self._once = Template(once, signature.names) if isinstance(once, str) else None
+        self.invoker = Invoker(function, signature, options)
         self._check_declaration()
 
     @staticmethod
@@ -87,7 +76,7 @@ class Tool(Generic[P, R]):
         with _defining(self.full_name):
             changed = dataclasses.replace(self.options, **read_options(options))
             made = Tool(self.__wrapped__, self._signature, changed)
-        made._inner = self._inner
+        made.invoker.role = self.invoker.role
         return made
 
     @cached_property
@@ -125,31 +114,20 @@ class Tool(Generic[P, R]):
         detailed = detail == "detailed"
         return Arguments(values, partial(self._json, values, sent, detailed), repairs, detailed)
 
-    @property
-    def _outline(self) -> JsonObject:
-        return self._signature.outline
+    def restore(self, given: JsonObject, shown: JsonObject) -> Arguments:
+        """Validate a recorded call again, reusing the defaults that were generated for it.
 
-    def _invoke(self, arguments: Arguments, context: Context[Any]) -> Any:
-        """Run the function. The result is awaitable if the tool is async."""
-        return self._signature.invoke(self.__wrapped__, unshared(arguments.values), context)
-
-    def _resources(self, values: Mapping[str, Any], deps: Any) -> frozenset[str]:
-        """What a call with these values touches. Empty if it names nothing."""
-        return frozenset(
-            resource
-            for template in self._templates
-            for resource in template.each(self._signature.with_defaults(values), deps)
-        )
-
-    def _once_key(self, values: Mapping[str, Any], deps: Any) -> str | None:
-        """The key of a call with these values, if `once` is a template."""
-        return self._once.key(self._signature.with_defaults(values), deps) if self._once else None
-
-    def _shown(self, value: Any, arguments: Arguments) -> Any:
-        """The part of a returned value that the model sees."""
-        content = value.content if isinstance(value, Result) else value
-        concise = self.options.concise
-        return content if concise is None or arguments.detailed else concise(content)
+        Args:
+            given: What the model sent, or a hook or a reviewer put in its place.
+            shown: The `json` of those arguments when they were recorded. If the result's `json`
+                is different, the tool has changed what these arguments mean.
+        """
+        arguments = self.validate(given)
+        if arguments.json != shown:
+            with suppress(ToolError):
+                if (spelled_out := self.validate(shown)).json == shown:
+                    return spelled_out
+        return arguments
 
     def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
         return self.__wrapped__(*args, **kwargs)
@@ -165,6 +143,7 @@ class Tool(Generic[P, R]):
             return self
         bound = copy.copy(self)
         bound.__wrapped__ = MethodType(self.__wrapped__, instance)
+        bound.invoker = Invoker(bound.__wrapped__, self._signature, self.options)
         bound._needs_instance = False
         return bound
 
@@ -214,12 +193,6 @@ def tool(function: Any = ..., /, **options: Unpack[ToolOptions]) -> Any:
     with _defining(options.get("name", declared.name)):
         declared = dataclasses.replace(declared, **read_options(options))
         return Tool(function, TypedSignature(function), declared)
-
-
-def builtin(own: Tool[P, R]) -> Tool[P, R]:
-    """Mark a tool of ours that acts only on its run, so that no hook or check is asked about it."""
-    own._is_builtin = True
-    return own
 
 
 def as_tool(candidate: Callable[..., Any]) -> Tool:

@@ -13,7 +13,7 @@ from callsheet.journal.records import Finished
 from callsheet.journal.state import RunState
 from callsheet.journal.storage import Journal, Storage
 from callsheet.journal.summary import RunSummary
-from callsheet.providers.prices import cost
+from callsheet.prices import cost
 from callsheet.workbench.stats_mistakes import mistakes
 
 UNKNOWN_TOOL = "(unknown tool)"

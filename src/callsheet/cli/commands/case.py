@@ -22,10 +22,10 @@ def case(
         from callsheet.cli.documents import exact_text
         from callsheet.cli.stores import locate_store
         from callsheet.concurrency.blocking import block
-        from callsheet.store import Store
+        from callsheet.store import Store, storage_behind
         from callsheet.workbench.evals.stored import as_case
 
         with Store(locate_store(store)) as opened:
-            document = block(as_case(opened._storage, run_id, all_calls=all_calls))
+            document = block(as_case(storage_behind(opened), run_id, all_calls=all_calls))
         output.write(f"{exact_text(document)}\n")
         output.write_json(document)

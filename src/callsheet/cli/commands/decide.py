@@ -8,7 +8,7 @@ from callsheet.cli.options import By, CallId, Json, RunId, StoreName
 
 if TYPE_CHECKING:
     from callsheet.cli.output import Output
-    from callsheet.runtime.run import Run
+    from callsheet.journal.run import Run
 
 
 def approve(

@@ -8,7 +8,7 @@ from callsheet.cli.options import AgentOptions, Json, RunId
 from callsheet.errors import UsageError
 
 if TYPE_CHECKING:
-    from callsheet.runtime.run import Run
+    from callsheet.journal.run import Run
 
 
 def resume(

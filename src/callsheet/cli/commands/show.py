@@ -23,13 +23,13 @@ def show(
         from callsheet.cli.terminal import one_line
         from callsheet.cli.transcript import decisions, transcript
         from callsheet.concurrency.blocking import block
-        from callsheet.store import Store
+        from callsheet.store import Store, storage_behind
 
         with Store(locate_store(store)) as opened:
             if export:
                 output.write_json(opened.export(run_id))
                 return
-            run, journal = opened.load(run_id), block(opened._storage.read(run_id))
+            run, journal = opened.load(run_id), block(storage_behind(opened).read(run_id))
         records = journal.records if journal else ()
         because = f": {run.reason}" if run.reason else ""
         output.write(one_line(f"Run {run.id} is {run.status}{because}") + "\n\n")

@@ -23,15 +23,15 @@ def stats(
         from callsheet.cli.stats_tables import run_table, tool_table
         from callsheet.cli.stores import locate_store
         from callsheet.concurrency.blocking import block
-        from callsheet.store import Store
+        from callsheet.store import Store, storage_behind
         from callsheet.workbench.stats import run_stats, tool_stats
 
         with Store(locate_store(store)) as opened:
             if by == "tool":
-                tools = block(tool_stats(opened._storage, runs=runs))
+                tools = block(tool_stats(storage_behind(opened), runs=runs))
                 text, rows = tool_table(tools), [asdict(row) for row in tools]
             else:
-                used = block(run_stats(opened._storage, runs=runs))
+                used = block(run_stats(storage_behind(opened), runs=runs))
                 text, rows = run_table(used), [asdict(row) for row in used]
         output.write(text)
         output.write_json(rows)

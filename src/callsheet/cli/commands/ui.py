@@ -24,7 +24,7 @@ def ui(
 
         from callsheet.cli.approvals import user_name
         from callsheet.cli.stores import locate_store
-        from callsheet.store import Store
+        from callsheet.store import Store, storage_behind
         from callsheet.viewer.server import serve
 
         def announce(url: str) -> None:
@@ -33,4 +33,4 @@ def ui(
             output.note(("Whoever has this address can approve calls. Ctrl-C stops.", "dim"))
 
         with Store(locate_store(store)) as opened, suppress(KeyboardInterrupt):
-            asyncio.run(serve(opened._storage, port, by or user_name(), announce))
+            asyncio.run(serve(storage_behind(opened), port, by or user_name(), announce))

@@ -5,6 +5,7 @@ import asyncio
 from callsheet.journal.records import Finished
 from callsheet.messages import Reply, ToolCall
 from callsheet.runtime.direct import DirectRuns
+from callsheet.runtime.roles import inner_of
 from callsheet.runtime.session import Emit
 from callsheet.tools.tool import Tool
 
@@ -38,6 +39,6 @@ class Desk:
 def _is_plain_read(tool: Tool) -> bool:
     """Whether a call neither changes what the run knows, nor is judged by it."""
     options = tool.options
-    taints = options.untrusted or options.private or tool._inner is not None
+    taints = options.untrusted or options.private or inner_of(tool) is not None
     is_judged = options.available or options.authorize or options.approval or options.once
     return options.effect == "read" and not taints and not is_judged

@@ -3,7 +3,7 @@
 import copy
 import logging
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING
 
 from callsheet.errors import UsageError
 from callsheet.policy.scrub import known
@@ -52,15 +52,6 @@ class Scrubber:
     def data(self, value: "JsonValue") -> "JsonValue":
         """A masked copy of `value`, or `value` itself if it holds nothing to mask."""
         return self._data(value, _PLAIN)
-
-    def _knowing(self, *holders: object) -> Self:
-        """A scrubber that also masks each SecretStr and SecretBytes in these objects."""
-        found = known.held_by(holders)
-        if found <= self._known:
-            return self
-        wider = copy.copy(self)
-        wider._known = self._known | found
-        return wider
 
     def _text(self, text: str, kind: Kind) -> str:
         if not (self._known or self._personal or self._detector or _may_hold_credential(text)):
@@ -123,6 +114,16 @@ class Scrubber:
             cleaned[new_name] = new_value
             changed = changed or new_value is not value or new_name is not name
         return cleaned if changed else fields
+
+
+def with_secrets_of(scrubber: Scrubber, *holders: object) -> Scrubber:
+    """A scrubber that also masks each SecretStr and SecretBytes in these objects."""
+    found = known.held_by(holders)
+    if found <= scrubber._known:
+        return scrubber
+    wider = copy.copy(scrubber)
+    wider._known = scrubber._known | found
+    return wider
 
 
 def _may_hold_credential(text: str) -> bool:

@@ -2,9 +2,9 @@
 
 import re
 
-from callsheet.errors import ProviderError
 from callsheet.messages import ToolCall
 from callsheet.providers.arguments import argument_text, join_fragments, parse_call
+from callsheet.providers.errors import ProviderError
 from callsheet.text import JsonObject
 
 _STRUCTURE = re.compile(r'\\.?|["{}]', re.DOTALL)

@@ -8,10 +8,10 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 from urllib.parse import SplitResult
 
-from callsheet.errors import ProviderError
 from callsheet.events import Retrying
 from callsheet.messages import Reply
 from callsheet.providers.backend import Listener
+from callsheet.providers.errors import ProviderError
 from callsheet.providers.failures import REMEDIES, failure_in_status
 from callsheet.providers.http.sessions import Sessions
 from callsheet.providers.reader import ReplyReader

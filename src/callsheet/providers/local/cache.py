@@ -10,7 +10,8 @@ from jinja2 import TemplateError
 from safetensors import SafetensorError
 
 from callsheet.cache_folder import cache_folder
-from callsheet.errors import ProviderError, UsageError
+from callsheet.errors import UsageError
+from callsheet.providers.errors import ProviderError
 from callsheet.providers.local.checkpoint import Architecture, Unsupported
 from callsheet.providers.local.convert import convert
 from callsheet.providers.local.prompt import Turn

@@ -13,8 +13,8 @@ from weakref import WeakValueDictionary
 import numpy as np
 from llguidance import LLMatcher
 
-from callsheet.errors import ProviderError
 from callsheet.messages import Usage
+from callsheet.providers.errors import ProviderError
 from callsheet.providers.local.cache import prepare
 from callsheet.providers.local.checkpoint import Architecture, Floats
 from callsheet.providers.local.network import Memory, Network

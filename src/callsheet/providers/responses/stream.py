@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from callsheet.errors import ProviderError
 from callsheet.messages import ToolCall
+from callsheet.providers.errors import ProviderError
 from callsheet.providers.responses.items import call_of, is_call
 from callsheet.text import JsonObject
 

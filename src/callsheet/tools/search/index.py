@@ -75,5 +75,5 @@ def _embed(tools: Sequence[Tool]) -> "Vectors":
 
 
 def _summary(tool: Tool) -> str:
-    name, parameters = spelled_out(tool.full_name), schema_text(tool._outline)
+    name, parameters = spelled_out(tool.full_name), schema_text(tool.invoker.signature.outline)
     return f"{name}: {tool.description} {parameters}".strip()

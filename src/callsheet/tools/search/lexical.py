@@ -68,7 +68,9 @@ class Lexicon:
 
 
 def _columns(tool: Tool) -> Iterable[str]:
-    return map(searchable, (tool.full_name, tool.description, schema_text(tool._outline)))
+    return map(
+        searchable, (tool.full_name, tool.description, schema_text(tool.invoker.signature.outline))
+    )
 
 
 def _affordable(counts: Sequence[int], limit: int) -> int:

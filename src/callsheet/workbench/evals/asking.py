@@ -5,12 +5,13 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from callsheet.agent import Agent
-from callsheet.errors import ProviderError, ToolError
+from callsheet.errors import ToolError
 from callsheet.journal.memory import MemoryStorage
 from callsheet.messages import ToolCall, Usage
 from callsheet.policy.scrub import Scrubber
 from callsheet.providers.backend import Choice
-from callsheet.providers.model import Model
+from callsheet.providers.errors import ProviderError
+from callsheet.providers.model import Model, backend_of
 from callsheet.providers.prompts import as_prompt
 from callsheet.tools.catalog import Catalog
 from callsheet.workbench.evals.calls import MadeCall
@@ -52,7 +53,7 @@ class Asker:
 
     async def _first_reply(self, case: Case, instructions: str | None) -> _Response:
         definitions = [case.catalog.definition(tool) for tool in case.catalog.tools]
-        conversation = self.model._backend.prefix(instructions, definitions).converse()
+        conversation = backend_of(self.model).prefix(instructions, definitions).converse()
         reply = await conversation.reply([as_prompt(case.spec.prompt)], Choice(), lambda _: None)
         calls = [_made(call, case.catalog) for call in reply.calls]
         if reply.stop == "invalid" and not calls:

@@ -3,7 +3,7 @@
 from contextlib import suppress
 from dataclasses import dataclass, field
 from decimal import Decimal
-from typing import Any
+from typing import Any, Protocol
 
 from callsheet.calls import Call
 from callsheet.errors import RunNotDone, ToolError
@@ -11,7 +11,6 @@ from callsheet.journal.state import RunState
 from callsheet.journal.storage import Storage, journal_of
 from callsheet.journal.summary import Status, standing
 from callsheet.messages import Message, Reply, Usage
-from callsheet.runtime.output import Output
 
 _REMEDIES = {
     "waiting": "Approve or deny each call in `run.pending`, then resume the run.",
@@ -55,18 +54,29 @@ class Run:
     @property
     def cost(self) -> Decimal | None:
         """An estimate in US dollars, or `None` for an unknown model. Needs the `prices` extra."""
-        from callsheet.providers.prices import cost
+        from callsheet.prices import cost
 
         return cost(self._replies)
 
 
-async def load_run(store: Storage, run_id: str, output: Output | None) -> Run:
+class OutputReader(Protocol):
+    """Turns a finished run's answer into the application's output type."""
+
+    def of(self, state: RunState, text: str) -> Any: ...
+
+
+def origin_of(run: Run) -> Storage:
+    """The storage that a snapshot was taken from."""
+    return run._store
+
+
+async def load_run(store: Storage, run_id: str, output: OutputReader | None) -> Run:
     records, is_running = await journal_of(store, run_id)
     return snapshot(run_id, RunState(records), store, output, is_running=is_running)
 
 
 def snapshot(
-    run_id: str, state: RunState, store: Storage, output: Output | None, *, is_running: bool
+    run_id: str, state: RunState, store: Storage, output: OutputReader | None, *, is_running: bool
 ) -> Run:
     status, reason = standing(state.ended, is_running=is_running)
     texts = (reply.text for reply in reversed(state.replies))
@@ -86,7 +96,7 @@ def snapshot(
     )
 
 
-def _output(state: RunState, answer: str, output: Output | None) -> Any:
+def _output(state: RunState, answer: str, output: OutputReader | None) -> Any:
     if output:
         with suppress(ToolError):  # the run was made by an agent with another type
             return output.of(state, answer)
