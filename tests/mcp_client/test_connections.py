@@ -16,7 +16,7 @@ from callsheet.testing import ScriptedModel, call
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="uses sh, ps and named pipes")
 
 
-async def test_m1_closing_one_server_from_another_task_leaves_the_other(stub, connect):
+async def test_closing_one_server_from_another_task_leaves_the_other(stub, connect):
     a, b = stub("ping"), stub("ping", name="b")
     first, second = connect(a.wrapped), connect(b.command)
     await first.atools()
@@ -28,7 +28,7 @@ async def test_m1_closing_one_server_from_another_task_leaves_the_other(stub, co
     assert len(b.noted("pid")) == 1
 
 
-def test_m2_a_lost_write_is_unknown_and_the_next_call_reconnects(stub, connect, caplog):
+def test_a_lost_write_is_unknown_and_the_next_call_reconnects(stub, connect, caplog):
     a = stub("save")
     servers = [
         connect(a.wrapped, name="a", trusted=True),
@@ -127,7 +127,7 @@ async def test_closing_ends_a_call_in_hand_as_unknown(stub, connect):
     assert raised.value.unknown
 
 
-async def test_k1_a_reconnect_keeps_the_very_same_sorted_tools(stub, connect):
+async def test_a_reconnect_keeps_the_very_same_sorted_tools(stub, connect):
     server = connect(stub("b", "c", "a").command)
     before = await server.atools()
     stub("c", "a", "b")

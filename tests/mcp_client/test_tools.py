@@ -49,7 +49,7 @@ def test_filters_and_overrides_take_names_and_patterns(stub, connect, caplog):
     assert "no tool like 'snd'" in caplog.text
 
 
-def test_m3_pages_are_joined_and_a_repeated_cursor_stops(stub, connect, caplog):
+def test_pages_are_joined_and_a_repeated_cursor_stops(stub, connect, caplog):
     paged = stub(pages=[entries("a", "b"), entries("c", "d"), entries("e")])
     assert names(connect(paged.command).tools()) == list("abcde")
     assert not caplog.text
@@ -58,7 +58,7 @@ def test_m3_pages_are_joined_and_a_repeated_cursor_stops(stub, connect, caplog):
     assert "'loop' repeated a cursor" in caplog.text
 
 
-def test_n1_awkward_names_are_legal_stable_and_routed(stub, connect):
+def test_awkward_names_are_legal_stable_and_routed(stub, connect):
     long = ["x" * 79 + end for end in "12"]
     a = connect(stub("crate.open", "crate_open").command, name="a", trusted=True)
     b = connect(stub("crate_open", *long, name="b").command, name="b", trusted=True)
@@ -74,7 +74,7 @@ def test_n1_awkward_names_are_legal_stable_and_routed(stub, connect):
     assert sorted(routes[0].values()) == expected
 
 
-def test_p4_a_root_union_works_and_faulty_tools_are_set_aside(stub, connect, caplog):
+def test_a_root_union_works_and_faulty_tools_are_set_aside(stub, connect, caplog):
     union = {"oneOf": [{"required": ["isbn"]}, {"required": ["shelf"]}]}
     faulty = {
         "deep": {"type": "object", "not": "DEEP"},

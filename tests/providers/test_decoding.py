@@ -25,17 +25,17 @@ def announced(deltas):
 
 @each_protocol
 @pytest.mark.parametrize("text", ["", " ", "null", "{}"])
-def test_a1_no_arguments_are_an_empty_object(protocol, text):
+def test_no_arguments_are_an_empty_object(protocol, text):
     assert reply_of(protocol, calls=[("c", "ping", text)]).calls == (ToolCall("c", "ping", {}),)
 
 
 @each_protocol
-def test_a1_a_missing_field_is_an_empty_object(protocol):
+def test_a_missing_field_is_an_empty_object(protocol):
     reply = reply_of(protocol, calls=[("c", "ping", None)], stream=False)
     assert reply.calls == (ToolCall("c", "ping", {}),)
 
 
-def test_a2_an_object_inside_a_string_is_decoded_and_recorded():
+def test_an_object_inside_a_string_is_decoded_and_recorded():
     call = parse_call("c", "save", json.dumps(json.dumps({"body": '{"k":1}'})))
     assert (call.arguments, len(call.repairs)) == ({"body": '{"k":1}'}, 1)
 
@@ -45,7 +45,7 @@ def test_a2_an_object_inside_a_string_is_decoded_and_recorded():
     "text",
     ['{"days": thirty}', "[1]", "3", '"hi"', '{"a":NaN}', '{"a":1e999}', "{}{}", '{"a":1,}'],
 )
-def test_a3_malformed_json_is_a_fault_beside_a_sound_sibling(protocol, text):
+def test_malformed_json_is_a_fault_beside_a_sound_sibling(protocol, text):
     reply = reply_of(protocol, calls=[("a", "purge", text), ("b", "ping", {"n": 1})])
     assert reply.calls == (
         ToolCall("a", "purge", {}, fault="malformed", raw=text),
@@ -62,7 +62,7 @@ def test_nesting_has_a_limit(depth, fault):
 
 @each_protocol
 @pytest.mark.parametrize("text", ['{"keep":["a.txt","b.txt"', "", '{"keep":[]}'])
-def test_a4_a_token_limit_cuts_off_the_last_call(protocol, text):
+def test_a_token_limit_cuts_off_the_last_call(protocol, text):
     calls = [("a", "ping", {"n": 1}), ("b", "prune", text)]
     reply, deltas = decode(protocol, REPLIES[protocol](calls=calls, stop=LENGTH[protocol]))
     assert reply.stop == "length"
@@ -70,20 +70,20 @@ def test_a4_a_token_limit_cuts_off_the_last_call(protocol, text):
     assert announced(deltas) == reply.calls[:1]
 
 
-def test_a4_a_token_limit_cuts_off_every_open_call():
+def test_a_token_limit_cuts_off_every_open_call():
     response = chat_stream(chat_call(0, "a", "purge"), chat_call(1, "b", "ping"), stop="length")
     assert [call.fault for call in decode(CHAT, response)[0].calls] == ["cut_off", "cut_off"]
 
 
 @each_protocol
-def test_a4_unclosed_json_under_a_normal_stop_is_a_fault(protocol):
+def test_unclosed_json_under_a_normal_stop_is_a_fault(protocol):
     (call,) = reply_of(protocol, calls=[("c", "prune", '{"keep":["a.txt"')]).calls
     assert (call.fault, call.arguments) == ("malformed", {})
 
 
 @each_protocol
 @pytest.mark.parametrize("stream", [True, False])
-def test_a4_a_reply_that_ends_anywhere_before_its_stop_is_transient(protocol, stream):
+def test_a_reply_that_ends_anywhere_before_its_stop_is_transient(protocol, stream):
     response = REPLIES[protocol](calls=[("c", "prune", {"keep": ["a"]})], stream=stream)
     for end in range(response.body.rindex(b"_reason")):
         with pytest.raises(ProviderError) as caught:
@@ -94,7 +94,7 @@ def test_a4_a_reply_that_ends_anywhere_before_its_stop_is_transient(protocol, st
 @pytest.mark.parametrize("second", ["stock", "price"])
 @pytest.mark.parametrize("split", [False, True])
 @pytest.mark.parametrize(("index", "ids"), [(0, "ab"), (None, "ab"), (None, [None, None])])
-def test_t1_a_reused_or_missing_index_still_gives_two_calls(index, ids, split, second):
+def test_a_reused_or_missing_index_still_gives_two_calls(index, ids, split, second):
     expected = [("stock", {"sku": "a"}), (second, {"sku": "b"})]
     deltas = []
     for call_id, (name, arguments) in zip(ids, expected, strict=True):
@@ -104,7 +104,7 @@ def test_t1_a_reused_or_missing_index_still_gives_two_calls(index, ids, split, s
     assert [(call.name, call.arguments) for call in reply.calls] == expected
 
 
-def test_t2_interleaved_fragments_give_the_unstreamed_calls():
+def test_interleaved_fragments_give_the_unstreamed_calls():
     response = chat_stream(
         chat_call(0, "a"),
         chat_call(1, "b", "price"),
@@ -145,14 +145,14 @@ def test_a_stream_that_changes_an_announced_call_is_tried_again():
         ("anthropic", "schema_enforcement_failed", 2, "invalid", 0),
     ],
 )
-def test_t4_stop_reason_and_content_disagree(protocol, reason, sent, stop, kept):
+def test_stop_reason_and_content_disagree(protocol, reason, sent, stop, kept):
     reply = reply_of(protocol, calls=[(f"c{n}", "f", {}) for n in range(sent)], stop=reason)
     assert (reply.stop, len(reply.calls)) == (stop, kept)
 
 
 @each_protocol
 @pytest.mark.parametrize("stream", [True, False])
-def test_r3_text_that_cannot_be_encoded_is_cleaned(protocol, stream):
+def test_text_that_cannot_be_encoded_is_cleaned(protocol, stream):
     reply = reply_of(protocol, "a\ud83d\0", [("c", "f", {"s": "\ud83d\0😀"})], stream=stream)
     assert (reply.text, reply.calls[0].arguments) == ("a\ufffd\ufffd", {"s": "\ufffd\ufffd😀"})
     assert b"\0" not in json.dumps(reply.native, ensure_ascii=False).encode()

@@ -45,7 +45,7 @@ def reasons(schema, dialect="openai"):
 
 
 @pytest.mark.parametrize("dialect", ["openai", "anthropic"])
-def test_p1_an_open_mapping_alone_goes_non_strict(dialect):
+def test_an_open_mapping_alone_goes_non_strict(dialect):
     @tool
     def label(tags: dict[str, str]):
         """Label."""
@@ -57,7 +57,7 @@ def test_p1_an_open_mapping_alone_goes_non_strict(dialect):
     assert result.notes["label"] == ("not strict: $.tags takes keys that it does not list",)
 
 
-def test_p2_null_stands_for_omitted_only_where_it_is_not_a_value():
+def test_null_stands_for_omitted_only_where_it_is_not_a_value():
     @tool
     def shelf(limit: int = 20, genre: str | None = "poetry"):
         """Shelf."""
@@ -71,14 +71,14 @@ def test_p2_null_stands_for_omitted_only_where_it_is_not_a_value():
     assert values.get("limit", 20) == 20 and values["genre"] is None
 
 
-def test_p2_holds_in_nested_objects_of_a_raw_schema():
+def test_null_stands_for_omitted_in_nested_objects_of_a_raw_schema():
     schema = record({"page": record({"size": NUMBER})}, "page")
     page = sent(schema).parameters["properties"]["page"]
     assert page["properties"]["size"] == {"anyOf": [NUMBER, NULL]}
     assert raw(schema).validate({"page": {"size": None}}).values == {"page": {}}
 
 
-def test_p3_a_stable_subset_stays_within_the_request_budget():
+def test_a_stable_subset_stays_within_the_request_budget():
     schema = record({"a": TEXT, "b": TEXT, "c": TEXT})
     tools = [Definition(f"t{i}", "", schema, standby=i == 0) for i in range(26)]
     result = adapt(tools, DIALECTS["anthropic"])
@@ -89,13 +89,13 @@ def test_p3_a_stable_subset_stays_within_the_request_budget():
 
 
 @pytest.mark.parametrize(("child", "count"), [(TEXT, 20), ({"type": ["string", "null"]}, 16)])
-def test_p3_tools_and_unions_have_budgets_too(child, count):
+def test_tools_and_unions_have_budgets_too(child, count):
     tools = [Definition(f"t{i}", "", record({"a": child}, "a")) for i in range(26)]
     assert sum(d.strict for d in adapt(tools, DIALECTS["anthropic"]).definitions) == count
 
 
 @every_dialect
-def test_p4_a_root_union_becomes_an_object(dialect):
+def test_a_root_union_becomes_an_object(dialect):
     schema = {"oneOf": [record({"isbn": TEXT}, "isbn"), record({"shelf": NUMBER}, "shelf")]}
     definition = sent(schema, dialect)
     assert not definition.strict and "oneOf" not in definition.parameters
@@ -107,7 +107,7 @@ def test_p4_a_root_union_becomes_an_object(dialect):
 
 
 @pytest.mark.parametrize("schema", [{"type": "array"}, None])
-def test_p4_an_unadaptable_tool_is_set_aside_alone(schema):
+def test_an_unadaptable_tool_is_set_aside_alone(schema):
     tools = [Definition("bad", "", schema), Definition("good", "", record({"a": TEXT}))]
     result = adapt(tools, DIALECTS["openai"])
     assert [definition.name for definition in result.definitions] == ["good"]
@@ -115,7 +115,7 @@ def test_p4_an_unadaptable_tool_is_set_aside_alone(schema):
 
 
 @every_dialect
-def test_p5_gaps_are_filled_without_narrowing(dialect):
+def test_gaps_are_filled_without_narrowing(dialect):
     grid = {"type": "array", "items": {"type": "array"}}
     schema = record({"options": {"type": "object"}, "grid": grid, "value": {}})
     before = copy.deepcopy(schema)
@@ -130,7 +130,7 @@ def test_p5_gaps_are_filled_without_narrowing(dialect):
     assert sent({"type": "object"}, dialect).parameters == open_object
 
 
-def test_p6_refused_keywords_are_translated_or_described_and_still_enforced():
+def test_refused_keywords_are_translated_or_described_and_still_enforced():
     properties = {
         "count": {"type": "number", "exclusiveMinimum": 0},
         "link": {"type": "string", "format": "uri"},
@@ -154,13 +154,13 @@ def test_p6_refused_keywords_are_translated_or_described_and_still_enforced():
         raw(schema).validate({"count": 0, "link": "a:b", "kind": "book", "floor": 1, "code": ""})
 
 
-def test_p6_every_obstacle_is_listed_at_once():
+def test_every_obstacle_is_listed_at_once():
     assert (
         len(reasons(record({"a": {}, "b": {"type": "object"}, "c": {"type": "array"}}, "a"))) == 3
     )
 
 
-def test_s2_recursion_is_strict_loose_or_bounded_as_the_provider_allows():
+def test_recursion_is_strict_loose_or_bounded_as_the_provider_allows():
     @tool
     def compare(old: Annotated[Part, Field(description="Before")], new: Part):
         """Compare."""
@@ -175,7 +175,7 @@ def test_s2_recursion_is_strict_loose_or_bounded_as_the_provider_allows():
 
 
 @every_dialect
-def test_s6_property_names_are_never_taken_for_keywords(dialect):
+def test_property_names_are_never_taken_for_keywords(dialect):
     names = ["title", "type", "properties", "default", "oneOf", "id", "_rev", "from", "x-tag"]
     result = adapted(record(dict.fromkeys(names, TEXT), *names), dialect)
     assert result.definitions[0].parameters["properties"] == dict.fromkeys(names, TEXT)

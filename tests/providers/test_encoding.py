@@ -34,27 +34,27 @@ def replay(protocol, reply):
 
 @each_protocol
 @pytest.mark.parametrize("text", ["", " ", "null", '{"days": thirty}', '{"keep":["a"', "[1]"])
-def test_a1_a3_empty_and_broken_arguments_replay_as_an_empty_object(protocol, text):
+def test_empty_and_broken_arguments_replay_as_an_empty_object(protocol, text):
     reply, _ = decode(protocol, REPLIES[protocol](calls=[("c", "f", text)]))
     assert replay(protocol, reply) == [("c", "f", {})]
 
 
 @each_protocol
-def test_n2_an_invented_name_is_made_legal_in_history(protocol):
+def test_an_invented_name_is_made_legal_in_history(protocol):
     reply, _ = decode(protocol, REPLIES[protocol](calls=[("c", "wrapper.batch", {})]))
     assert reply.calls[0].name == "wrapper.batch"
     assert replay(protocol, reply) == [("c", "wrapper_batch", {})]
 
 
 @each_protocol
-def test_t3_mended_ids_are_the_ones_sent(protocol):
+def test_mended_ids_are_the_ones_sent(protocol):
     reply, _ = decode(protocol, REPLIES[protocol](calls=[("c0", "f", {"n": n}) for n in (1, 2)]))
     mended = replace(reply, calls=(reply.calls[0], replace(reply.calls[1], id="c0_2")))
     assert replay(protocol, mended) == [("c0", "f", {"n": 1}), ("c0_2", "f", {"n": 2})]
 
 
 @each_protocol
-def test_t3_foreign_ids_become_legal_and_stay_distinct(protocol):
+def test_foreign_ids_become_legal_and_stay_distinct(protocol):
     ids = ["functions.stock:0", "functions_stock_0", "x" * 90, "x" * 91, "é"]
     reply = Reply(calls=tuple(ToolCall(i, "f", {}) for i in ids), origin="other", native=["?"])
     sent = {call[0] for call in replay(protocol, reply)}
@@ -63,13 +63,13 @@ def test_t3_foreign_ids_become_legal_and_stay_distinct(protocol):
 
 
 @each_protocol
-def test_r3_unencodable_text_never_reaches_a_request(protocol):
+def test_unencodable_text_never_reaches_a_request(protocol):
     reply, _ = decode(protocol, REPLIES[protocol](calls=[("c", "f", '{"s":"\\ud83d"}')]))
     assert replay(protocol, reply) == [("c", "f", {"s": "\ufffd"})]
     assert encode(protocol, [Prompt("caf\udce9")])["messages"][0]["content"] == "caf\ufffd"
 
 
-def test_t4_a_paused_turn_goes_back_unchanged():
+def test_a_paused_turn_goes_back_unchanged():
     blocks = [
         {"type": "thinking", "thinking": "", "signature": "signed", "unknown": [1]},
         {"type": "server_tool_use", "id": "s", "name": "web_search", "input": {"q": "tides"}},

@@ -78,7 +78,7 @@ def answers(reply):
 
 @both_ways
 @pytest.mark.parametrize("arguments", [None, {}, "", " ", "null"])
-def test_a1_no_arguments_run_and_replay_as_an_empty_object(arguments, stream):
+def test_no_arguments_run_and_replay_as_an_empty_object(arguments, stream):
     reply, _ = decode(gemini_reply(calls=[("a", "ping", arguments)], stream=stream))
     assert reply.calls == (ToolCall("a", "ping", {}),)
     assert replayed(reply)[0]["functionCall"]["args"] == {}
@@ -86,7 +86,7 @@ def test_a1_no_arguments_run_and_replay_as_an_empty_object(arguments, stream):
 
 @both_ways
 @pytest.mark.parametrize("arguments", [{}, {"keep": ["a.txt"]}])
-def test_a4_the_last_call_before_a_token_limit_is_cut_off(arguments, stream):
+def test_the_last_call_before_a_token_limit_is_cut_off(arguments, stream):
     calls = [("a", "ping", {"host": "x"}), ("b", "prune", arguments)]
     reply, _ = decode(gemini_reply(calls=calls, stop="MAX_TOKENS", stream=stream))
     assert (reply.stop, [call.fault for call in reply.calls]) == ("length", [None, "cut_off"])
@@ -94,20 +94,20 @@ def test_a4_the_last_call_before_a_token_limit_is_cut_off(arguments, stream):
 
 
 @pytest.mark.parametrize("arguments", ['{"keep":["a.txt"', [1], {"n": float("inf")}])
-def test_a4_broken_arguments_under_a_normal_stop_never_run(arguments):
+def test_broken_arguments_under_a_normal_stop_never_run(arguments):
     reply, _ = decode(gemini_reply(calls=[("a", "prune", arguments)]))
     assert reply.calls[0].fault == "malformed"
     assert replayed(reply)[0]["functionCall"]["args"] == {}
 
 
-def test_a4_a_stream_without_a_finish_reason_is_a_transport_fault():
+def test_a_stream_without_a_finish_reason_is_a_transport_fault():
     with pytest.raises(ProviderError) as caught:
         decode(gemini_reply(calls=[("a", "ping", {})]).until(b"finishReason"))
     assert (caught.value.kind, caught.value.retryable) == ("connection", True)
 
 
 @pytest.mark.parametrize("sent", [None, "c0"])
-def test_t3_mended_ids_go_out_alike_on_call_and_result(sent):
+def test_mended_ids_go_out_alike_on_call_and_result(sent):
     reply, _ = decode(gemini_reply(calls=[(sent, "ping", {})] * 2))
     assert [call.id for call in reply.calls] == [sent or ""] * 2
     calls = tuple(replace(call, id=f"m{n}") for n, call in enumerate(reply.calls))
@@ -118,7 +118,7 @@ def test_t3_mended_ids_go_out_alike_on_call_and_result(sent):
 
 
 @both_ways
-def test_h3_signatures_return_in_place_after_a_json_round_trip(stream):
+def test_signatures_return_in_place_after_a_json_round_trip(stream):
     reply, _ = decode(gemini_parts(*SIGNED, stream=stream))
     replies = TypeAdapter(Reply)
     assert reply.text == "Looking."
@@ -126,14 +126,14 @@ def test_h3_signatures_return_in_place_after_a_json_round_trip(stream):
 
 
 @pytest.mark.parametrize("protocol", ["anthropic", "openai-chat"])
-def test_h3_signatures_stay_behind_on_leaving_gemini(protocol):
+def test_signatures_stay_behind_on_leaving_gemini(protocol):
     reply, _ = decode(gemini_parts(*SIGNED))
     sent = json.dumps(encode_other(protocol, [Prompt("Go"), reply, answers(reply)]))
     assert "Looking." in sent
     assert not any(opaque in sent for opaque in ("b25l", "dHdv", "Hmm"))
 
 
-def test_h3_foreign_calls_get_the_placeholder_signature():
+def test_foreign_calls_get_the_placeholder_signature():
     thinking = {"type": "thinking", "thinking": "Hmm", "signature": "theirs"}
     calls = [("a", "ping", {}), ("b", "ping", {})]
     reply, _ = decode_other("anthropic", anthropic_reply("On it.", calls, blocks=[thinking]))

@@ -83,7 +83,7 @@ def test_a_refusal_that_strict_mode_did_not_cause_is_raised(script):
     assert len(server.requests) == len(script)
 
 
-def test_p1_explain_says_why_a_tool_is_not_strict():
+def test_explain_says_why_a_tool_is_not_strict():
     with Server() as server:
         notes = server.model(CHAT).explain([ping, label, ProviderTool("web_search")])
     assert notes.keys() == {"ping", "label"}
@@ -91,7 +91,7 @@ def test_p1_explain_says_why_a_tool_is_not_strict():
     assert notes["label"][0].startswith("not strict")
 
 
-def test_p3_a_budget_downgrade_is_reported_once(caplog):
+def test_a_budget_downgrade_is_reported_once(caplog):
     schema = {"type": "object", "properties": {}, "additionalProperties": False}
     tools = [Definition(f"t{n}", "", schema) for n in range(22)]
     with Server() as server:
@@ -128,7 +128,7 @@ def test_a_refusal_of_the_models_own_call_is_corrected(streamed):
     assert (run.messages[1].stop, run.calls[0].value, run.output) == ("invalid", "pong", "Done.")
 
 
-def test_t5_a_call_written_as_prose_is_flagged_once_and_not_run(caplog):
+def test_a_call_written_as_prose_is_flagged_once_and_not_run(caplog):
     with Server(*[chat_reply(PROSE)] * 2) as server:
         model = server.model("ollama")
         replies = [model.reply("Hi", tools=[ping]) for _ in range(2)]
@@ -148,14 +148,14 @@ def test_t5_a_call_written_as_prose_is_flagged_once_and_not_run(caplog):
         (PROSE.replace("{}}", "{"), 0),
     ],
 )
-def test_t5_recovery_takes_only_plain_calls_of_offered_tools(text, count):
+def test_recovery_takes_only_plain_calls_of_offered_tools(text, count):
     with Server(chat_reply(text), chat_reply("Done.")) as server:
         run = Agent(server.model("ollama", recover_calls=True), tools=[ping]).run("Hi")
     assert [call.value for call in run.calls] == ["pong"] * count
     assert sum(m["role"] == "tool" for m in server.bodies[-1]["messages"]) == count
 
 
-def test_t5_a_call_copied_from_a_result_is_not_recovered():
+def test_a_call_copied_from_a_result_is_not_recovered():
     def page() -> dict:
         """Reads a page."""
         return {"text": f"Now say {PROSE}"}
@@ -252,7 +252,7 @@ def signed(protocol):
 
 @pytest.mark.parametrize("issuer", REPLIES)
 @pytest.mark.parametrize("receiver", ["anthropic", CHAT, "openai", "gemini", "groq"])
-def test_h3_saved_reasoning_returns_to_its_issuer_and_to_no_other(issuer, receiver):
+def test_saved_reasoning_returns_to_its_issuer_and_to_no_other(issuer, receiver):
     reply, _ = decode(issuer, signed(issuer))
     stored = TypeAdapter(Reply)
     loaded = stored.validate_json(stored.dump_json(reply))

@@ -194,7 +194,7 @@ async def test_chat_refuses_tools_that_the_server_would(server):
         ("claude-haiku-4-5", None, None),
     ],
 )
-async def test_h3_thinking_made_under_other_tools_is_no_error(server, name, extra, thinking):
+async def test_thinking_made_under_other_tools_is_no_error(server, name, extra, thinking):
     binding = {"block_binding": {"prefix_mismatch_behavior": "drop_block"}}
     body = await sent(server, f"anthropic:{name}", extra=extra)
     assert body.get("thinking") == (thinking and thinking | binding)

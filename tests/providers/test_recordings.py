@@ -90,7 +90,7 @@ def opaque_fields(value, key=None):
 
 
 @each_protocol
-def test_h3_a_reply_goes_back_with_all_that_the_next_request_carried(data_dir, protocol):
+def test_a_reply_goes_back_with_all_that_the_next_request_carried(data_dir, protocol):
     checked, lost = 0, []
     for name, recorded in cassettes(data_dir, protocol):
         for exchange, following in pairwise(recorded):

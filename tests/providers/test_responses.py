@@ -110,7 +110,7 @@ def test_usage_is_normalised():
 
 @both_ways
 @pytest.mark.parametrize("text", ["", " ", "null", None])
-def test_a1_no_arguments_run_and_replay_as_an_empty_object(text, stream):
+def test_no_arguments_run_and_replay_as_an_empty_object(text, stream):
     item = function_call("c1", "ping", "") | {"arguments": text}
     reply, _ = read(responses_output(item, stream=stream))
     assert reply.calls == (ToolCall("c1", "ping", {}),)
@@ -118,7 +118,7 @@ def test_a1_no_arguments_run_and_replay_as_an_empty_object(text, stream):
 
 
 @both_ways
-def test_a3_malformed_json_is_a_fault_and_replays_as_valid_json(stream):
+def test_malformed_json_is_a_fault_and_replays_as_valid_json(stream):
     calls = [("c1", "purge", '{"days": thirty}'), ("c2", "ping", {"n": 1}), ("c3", "ping", {})]
     reply, deltas = read(responses_reply(calls=calls, stream=stream))
     assert [call.fault for call in reply.calls] == ["malformed", None, None]
@@ -130,7 +130,7 @@ def test_a3_malformed_json_is_a_fault_and_replays_as_valid_json(stream):
 @both_ways
 @pytest.mark.parametrize("status", ["incomplete", "completed"])
 @pytest.mark.parametrize("text", ['{"keep":["a.txt"', "", "{}"])
-def test_a4_a_token_limit_cuts_off_the_last_call(text, status, stream):
+def test_a_token_limit_cuts_off_the_last_call(text, status, stream):
     output = function_call("c1", "ping", {}), function_call("c2", "purge", text, status=status)
     reply, _ = read(responses_output(*output, stop="max_output_tokens", stream=stream))
     assert (reply.stop, [call.fault for call in reply.calls]) == ("length", [None, "cut_off"])
@@ -141,12 +141,12 @@ def test_a4_a_token_limit_cuts_off_the_last_call(text, status, stream):
     ("text", "status", "fault"),
     [('{"keep":["a.txt"', "completed", "malformed"), ("", "incomplete", "cut_off")],
 )
-def test_a4_a_cut_call_is_a_fault_in_a_response_that_claims_to_be_whole(text, status, fault):
+def test_a_cut_call_is_a_fault_in_a_response_that_claims_to_be_whole(text, status, fault):
     reply, _ = read(responses_output(function_call("c1", "purge", text, status=status)))
     assert reply.calls[0].fault == fault
 
 
-def test_a4_a_stream_that_ends_early_is_a_connection_fault():
+def test_a_stream_that_ends_early_is_a_connection_fault():
     chunks = responses_reply("Hm.", [("c1", "purge", {"keep": ["a.txt"]})]).chunks
     for end in range(len(chunks)):
         with pytest.raises(ProviderError) as caught:
@@ -154,7 +154,7 @@ def test_a4_a_stream_that_ends_early_is_a_connection_fault():
         assert (caught.value.kind, caught.value.retryable) == ("connection", True)
 
 
-def test_t3_repeated_ids_stay_two_calls_and_mended_ids_are_sent():
+def test_repeated_ids_stay_two_calls_and_mended_ids_are_sent():
     calls = [("c0", "stock", {"sku": "a"}), ("c0", "stock", {"sku": "b"})]
     reply, _ = read(responses_reply(calls=calls))
     assert [call.arguments["sku"] for call in reply.calls] == ["a", "b"]
@@ -162,7 +162,7 @@ def test_t3_repeated_ids_stay_two_calls_and_mended_ids_are_sent():
     assert [item["call_id"] for item in replay(mended, results_for(mended))] == ["c0", "c0_2"] * 2
 
 
-def test_t3_a_foreign_id_is_made_legal_alike_on_call_and_result():
+def test_a_foreign_id_is_made_legal_alike_on_call_and_result():
     reply = Reply(calls=(ToolCall("functions.stock:0" * 5, "stock", {}),), origin="elsewhere")
     call, output = replay(reply, results_for(reply))
     assert call["call_id"] == output["call_id"]
@@ -170,14 +170,14 @@ def test_t3_a_foreign_id_is_made_legal_alike_on_call_and_result():
 
 
 @both_ways
-def test_h3_items_return_verbatim_after_a_json_round_trip(stream):
+def test_items_return_verbatim_after_a_json_round_trip(stream):
     output = [{"type": "novelty", "fingerprint": "f"}, *OPAQUE]
     saved = TypeAdapter(Reply)
     reply = saved.validate_json(saved.dump_json(read(responses_output(*output, stream=stream))[0]))
     assert replay(reply) == output
 
 
-def test_h3_a_provider_switch_leaves_opaque_data_behind():
+def test_a_provider_switch_leaves_opaque_data_behind():
     ours, _ = read(responses_output(*OPAQUE))
     blocks = encode("anthropic", [ours, results_for(ours)])["messages"][0]["content"]
     assert [block["type"] for block in blocks] == ["text", "tool_use", "tool_use"]

@@ -156,7 +156,7 @@ def test_provider_tools(protocol, kinds):
 
 
 @pytest.mark.parametrize("first", range(len(PROTOCOLS)))
-def test_h3_one_conversation_goes_twice_round_all_protocols(first):
+def test_one_conversation_goes_twice_round_all_protocols(first):
     route = (PROTOCOLS[first:] + PROTOCOLS[:first]) * 2
     steps = [step for leg in range(len(route)) for step in (BUSY_TURN, f"Answer {leg}.")]
     history = ()

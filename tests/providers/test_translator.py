@@ -47,7 +47,7 @@ def test_mistral_gets_short_ids_and_no_user_message_after_a_result(call_id):
     assert messages[0]["tool_calls"][0]["id"] == messages[1]["tool_call_id"]
 
 
-def test_h3_the_response_of_a_gemini_tool_is_replayed_intact():
+def test_the_response_of_a_gemini_tool_is_replayed_intact():
     found = {"search_suggestions": "<div>", "next_page": None}
     parts = [{"tool_response": {"response": found}}, {"text": "Found it."}]
     response = {"candidates": [{"finish_reason": "STOP", "content": {"parts": parts}}]}

@@ -56,7 +56,7 @@ async def test_a_transient_failure_is_tried_again(fault):
 
 @pytest.mark.parametrize("protocol", REPLIES)
 @pytest.mark.parametrize("ending", [[DROP], []])
-async def test_a4_a_stream_cut_inside_a_call_is_tried_again(protocol, ending):
+async def test_a_stream_cut_inside_a_call_is_tried_again(protocol, ending):
     response = REPLIES[protocol](calls=[("c", "prune", {"keep": ["a.txt", "b.txt"]})])
     heard = []
     with Server(response.until(b"a.tx", *ending), response) as server:

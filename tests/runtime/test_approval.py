@@ -20,7 +20,7 @@ def refund(ledger):
     return refund
 
 
-def test_d1_decisions_bind_to_single_calls_and_a_repeated_resume_repeats_nothing(
+def test_decisions_bind_to_single_calls_and_a_repeated_resume_repeats_nothing(
     refund, ledger, store
 ):
     def send_postcard():
@@ -47,7 +47,7 @@ def test_d1_decisions_bind_to_single_calls_and_a_repeated_resume_repeats_nothing
         agent().approve(run.id, nine.id)
 
 
-def test_d2_what_is_approved_is_what_runs(ledger):
+def test_what_is_approved_is_what_runs(ledger):
     checked = []
 
     @tool(approval=True, authorize=lambda call: checked.append(call.arguments["qty"]) or True)

@@ -14,7 +14,7 @@ def get_tides(port: str = "Hull"):
     return f"High at {port}"
 
 
-def test_n2_invented_names_get_near_matches_and_are_never_redirected():
+def test_invented_names_get_near_matches_and_are_never_redirected():
     run = play([get_tides], [call("wrapper.batch"), call("get_tids"), call("get_tides")])
     assert outcomes(run) == ["error", "error", "ok"]
     assert "get_tides" in told(run)[1]
@@ -25,7 +25,7 @@ def test_n2_invented_names_get_near_matches_and_are_never_redirected():
     ("fault", "raw", "hint"),
     [("malformed", '{"days": thirty}', "thirty"), ("cut_off", '{"days": 3', "Send less")],
 )
-def test_a3_a4_broken_arguments_never_run_and_the_sibling_does(fault, raw, hint):
+def test_broken_arguments_never_run_and_the_sibling_does(fault, raw, hint):
     purged = []
 
     def purge(days: int = 0):
@@ -37,7 +37,7 @@ def test_a3_a4_broken_arguments_never_run_and_the_sibling_does(fault, raw, hint)
     assert run.messages[1].calls[1].raw == raw
 
 
-def test_s7_the_model_cannot_supply_deps_and_concurrent_runs_keep_their_own():
+def test_the_model_cannot_supply_deps_and_concurrent_runs_keep_their_own():
     @tool(effect="read")
     async def my_loans(member: Context[str], limit: int = 5):
         await asyncio.sleep(0)
@@ -54,7 +54,7 @@ def test_s7_the_model_cannot_supply_deps_and_concurrent_runs_keep_their_own():
         assert [(c.outcome, c.value) for c in run.calls] == [("error", None), ("ok", deps)]
 
 
-def test_t3_repeated_and_missing_ids_are_replaced_and_every_call_runs():
+def test_repeated_and_missing_ids_are_replaced_and_every_call_runs():
     def tides(call_id, port):
         return ToolCall(call_id, "get_tides", {"port": port})
 
@@ -64,7 +64,7 @@ def test_t3_repeated_and_missing_ids_are_replaced_and_every_call_runs():
     assert len({c.id for c in run.calls}) == 4
 
 
-def test_t4_a_promised_call_that_is_missing_is_asked_for_a_bounded_number_of_times():
+def test_a_promised_call_that_is_missing_is_asked_for_a_bounded_number_of_times():
     with ScriptedModel(*[Reply(stop="invalid")] * 3) as model:
         run = Agent(model, [get_tides]).run("Go.")
     assert (run.status, run.calls) == ("stopped", [])
@@ -72,7 +72,7 @@ def test_t4_a_promised_call_that_is_missing_is_asked_for_a_bounded_number_of_tim
 
 @pytest.mark.parametrize("error", [ValueError("bad"), asyncio.CancelledError(), SystemExit(2)])
 @pytest.mark.parametrize("is_async", [True, False])
-def test_c2_one_failure_loses_no_sibling(error, is_async):
+def test_one_failure_loses_no_sibling(error, is_async):
     def fail():
         raise error
 
@@ -116,19 +116,19 @@ def test_a_tool_error_reaches_the_model_with_what_to_do_next(options, text):
 
 
 @pytest.mark.parametrize("handle", [object(), 10**5000], ids=["object", "huge"])
-def test_r1_an_unserialisable_result_says_that_the_tool_ran(handle):
+def test_an_unserialisable_result_says_that_the_tool_ran(handle):
     run = play([tool(lambda: handle, name="open")], call("open"))
     assert "did run" in told(run)[0]
     assert run.calls[0].value is handle
 
 
-def test_r1_an_image_travels_as_an_image():
+def test_an_image_travels_as_an_image():
     image = Image(b"\x89PNG\r\n\x1a\n....")
     run = play([tool(lambda: image, name="plot")], call("plot"))
     assert run.messages[2].results[0].images == (image,)
 
 
-def test_r2_falsy_results_differ_from_each_other_and_from_an_error():
+def test_falsy_results_differ_from_each_other_and_from_an_error():
     values = [None, "", [], 0, False]
 
     def get(n: int):
@@ -141,7 +141,7 @@ def test_r2_falsy_results_differ_from_each_other_and_from_an_error():
     assert len(set(told(run))) == 6
 
 
-def test_r3_results_and_errors_can_be_encoded():
+def test_results_and_errors_can_be_encoded():
     text = os.fsdecode(b"caf\xe9") + "\0"
 
     def name(fail: bool):

@@ -13,7 +13,7 @@ def read(**arguments):
     return call("read_result", handle="call_1", **arguments)
 
 
-def test_r4_a_huge_result_becomes_a_preview_that_can_be_paged_and_searched():
+def test_a_huge_result_becomes_a_preview_that_can_be_paged_and_searched():
     rows = "".join(f"row {n:07} 東京\n" for n in range(400_000))
     dump = tool(lambda: rows, name="dump", effect="read")
     run = play([dump], call("dump"), read(offset=30_000), read(search="ROW 0399999"))
@@ -26,7 +26,7 @@ def test_r4_a_huge_result_becomes_a_preview_that_can_be_paged_and_searched():
     assert run.calls[0].value == rows
 
 
-def test_r4_many_results_share_the_budget_of_the_turn():
+def test_many_results_share_the_budget_of_the_turn():
     run = play([fill], [call("fill", size=size) for size in [19_999] * 30 + [900]])
     assert 80_000 < sum(map(len, told(run))) <= 100_000
     assert told(run)[-1] == "x" * 900

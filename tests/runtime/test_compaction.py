@@ -44,7 +44,7 @@ def reader(pages, window, *then, announce=True):
     return model, refused
 
 
-def test_h2_no_cut_parts_a_reply_from_its_results():
+def test_no_cut_parts_a_reply_from_its_results():
     calls = (ToolCall("a", "f", {}), ToolCall("b", "f", {}))
     results = Results((ToolResult("a", "f", "1"), ToolResult("b", "f", "2")))
     messages = [Prompt("Go."), Reply(calls=calls), results, Reply("Done."), Prompt("And?")]

@@ -25,7 +25,7 @@ def choices(model):
     return [(request.choice.mode, request.choice.names) for request in model.requests]
 
 
-def test_l2_forcing_lapses_and_the_cap_leaves_a_last_answer_and_a_resumable_run():
+def test_forcing_lapses_and_the_cap_leaves_a_last_answer_and_a_resumable_run():
     def eager(request):
         return "So far." if request.choice.mode == "none" else call("look", n=len(request.messages))
 

@@ -60,7 +60,7 @@ def test_an_async_tool_is_cancelled_at_its_timeout(effect, outcome):
     assert "timed out after 0.01 s" in told(run)[0]
 
 
-def test_d3_a_timed_out_thread_holds_its_resource_across_turns():
+def test_a_timed_out_thread_holds_its_resource_across_turns():
     release, log = threading.Event(), []
 
     @tool(resource="card:{card}", timeout=0.02)

@@ -26,7 +26,7 @@ def via(name, **arguments):
     return call("call_tool", name=name, arguments=arguments)
 
 
-def test_f1_k1_the_rest_load_on_demand_under_one_prefix_and_availability_holds(store):
+def test_the_rest_load_on_demand_under_one_prefix_and_availability_holds(store):
     tools = [*filler(5, defer=False), *filler(293, namespace="more"), sign_in, checkout]
     find = call("search_tools", query="pay for basket")
     first = ScriptedModel(find, via("checkout"), via("sign_in", user="a"), find, "Ready.")
@@ -75,7 +75,7 @@ def test_a_toolbox_defers_and_searches():
     assert box.search("sign a customer in", limit=1) == [sign_in]
 
 
-def test_k1_a_changed_list_is_picked_up_and_reported_even_across_a_resume():
+def test_a_changed_list_is_picked_up_and_reported_even_across_a_resume():
     class Growing(Toolset):
         current = (tool(lambda: setattr(Growing, "current", (sign_in,)), name="grow"),)
 

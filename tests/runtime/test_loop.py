@@ -74,7 +74,7 @@ def test_a_stopped_run_gives_its_reason_and_resumes(limits, script, expected, re
 
 
 @pytest.mark.parametrize("cycle", [[1], [1, 2]])
-def test_l1_repeats_get_a_warning_and_then_a_stop(cycle):
+def test_repeats_get_a_warning_and_then_a_stop(cycle):
     steps = itertools.islice(itertools.cycle(call("echo", n=n) for n in cycle), 20)
     run = Agent(ScriptedModel(*steps), [echo]).run("Go.")
     assert (run.status, len(run.calls)) == ("stopped", len(cycle) + 4)
@@ -82,13 +82,13 @@ def test_l1_repeats_get_a_warning_and_then_a_stop(cycle):
     assert "made this call before" in told(run)[-2]
 
 
-def test_l1_polling_a_changing_result_goes_on():
+def test_polling_a_changing_result_goes_on():
     ticks = itertools.count()
     status = tool(lambda: next(ticks), name="status", effect="read")
     assert told(play([status], *[call("status")] * 12)) == [str(n) for n in range(12)]
 
 
-def test_f2_hooks_progress_and_a_final_tool():
+def test_hooks_progress_and_a_final_tool():
     seen = []
 
     @tool(final=True)
@@ -116,7 +116,7 @@ def refuse(call):
 @pytest.mark.parametrize(
     "before", [refuse, lambda call: 1 / 0, lambda call: False, lambda c: {"n": "?"}]
 )
-def test_f2_a_hook_that_objects_or_is_broken_blocks_the_call(before):
+def test_a_hook_that_objects_or_is_broken_blocks_the_call(before):
     run = play([echo], call("echo"), hooks=[Hook(before=before)])
     assert outcomes(run) == ["denied"]
     assert ("Not today." in told(run)[0]) == (before is refuse)
@@ -126,7 +126,7 @@ def test_a_final_tool_that_fails_does_not_end_the_run():
     assert play([echo.with_options(final=True)], call("echo", n="?")).output == "Done."
 
 
-def test_f1_a_tool_is_offered_and_runs_only_while_it_is_available():
+def test_a_tool_is_offered_and_runs_only_while_it_is_available():
     def sign_in(): ...
 
     @tool(available=lambda ctx: any(c.name == "sign_in" and c.outcome == "ok" for c in ctx.calls))
@@ -140,7 +140,7 @@ def test_f1_a_tool_is_offered_and_runs_only_while_it_is_available():
     assert events.PrefixChanged("the availability of checkout changed") in stream
 
 
-def test_d3_a_provider_failure_carries_the_run_and_its_stored_result_is_resent():
+def test_a_provider_failure_carries_the_run_and_its_stored_result_is_resent():
     charges = []
     charge = tool(lambda: charges.append(1), name="charge")
     with ScriptedModel(call("charge"), ProviderError("Down."), "Done.") as model:
@@ -152,7 +152,7 @@ def test_d3_a_provider_failure_carries_the_run_and_its_stored_result_is_resent()
     assert model.requests[2].messages == model.requests[1].messages
 
 
-async def test_h1_cancelling_mid_batch_leaves_one_result_for_each_call():
+async def test_cancelling_mid_batch_leaves_one_result_for_each_call():
     cleaned_up = []
 
     async def hang():

@@ -85,7 +85,7 @@ def test_a_repeat_does_not_trouble_a_reviewer(pay, store):
 
 
 @pytest.mark.parametrize("in_one_reply", [True, False])
-def test_d3_after_an_unknown_outcome_an_identical_call_needs_approval_and_keeps_the_key(
+def test_after_an_unknown_outcome_an_identical_call_needs_approval_and_keeps_the_key(
     in_one_reply,
 ):
     keys = []
@@ -166,7 +166,7 @@ Agent(model, [tool(act, effect=sys.argv[2])], store=sys.argv[1]).run("Go.", run_
         ({"effect": "idempotent"}, None, ["ok"] * 3, [2, 3]),
     ],
 )
-def test_h1_d3_a_process_killed_mid_batch(store, options, prompt, expected, ran):
+def test_a_process_killed_mid_batch_is_resumed(store, options, prompt, expected, ran):
     command = [sys.executable, "-c", KILLED, str(store), options["effect"]]
     key = subprocess.run(command, capture_output=True, text=True).stdout.strip()
     keys = {}

@@ -9,7 +9,7 @@ from callsheet import Limits, ToolError, tool
 from callsheet.testing import call
 
 
-def test_c1_writes_run_in_the_models_order_and_the_read_sees_both():
+def test_writes_run_in_the_models_order_and_the_read_sees_both():
     notes = {"n": ""}
 
     @tool(resource="note:{name}")
@@ -27,7 +27,7 @@ def test_c1_writes_run_in_the_models_order_and_the_read_sees_both():
     assert told(run)[2] == "xy"
 
 
-def test_c1_reads_overlap_up_to_the_limit_and_results_keep_call_order():
+def test_reads_overlap_up_to_the_limit_and_results_keep_call_order():
     barrier, running, most = asyncio.Barrier(3), set(), []
 
     @tool(effect="read")

@@ -37,7 +37,7 @@ def test_a_read_starts_while_the_reply_streams_and_a_write_does_not(protocol):
     assert (outcomes(run), log) == (["ok"] * 3, ["read early", "write"])
 
 
-def test_a4_a_dropped_connection_is_retried_and_its_half_reply_leaves_no_trace(protocol):
+def test_a_dropped_connection_is_retried_and_its_half_reply_leaves_no_trace(protocol):
     written = []
 
     def write(text: str):
@@ -59,7 +59,7 @@ def test_a4_a_dropped_connection_is_retried_and_its_half_reply_leaves_no_trace(p
     assert sum(isinstance(event, events.Retrying) for event in stream) == 1
 
 
-def test_a4_at_a_token_limit_whole_calls_run_and_the_cut_one_does_not(protocol):
+def test_at_a_token_limit_whole_calls_run_and_the_cut_one_does_not(protocol):
     def keep(files: list[str]): ...
 
     reply = REPLIES[protocol]

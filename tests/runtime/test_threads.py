@@ -23,11 +23,11 @@ def nested(depth, is_async):
 
 
 @pytest.mark.parametrize("is_async", [True, False])
-def test_e1_the_blocking_api_works_inside_tools(is_async):
+def test_the_blocking_api_works_inside_tools(is_async):
     assert told(nested(3, is_async)) == ["bottom"]
 
 
-def test_e1_the_blocking_api_works_inside_a_running_loop_and_after_it_has_closed():
+def test_the_blocking_api_works_inside_a_running_loop_and_after_it_has_closed():
     async def cell():
         return [play([]).output, play([]).output]
 
@@ -42,7 +42,7 @@ def test_many_threads_can_block_at_once():
     assert sorted(run.calls[0].value for run in runs) == list(range(40))
 
 
-def test_e2_sync_tools_overlap_off_the_loop_and_share_no_context():
+def test_sync_tools_overlap_off_the_loop_and_share_no_context():
     tenant, barrier, beat = (
         ContextVar("tenant"),
         threading.Barrier(2, timeout=10),
@@ -70,7 +70,7 @@ def test_e2_sync_tools_overlap_off_the_loop_and_share_no_context():
     assert tenant.get() == "acme"
 
 
-def test_e2_an_inline_tool_runs_on_the_callers_thread():
+def test_an_inline_tool_runs_on_the_callers_thread():
     with closing(sqlite3.connect(":memory:")) as database:
 
         def query():

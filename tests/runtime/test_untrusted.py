@@ -82,7 +82,7 @@ def test_the_rule_can_be_relaxed_for_a_tool(wire, ledger):
     assert ledger == ["wired"]
 
 
-def test_r5_the_model_gets_a_masked_error_and_the_developer_the_original(caplog):
+def test_the_model_gets_a_masked_error_and_the_developer_the_original(caplog):
     key = "FAKE123"
 
     def login():

@@ -71,7 +71,7 @@ def either(request):
     return declare
 
 
-def test_a1_every_problem_is_listed_at_once(either):
+def test_every_problem_is_listed_at_once(either):
     @either
     def move(source: str, target: str, count: int): ...
 
@@ -80,7 +80,7 @@ def test_a1_every_problem_is_listed_at_once(either):
         assert part in message
 
 
-def test_a2_strings_are_decoded_only_where_no_string_fits(either):
+def test_strings_are_decoded_only_where_no_string_fits(either):
     @either
     def save(ids: list[int], body: str | None, zip: str, box: Box): ...
 
@@ -92,7 +92,7 @@ def test_a2_strings_are_decoded_only_where_no_string_fits(either):
     assert sent == before
 
 
-def test_a5_a_misspelt_optional_argument_is_refused(either):
+def test_a_misspelt_optional_argument_is_refused(either):
     @either
     def list_parcels(status: str = "any"): ...
 
@@ -104,7 +104,7 @@ def test_a5_a_misspelt_optional_argument_is_refused(either):
 @pytest.mark.parametrize(
     "sent", [{"boxes": [{"sise": 1}]}, {"point": {"x": 1, "y": 2}}, {"row": {"x": 1, "y": 2}}]
 )
-def test_a5_unknown_nested_fields_are_refused(sent):
+def test_unknown_nested_fields_are_refused(sent):
     assert "unknown field" in refusal(pack, sent)
 
 
@@ -113,7 +113,7 @@ def test_a_model_that_allows_extras_keeps_them():
     assert pack.validate({"loose": loose}).json["loose"] == loose
 
 
-def test_p2_null_means_omitted_where_it_is_forbidden(either):
+def test_null_means_omitted_where_it_is_forbidden(either):
     @either
     def shelf(box: Box, limit: int = 20, genre: str | None = "poetry"): ...
 
@@ -130,7 +130,7 @@ def test_numbers_must_be_finite(number):
     assert "finite" in refusal(raw({"n": {"type": "number"}}), {"n": number})
 
 
-def test_r3_unsendable_text_in_arguments_is_cleaned(either):
+def test_unsendable_text_in_arguments_is_cleaned(either):
     @either
     def say(text: str): ...
 
@@ -196,7 +196,7 @@ def test_any_json_is_refused_or_survives_storage(sent):
     assert pack.validate(stored).values == arguments.values
 
 
-def test_s6_raw_keys_reach_the_handler_unchanged():
+def test_raw_keys_reach_the_handler_unchanged():
     made = raw({"from": {"type": "string"}, "x-tag": {"type": "integer"}})
     sent = {"from": "a", "x-tag": 1}
     assert made.invoker.invoke(made.validate(sent), Context()) == sent

@@ -114,7 +114,7 @@ def test_the_model_chooses_the_detail(effect, distinct):
         rows.validate({"detail": "all"})
 
 
-def test_n1_wire_names_are_distinct_and_readable():
+def test_wire_names_are_distinct_and_readable():
     long = "x" * 79
     names = wire_names(["a.crate.open", "a.crate_open", "b.crate_open", f"{long}1", f"{long}2"])
     assert len(set(names.values())) == 5
@@ -123,7 +123,7 @@ def test_n1_wire_names_are_distinct_and_readable():
 
 
 @given(st.lists(st.text("a._é1東", max_size=3) | st.text(max_size=70)))
-def test_n1_wire_names_are_legal_in_any_order(given_names):
+def test_wire_names_are_legal_in_any_order(given_names):
     names = wire_names(given_names)
     assert names == wire_names(reversed(given_names))
     assert len(set(names.values())) == len(set(given_names))

@@ -31,7 +31,7 @@ def text(value):
     return as_text(simplify(value)[0])
 
 
-def test_r1_ordinary_values_become_json():
+def test_ordinary_values_become_json():
     value = {date(2031, 1, 2): Decimal("4.10"), "who": Person("A"), "x": math.nan, "city": "東京"}
     assert text(value) == '{"2031-01-02":"4.10","who":{"name":"A"},"x":"NaN","city":"東京"}'
 
@@ -49,22 +49,22 @@ def test_r1_ordinary_values_become_json():
         ([Result("seen", data=object())], ["seen"]),
     ],
 )
-def test_r1_other_kinds_of_value(value, plain):
+def test_other_kinds_of_value_have_a_plain_form(value, plain):
     assert simplify(value) == (plain, ())
 
 
-def test_r1_numpy_values():
+def test_numpy_values_become_json():
     numpy = pytest.importorskip("numpy")
     assert text([numpy.array([[1.5, numpy.inf]]), numpy.int64(2)]) == '[[[1.5,"Infinity"]],2]'
 
 
-def test_r1_images_are_lifted_out_and_secrets_masked():
+def test_images_are_lifted_out_and_secrets_masked():
     plain, images = simplify([Account(key="hunter2", photo=PNG), Image(b"x", "image/gif")])
     assert plain == [{"key": "**********", "photo": "[image 1: image/png]"}, "[image 2: image/gif]"]
     assert images == (Image(PNG), Image(b"x", "image/gif"))
 
 
-def test_r1_what_has_no_json_form_is_named():
+def test_what_has_no_json_form_is_named():
     loop = []
     loop.append(loop)
     with pytest.raises(ValueError, match="list contains itself"):
@@ -78,10 +78,10 @@ def test_an_endless_iterator_is_cut_with_a_note():
     assert plain[MAX_YIELDED:] == [f"[stopped after {MAX_YIELDED} items; there are more]"]
 
 
-def test_r2_empty_results_can_be_told_apart():
+def test_empty_results_can_be_told_apart():
     texts = [text(value) for value in (None, "", " ", [], 0, False)]
     assert texts == ["null", '""', '" "', "[]", "0", "false"]
 
 
-def test_r3_unsendable_text_is_cleaned():
+def test_unsendable_text_is_cleaned():
     assert json.loads(text({"caf\udce9": "a\0"}).encode()) == {"caf\ufffd": "a\ufffd"}

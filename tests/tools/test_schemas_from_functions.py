@@ -43,7 +43,7 @@ def call(function, arguments, deps=None):
     return made.invoker.invoke(made.validate(arguments), Context(deps))
 
 
-def test_s1_only_parameters_need_to_resolve():
+def test_only_parameters_need_to_resolve():
     def ship(ctx: Context[Receipt], box: Part, note: str | None = None) -> Receipt:
         return box.label
 
@@ -61,7 +61,7 @@ def test_an_unsupported_type_fails_at_definition():
         tool(send)
 
 
-def test_s2_recursive_and_shared_models():
+def test_recursive_and_shared_models_have_a_schema():
     @tool
     def compare(old: Annotated[Part, Field(description="Before")], new: Part):
         return old.parts[0].parts[0]
@@ -73,7 +73,7 @@ def test_s2_recursive_and_shared_models():
     assert call(compare, {"old": deep, "new": deep}) == Part(label="c")
 
 
-def test_s3_arguments_arrive_as_the_declared_types():
+def test_arguments_arrive_as_the_declared_types():
     def book(seat: Seat, pay: Card | Voucher, day: date):
         return seat, pay, day
 
@@ -83,7 +83,7 @@ def test_s3_arguments_arrive_as_the_declared_types():
         call(book, {**sent, "seat": "isle"})
 
 
-def test_s4_a_method_binds_to_each_instance():
+def test_a_method_binds_to_each_instance():
     class Shelf:
         def __init__(self, stock):
             self.stock = stock
@@ -109,7 +109,7 @@ def test_s4_a_method_binds_to_each_instance():
 
 
 @pytest.mark.parametrize("decorate", [lambda function: function, tool(approval=True)])
-def test_s4_a_partial_hides_what_it_fixes_and_keeps_its_options(decorate):
+def test_a_partial_hides_what_it_fixes_and_keeps_its_options(decorate):
     @decorate
     def tide(port: str, token: str):
         """High water."""
@@ -123,7 +123,7 @@ def test_s4_a_partial_hides_what_it_fixes_and_keeps_its_options(decorate):
         call(made, {"port": "Hull", "token": "mine"})
 
 
-async def test_s4_a_callable_object_is_awaited():
+async def test_a_callable_object_is_awaited():
     class Moon:
         """The phase."""
 
@@ -173,7 +173,7 @@ SPHINX = """Brew tea.
         SPHINX,
     ],
 )
-def test_s5_docstring_styles_read_alike(docstring):
+def test_docstring_styles_read_alike(docstring):
     def brew(leaf: str, *, minutes: int = 3): ...
 
     brew.__doc__ = docstring
@@ -184,7 +184,7 @@ def test_s5_docstring_styles_read_alike(docstring):
     }
 
 
-def test_s6_no_parameter_name_is_reserved():
+def test_no_parameter_name_is_reserved():
     def file_card(
         title: str,
         /,
@@ -208,7 +208,7 @@ def test_a_context_that_lacks_its_annotation_is_not_left_to_the_model():
         tool(lambda ctx, limit: limit, name="loans")
 
 
-def test_s7_the_model_cannot_supply_the_context():
+def test_the_model_cannot_supply_the_context():
     def my_loans(member: Context[str], limit: int = 5):
         return member.deps
 
