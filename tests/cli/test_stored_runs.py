@@ -90,7 +90,7 @@ def test_a_forgotten_model_does_not_hand_the_run_to_the_embedded_one(cli, monkey
     run = waiting(cli, "A")
     cli.bare("approve", run)
     monkeypatch.delenv("CALLSHEET_MODEL")
-    monkeypatch.setattr("callsheet.cli.models.Model", lambda name, base_url: ScriptedModel("Paid."))
+    monkeypatch.setattr("callsheet.cli.agents.Model", lambda name, base_url: ScriptedModel("Paid."))
 
     refused = cli("resume", run)
 
@@ -102,7 +102,7 @@ def test_a_forgotten_model_does_not_hand_the_run_to_the_embedded_one(cli, monkey
 def test_the_embedded_models_run_is_resumed_without_naming_it(cli, monkeypatch):
     models = iter([ScriptedModel(Reply("One.", origin="local")), ScriptedModel("Two.")])
     monkeypatch.delenv("CALLSHEET_MODEL")
-    monkeypatch.setattr("callsheet.cli.models.Model", lambda name, base_url: next(models))
+    monkeypatch.setattr("callsheet.cli.agents.Model", lambda name, base_url: next(models))
     run = document(cli, "run", "Count")["id"]
     assert cli.bare("resume", run, "Go on").stdout == "Two.\n"
 

@@ -11,7 +11,7 @@ from fixtures.make_store import agent, effects
 from typer.testing import CliRunner
 
 from callsheet.cli import output
-from callsheet.cli.commands.copy import copy
+from callsheet.cli.commands.stored_runs import copy
 from callsheet.errors import StoreError
 from callsheet.journal.sql import tables
 from callsheet.journal.sql.copying import CopyReport

@@ -10,10 +10,8 @@ from wire import Server, chat_reply, error
 
 from callsheet import Agent, Reply, tool
 from callsheet.cli import output
-from callsheet.cli.commands.case import case
-from callsheet.cli.commands.compare import compare
-from callsheet.cli.commands.eval import eval as evaluate
-from callsheet.cli.commands.score import score
+from callsheet.cli.commands.evals import case, compare, score
+from callsheet.cli.commands.evals import eval as evaluate
 from callsheet.testing import ScriptedModel, call
 from callsheet.workbench.evals.asking import Asker
 from callsheet.workbench.evals.cases import read_cases

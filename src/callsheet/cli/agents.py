@@ -1,14 +1,15 @@
-"""The agent that the options describe."""
+"""Builds the agent and the model that the command-line options describe."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 from callsheet.agent import Agent
-from callsheet.cli.models import open_model
 from callsheet.cli.options import AgentOptions
 from callsheet.cli.sources import load_tools
 from callsheet.cli.stores import locate_store
+from callsheet.errors import UsageError
 from callsheet.mcp import MCP
+from callsheet.providers.model import Model
 from callsheet.runtime.limits import Limits
 from callsheet.runtime.rules import ToolSource
 from callsheet.toolsets.skills import Skills
@@ -30,3 +31,15 @@ def _tools(options: AgentOptions) -> list[ToolSource]:
     servers = [server for file in options.mcp or () for server in MCP.from_config(file)]
     skills = [Skills(*options.skills)] if options.skills else []
     return [*load_tools(options.tools or ()), *servers, *skills]
+
+
+def open_model(name: str | None, base_url: str | None) -> Model:
+    if name is not None:
+        return Model(name, base_url=base_url)
+    try:
+        return Model("local", base_url=base_url)
+    except UsageError as error:
+        raise UsageError(
+            "Give --model PROVIDER:NAME, or set CALLSHEET_MODEL. "
+            f"Without either, the embedded model is used.\n{error}"
+        ) from error

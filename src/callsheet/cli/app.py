@@ -1,41 +1,29 @@
-"""The table of commands."""
+"""The Typer application, with every command registered."""
 
 from typing import Annotated, Any
 
 import typer
 from typer.core import TyperCommand
 
-from callsheet.cli.commands.case import case
-from callsheet.cli.commands.chat import chat
-from callsheet.cli.commands.compare import compare
-from callsheet.cli.commands.copy import copy
-from callsheet.cli.commands.decide import approve, deny
-from callsheet.cli.commands.delete import delete
-from callsheet.cli.commands.eval import eval
-from callsheet.cli.commands.lint import lint
-from callsheet.cli.commands.lock import lock
-from callsheet.cli.commands.resume import resume
-from callsheet.cli.commands.run import run
-from callsheet.cli.commands.runs import runs
-from callsheet.cli.commands.score import score
-from callsheet.cli.commands.serve import serve
-from callsheet.cli.commands.show import show
+from callsheet.cli.commands.definitions import lint, lock
+from callsheet.cli.commands.evals import case, compare, eval, score
+from callsheet.cli.commands.running import chat, resume, run
+from callsheet.cli.commands.servers import serve, ui, worker
 from callsheet.cli.commands.stats import stats
-from callsheet.cli.commands.ui import ui
-from callsheet.cli.commands.worker import worker
+from callsheet.cli.commands.stored_runs import approve, copy, delete, deny, runs, show
 from callsheet.cli.exits import Failure
-from callsheet.cli.options import spread_agent_options
+from callsheet.cli.options import expand_agent_options
 
 app = typer.Typer(
     add_completion=False,
     no_args_is_help=True,
     pretty_exceptions_enable=False,
-    rich_markup_mode=None,  # plain help needs no slow imports
+    rich_markup_mode=None,  # formatted help would import rich, which is slow
 )
 
 
 class _Command(TyperCommand):
-    """Keeps the promise of `--json` when the other arguments cannot be parsed."""
+    """Prints a usage error as JSON if `--json` was given, even when parsing fails."""
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         wants_json = "--json" in args
@@ -54,7 +42,7 @@ _STORED_RUNS = (runs, show, approve, deny, delete, copy)
 _WORKBENCH = (lint, lock, eval, score, compare, case, stats, ui)
 
 for command in (*_RUNNING, *_STORED_RUNS, *_WORKBENCH):
-    app.command(cls=_Command)(spread_agent_options(command))
+    app.command(cls=_Command)(expand_agent_options(command))
 
 
 def _show_version(wanted: bool) -> None:

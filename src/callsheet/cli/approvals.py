@@ -1,4 +1,4 @@
-"""Putting calls before a person, and reading the decision."""
+"""Shows pending calls at the terminal and records the user's decisions."""
 
 import getpass
 import json
@@ -7,28 +7,28 @@ from contextlib import suppress
 
 from callsheet.agent import Agent
 from callsheet.calls import Call
-from callsheet.cli.documents import exact_text
+from callsheet.cli.formatting import exact_json, one_line
 from callsheet.cli.output import Output
-from callsheet.cli.terminal import one_line
 from callsheet.errors import UsageError
 from callsheet.journal.run import Run
 from callsheet.text import JsonObject
 
 
 def can_ask(output: Output) -> bool:
+    """Whether a person is at the terminal to answer a question."""
     return sys.stdin.isatty() and sys.stderr.isatty() and not output.as_json
 
 
 def request_text(call: Call) -> str:
-    """All that a person needs to judge a call, as it was loaded from the store."""
+    """Describe a pending call. Pass one loaded from the store: an approval binds to that form."""
     return (
         f"{one_line(call.name)} ({one_line(call.id)}) needs approval: "
-        f"{one_line(call.reason or '')}\n  {exact_text(call.arguments)}"
+        f"{one_line(call.reason or '')}\n  {exact_json(call.arguments)}"
     )
 
 
 def ask(agent: Agent, run: Run, output: Output) -> bool:
-    """Record a decision on each pending call. False means that the user put one off."""
+    """Ask for a decision on each pending call. Return False if the user leaves one for later."""
     try:
         for call in run.pending:
             output.note((f"\n{request_text(call)}", "bold"))
@@ -41,7 +41,10 @@ def ask(agent: Agent, run: Run, output: Output) -> bool:
 
 
 def _decide(agent: Agent, run: Run, call: Call, output: Output) -> bool:
-    """Whether the call is settled. There is no default: a stray Enter decides nothing."""
+    """Ask once, and return whether the call is now decided.
+
+    There is no default answer, so a stray Enter decides nothing.
+    """
     try:
         match input("[a]pprove, [e]dit or [d]eny (Ctrl-D for later)? ").strip().lower():
             case "a" | "approve":
@@ -58,6 +61,7 @@ def _decide(agent: Agent, run: Run, call: Call, output: Output) -> bool:
 
 
 def read_edits(text: str) -> JsonObject:
+    """Parse a reviewer's changes to a call's arguments."""
     try:
         edits = json.loads(text)
     except ValueError as error:
@@ -68,7 +72,7 @@ def read_edits(text: str) -> JsonObject:
 
 
 def only_pending(run: Run) -> str:
-    """The id of the call that is meant when none is named."""
+    """Return the id of the run's only pending call, for a command that names no call."""
     if not run.pending:
         raise UsageError(f"No call of run {run.id} waits for approval.")
     if len(run.pending) > 1:

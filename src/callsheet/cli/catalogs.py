@@ -1,4 +1,4 @@
-"""The tools that a workbench command looks at, wherever they are defined."""
+"""Reads the tools that `lint`, `lock` and `eval` work on, from any kind of source."""
 
 from collections.abc import Iterable, Sequence
 from functools import partial
@@ -21,10 +21,10 @@ _JSON_SUFFIXES = (".json", ".jsonl", ".jsonc", ".ndjson")
 def read_tools(
     sources: Sequence[str], *, trusted: bool = False, check_schemas: bool = True
 ) -> list[Tool]:
-    """The tools of Python files and modules, MCP servers and files of definitions, each once.
+    """Read tools from Python files and modules, MCP servers and JSON files, without duplicates.
 
-    `trusted` believes the annotations of MCP servers, for a command that will run no tool.
-    `check_schemas` refuses a file of definitions with a faulty schema, naming its line.
+    `trusted` believes MCP servers' annotations, which is safe for a command that runs no tool.
+    `check_schemas` rejects a JSON file that has an invalid schema, and names the line.
     """
     server = partial(MCP, trusted=trusted)
     found: list[Any] = []
@@ -33,11 +33,11 @@ def read_tools(
             found.append(server(url=source))
         elif source.lower().endswith(_JSON_SUFFIXES):
             file = JsonFile(Path(source).expanduser())
-            if _is_config(file):
+            if _is_mcp_config(file):
                 found += read_servers(file.path, server)
             else:
                 found += read_definitions(file, check_schemas=check_schemas)
-        elif source.lower().endswith((".yaml", ".yml")):  # or it would be run as Python
+        elif source.lower().endswith((".yaml", ".yml")):  # would otherwise be run as Python
             raise UsageError(f"{source} is YAML. Give tools as Python or as JSON.")
         else:
             found += load_tools([source])
@@ -47,13 +47,13 @@ def read_tools(
     raise UsageError(f"There are no tools in {', '.join(sources)}.")
 
 
-def _is_config(file: JsonFile) -> bool:
+def _is_mcp_config(file: JsonFile) -> bool:
     first = file.values[0] if file.values else None
     return isinstance(first, dict) and ("mcpServers" in first or "servers" in first)
 
 
 def _tools_of(item: Any) -> Iterable[Tool]:
     if isinstance(item, Toolset):
-        with item:  # a server that is needed again connects again
+        with item:  # disconnects; a server reconnects if one of its tools is called
             return item.tools()
     return [] if isinstance(item, ProviderTool) else [tool(item)]

@@ -1,4 +1,4 @@
-"""A run's events, shown as they happen."""
+"""Shows a run's events in the terminal as they happen."""
 
 import json
 import time
@@ -7,24 +7,24 @@ from rich.text import Text
 
 from callsheet import events
 from callsheet.calls import Call
-from callsheet.cli.blame import location
-from callsheet.cli.documents import answer, json_text, scrubbed, scrubbed_arguments
+from callsheet.cli.formatting import answer, one_line, scrubbed, scrubbed_arguments, scrubbed_json
 from callsheet.cli.output import Output
-from callsheet.cli.terminal import one_line
+from callsheet.cli.user_frame import user_frame
 from callsheet.errors import ToolError, describe
 from callsheet.journal.run import Run
 from callsheet.messages import Reply, Results
 from callsheet.text import printable
 
-_BRIEF = 200
+_MAX_CHARS = 200
 _MARGIN = " " * 10  # the width of a line's time and mark
 
 
 class Display:
-    """A timed line as each call starts and ends, a spinner below them, and the model's text.
+    """Prints the model's text, a timed line as each call starts and ends, and a spinner.
 
-    Text streams only to a terminal. A pipe gets each answer whole, because until a reply ends it
-    may turn out to be a preamble to calls or be discarded by a retry, and a pipe cannot unread it.
+    Text is streamed only to a terminal. A pipe gets each answer once it is complete, because
+    unfinished text may turn out to be a preamble to calls, or be discarded by a retry, and what
+    was written to a pipe cannot be taken back.
     """
 
     def __init__(self, output: Output) -> None:
@@ -35,7 +35,7 @@ class Display:
         self._mid_line = False
         self._has_replied = False
         self._running: dict[str, Call] = {}
-        self._indents: dict[str | None, str] = {}  # of the calls inside each call
+        self._indents: dict[str | None, str] = {}  # call id -> indent of its nested calls
         self._spinner = output.console.status("")
 
     def show(self, event: events.Event | Run) -> None:
@@ -47,7 +47,7 @@ class Display:
             case events.Retrying(reason, _, delay):
                 self._line("↻", "yellow", f"trying again in {delay:.1f}s", f": {reason}")
             case events.ProviderCalled(provided):
-                self._line("◆", "blue", provided.name, f" {json_text(provided.arguments)}")
+                self._line("◆", "blue", provided.name, f" {scrubbed_json(provided.arguments)}")
             case events.PrefixChanged(cause):
                 self._line("≡", "blue", "", cause)
             case events.CallStarted(call):
@@ -88,19 +88,20 @@ class Display:
         if call.outcome == "ok":
             self._line(f"{indent}✓", "green", call.name, summary)
             room = self._output.console.width - len(_MARGIN + indent)
-            self._detail(indent, json_text(call.value), room)
+            self._detail(indent, scrubbed_json(call.value), room)
         else:
             self._line(f"{indent}✗", "red", call.name, summary)
             self._explain_failure(call, indent)
         self._spin_for_calls()
 
     def _explain_failure(self, call: Call, indent: str) -> None:
-        self._detail(indent, call.reason or "", 2 * _BRIEF)
+        self._detail(indent, call.reason or "", 2 * _MAX_CHARS)
         unexpected = None if isinstance(call.exception, ToolError) else call.exception
-        if unexpected and call.outcome == "denied":  # the model is not told how a check failed
-            self._detail(indent, scrubbed(describe(unexpected)), 2 * _BRIEF)
-        if unexpected and (where := location(unexpected)):
-            self._detail(indent, f"raised at {where}", 2 * _BRIEF)
+        if unexpected and call.outcome == "denied":
+            # A check raised. The reason is written for the model and leaves the exception out.
+            self._detail(indent, scrubbed(describe(unexpected)), 2 * _MAX_CHARS)
+        if unexpected and (where := user_frame(unexpected)):
+            self._detail(indent, f"raised at {where}", 2 * _MAX_CHARS)
 
     def _ended(self, run: Run) -> None:
         self.close()
@@ -111,7 +112,7 @@ class Display:
         elif isinstance(run.messages[-1], Results) or not self._has_replied:
             # A tool ended the run with its result, or it was done before it was resumed.
             result = answer(run)
-            self._write(result if isinstance(result, str) else json_text(result))
+            self._write(result if isinstance(result, str) else scrubbed_json(result))
 
     def _write(self, text: str) -> None:
         if text:
@@ -128,8 +129,8 @@ class Display:
         self._output.note(
             (f"{time.monotonic() - self._start:6.2f}s ", "dim"),
             (f"{mark} ", colour),
-            (one_line(subject, _BRIEF), "bold"),
-            (one_line(rest, 2 * _BRIEF), ""),
+            (one_line(subject, _MAX_CHARS), "bold"),
+            (one_line(rest, 2 * _MAX_CHARS), ""),
         )
 
     def _detail(self, indent: str, text: str, width: int) -> None:
@@ -139,10 +140,11 @@ class Display:
         self._spin(", ".join(call.name for call in self._running.values()) or "thinking")
 
     def _spin(self, label: str) -> None:
-        # Never before the first call: a model that is downloading draws a progress bar of its own.
+        # The spinner first appears with a call. Before that, the embedded model may be
+        # downloading, which draws its own progress bar.
         if self._output.console.is_interactive:
             self._end_line()
-            self._spinner.update(Text(printable(one_line(label, _BRIEF)), "dim"))
+            self._spinner.update(Text(printable(one_line(label, _MAX_CHARS)), "dim"))
             self._spinner.start()
 
 
@@ -151,4 +153,4 @@ def _arguments(call: Call) -> str:
         f"{name}={json.dumps(value, ensure_ascii=False)}"
         for name, value in scrubbed_arguments(call).items()
     )
-    return f"({one_line(listed, _BRIEF)})"
+    return f"({one_line(listed, _MAX_CHARS)})"

@@ -1,4 +1,4 @@
-"""How a command ends."""
+"""Exit codes, and the errors that a command reports without a traceback."""
 
 from dataclasses import asdict, dataclass
 from enum import IntEnum
@@ -9,7 +9,7 @@ from callsheet.text import JsonObject
 
 
 class Exit(IntEnum):
-    """The exit codes. Each status that a run can end with has one of the same name."""
+    """The exit codes. A run's final status maps to the member of the same name."""
 
     DONE = 0
     FAILED = 1
@@ -19,12 +19,12 @@ class Exit(IntEnum):
     INTERRUPTED = 130
 
 
-EXPECTED = (CallsheetError, KeyboardInterrupt)
+EXPECTED_ERRORS = (CallsheetError, KeyboardInterrupt)
 
 
 @dataclass(frozen=True, slots=True)
 class Failure:
-    """An error that is reported as a message, never as a traceback."""
+    """An expected error, reduced to what the user or a `--json` reader is told."""
 
     kind: str
     message: str

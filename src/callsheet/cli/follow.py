@@ -1,26 +1,34 @@
-"""Follow a run to its end, however it ends."""
+"""Runs an agent while showing its events, then reports the result and how to continue."""
 
+import os
+import shlex
+import subprocess
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NoReturn
 
 import typer
 
 from callsheet.agent import Agent
-from callsheet.cli.approvals import ask, can_ask
+from callsheet.cli.approvals import ask, can_ask, request_text
 from callsheet.cli.display import Display
-from callsheet.cli.documents import run_document
-from callsheet.cli.exits import EXPECTED, Exit, Failure
-from callsheet.cli.hints import tell_how_to_continue
+from callsheet.cli.exits import EXPECTED_ERRORS, Exit, Failure
+from callsheet.cli.formatting import run_document
 from callsheet.cli.options import AgentOptions
 from callsheet.cli.output import Output
+from callsheet.cli.stores import store_to_print
 from callsheet.events import RunStarted
 from callsheet.journal.run import Run
 
+_shell_join = subprocess.list2cmdline if os.name == "nt" else shlex.join
+
 
 @dataclass(frozen=True, slots=True)
-class Ending:
-    """`run` can be resumed even after a failure. It is `None` only if none began."""
+class FollowResult:
+    """How a followed run ended.
+
+    `run` is set even after a failure, so that it can be resumed. It is `None` only if no run began.
+    """
 
     run: Run | None
     failure: Failure | None = None
@@ -33,8 +41,13 @@ class Ending:
         return Exit[self.run.status.upper()]
 
 
-def follow(agent: Agent, prompt: str | None, output: Output, resume: Run | None = None) -> Ending:
-    """At a terminal, a run that waits is put before the user and then resumed."""
+def follow(
+    agent: Agent, prompt: str | None, output: Output, resume: Run | None = None
+) -> FollowResult:
+    """Start or resume a run and display it until it ends.
+
+    If it waits for approval and a person is at the terminal, ask them and carry on.
+    """
     run = resume
     try:
         while True:
@@ -50,26 +63,46 @@ def follow(agent: Agent, prompt: str | None, output: Output, resume: Run | None 
                     display.show(event)
             assert run is not None
             if run.status != "waiting":
-                return Ending(run)
+                return FollowResult(run)
             # An approval binds to the stored arguments, so those are the ones to show.
             run, prompt = agent.load(run), None
             if not (can_ask(output) and ask(agent, run, output)):
-                return Ending(agent.load(run))
-    except EXPECTED as error:
-        return Ending(agent.load(run) if run else None, Failure.of(error))
+                return FollowResult(agent.load(run))
+    except EXPECTED_ERRORS as error:
+        return FollowResult(agent.load(run) if run else None, Failure.of(error))
 
 
-def report(ending: Ending, options: AgentOptions, output: Output) -> None:
-    """Tell what went wrong, if anything did, and how to go on."""
-    if ending.failure:
-        output.report(ending.failure)
-    if ending.run and ending.exit not in (Exit.DONE, Exit.USAGE):
-        tell_how_to_continue(ending.run, options, output)
+def report(result: FollowResult, options: AgentOptions, output: Output) -> None:
+    """Print the failure, if any, and the commands that would continue the run."""
+    if result.failure:
+        output.report(result.failure)
+    if result.run and result.exit not in (Exit.DONE, Exit.USAGE):
+        _print_next_commands(result.run, options, output)
 
 
-def conclude(ending: Ending, options: AgentOptions, output: Output) -> NoReturn:
-    """End a command that advanced one run."""
-    report(ending, options, output)
-    document = run_document(ending.run) if ending.run else {}
-    output.write_json(document | ending.failure.document if ending.failure else document)
-    raise typer.Exit(ending.exit)
+def report_and_exit(result: FollowResult, options: AgentOptions, output: Output) -> NoReturn:
+    """Report the result, print the run for `--json`, and exit with the matching code."""
+    report(result, options, output)
+    document = run_document(result.run) if result.run else {}
+    output.write_json(document | result.failure.document if result.failure else document)
+    raise typer.Exit(result.exit)
+
+
+def _print_next_commands(run: Run, options: AgentOptions, output: Output) -> None:
+    """Print the `approve`, `deny` and `resume` commands for a run, ready to paste."""
+    options = replace(options, store=store_to_print(options.store))
+    store = AgentOptions(store=options.store).as_arguments()
+    for call in run.pending:
+        output.note((f"\n{request_text(call)}", "bold"))
+        output.note(("Decide with one of:", ""))
+        for verb in ("approve", "deny"):
+            output.note((_command(verb, [run.id, call.id], store), "cyan"))
+    output.note(("\nContinue with:", ""))
+    output.note((_command("resume", [run.id], options.as_arguments()), "cyan"))
+
+
+def _command(verb: str, ids: list[str], options: list[str]) -> str:
+    # An id that starts with a dash would be parsed as an option, unless it comes after `--`.
+    looks_like_option = any(name.startswith("-") for name in ids)
+    words = [*options, "--", *ids] if looks_like_option else [*ids, *options]
+    return "  " + _shell_join(["callsheet", verb, *words])

@@ -41,7 +41,7 @@ StoreName = Annotated[
 
 @dataclass(frozen=True, slots=True)
 class AgentOptions:
-    """What describes an agent. A command's parameter of this type stands for all of them."""
+    """The options that describe an agent. A command takes them all as one parameter."""
 
     tools: Annotated[
         list[str] | None,
@@ -73,7 +73,7 @@ class AgentOptions:
     store: StoreName = None
 
     def as_arguments(self) -> list[str]:
-        """The words of a command line that give these options."""
+        """Return the command-line arguments that would set these options."""
         words = []
         for field in fields(self):
             flag, value = f"--{field.name.replace('_', '-')}", getattr(self, field.name)
@@ -83,8 +83,11 @@ class AgentOptions:
         return words
 
 
-def spread_agent_options(command: Callable[..., None]) -> Callable[..., None]:
-    """The command as typer must see it: with a parameter for each field of `AgentOptions`."""
+def expand_agent_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Replace a command's `AgentOptions` parameter with one parameter for each field.
+
+    Typer reads options from a function's signature, and cannot group them in a dataclass.
+    """
     own = dict(inspect.signature(command).parameters)
     name = next((name for name in own if own[name].annotation is AgentOptions), None)
     if name is None:
@@ -93,11 +96,11 @@ def spread_agent_options(command: Callable[..., None]) -> Callable[..., None]:
     shared = inspect.signature(AgentOptions).parameters
 
     @wraps(command)
-    def spread(**given: Any) -> None:
+    def expanded(**given: Any) -> None:
         given[name] = AgentOptions(**{option: given.pop(option) for option in shared})
         command(**given)
 
     parameters = [p.replace(kind=p.KEYWORD_ONLY) for p in (*shared.values(), *own.values())]
-    spread.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-    spread.__annotations__ = {p.name: p.annotation for p in parameters}
-    return spread
+    expanded.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    expanded.__annotations__ = {p.name: p.annotation for p in parameters}
+    return expanded

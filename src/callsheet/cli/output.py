@@ -1,4 +1,4 @@
-"""A command's two streams: its result on stdout, and everything else on stderr."""
+"""Writes a command's result to stdout, and everything else to stderr."""
 
 import io
 import json
@@ -14,37 +14,38 @@ import typer
 from rich.console import Console
 from rich.text import Text
 
-from callsheet.cli.exits import EXPECTED, Failure
+from callsheet.cli.exits import EXPECTED_ERRORS, Failure
 from callsheet.text import JsonObject, printable
 
 _CALL_FAILED = re.compile(r"Call .+ of .+ failed")
 
 
 class Output:
-    """The only way out for text, so that none of it is read as escape codes or markup.
+    """Prints all of a command's text, so that none of it is read as escape codes or markup.
 
-    It owns stdout for the rest of the process, so a command makes just one.
+    It takes over stdout for the rest of the process, so a command creates only one.
     """
 
     def __init__(self, as_json: bool) -> None:
         self.as_json = as_json
-        self.shows_calls = False  # whether each call gets a line, which says why it failed
+        # Set by `Display`, which shows why a call failed, so the log need not say it again.
+        self.shows_calls = False
         self._stdout = _take_stdout()
         self.is_terminal = self._stdout.isatty()
         self.console = Console(stderr=True, markup=False, emoji=False, highlight=False)
 
     def write(self, text: str) -> None:
-        """Add to the result, unless that is to be JSON."""
+        """Write part of the result as text. Does nothing under `--json`."""
         if not self.as_json:
             print(printable(text), end="", file=self._stdout, flush=True)
 
     def write_json(self, document: JsonObject | list[JsonObject]) -> None:
-        """Give the whole result, if that is to be JSON."""
+        """Write the whole result as JSON. Does nothing without `--json`."""
         if self.as_json:
             print(json.dumps(document), file=self._stdout, flush=True)
 
     def for_protocol(self) -> TextIO:
-        """Stdout as UTF-8, for a command whose result is a protocol's messages."""
+        """Return the real stdout as UTF-8, for a command that speaks a protocol on it."""
         assert isinstance(self._stdout, io.TextIOWrapper)
         self._stdout.reconfigure(encoding="utf-8", newline="\n")
         return self._stdout
@@ -69,25 +70,26 @@ class Output:
 
 @contextmanager
 def command_output(*, as_json: bool = False) -> Iterator[Output]:
-    """The frame of every command: an error that leaves it becomes a message and an exit code."""
+    """Wrap a command's body, turning an expected error into a message and an exit code."""
     output = Output(as_json)
-    log, notes = logging.getLogger("callsheet"), _Notes(output)
-    log.addHandler(notes)
+    log, handler = logging.getLogger("callsheet"), _LogHandler(output)
+    log.addHandler(handler)
     try:
         yield output
-    except EXPECTED as error:
+    except EXPECTED_ERRORS as error:
         output.fail(Failure.of(error))
     except (typer.Exit, BrokenPipeError):
         raise
-    except Exception as error:  # a bug: it keeps its traceback, and a script still gets its object
+    except Exception as error:
+        # This is a bug, so keep the traceback. A caller that asked for JSON still gets some.
         output.write_json(Failure("other", repr(error)).document)
         raise
     finally:
-        log.removeHandler(notes)
+        log.removeHandler(handler)
 
 
-class _Notes(logging.Handler):
-    """Our log's warnings and errors, which can quote a tool, as notes."""
+class _LogHandler(logging.Handler):
+    """Prints callsheet's logged warnings and errors through `Output`, as they can quote a tool."""
 
     def __init__(self, output: Output) -> None:
         super().__init__(logging.WARNING)

@@ -1,4 +1,4 @@
-"""What `FILE_OR_MODULE[:NAME]` refers to."""
+"""Imports the Python tools and objects that a `FILE_OR_MODULE[:NAME]` argument names."""
 
 import inspect
 import sys
@@ -11,7 +11,7 @@ from types import ModuleType
 from typing import Any
 
 from callsheet.agent import Agent
-from callsheet.cli.blame import location
+from callsheet.cli.user_frame import user_frame
 from callsheet.errors import UsageError
 from callsheet.text import digest
 from callsheet.tools.tool import Tool
@@ -19,20 +19,20 @@ from callsheet.tools.toolset import Toolset
 
 
 def load_tools(sources: Iterable[str]) -> list[Any]:
-    """The tools, toolsets and functions of all the sources, each once."""
+    """Load the tools, toolsets and functions of all the sources, without duplicates."""
     tools = (tool for source in sources for tool in _tools_of(source))
     return list({id(tool): tool for tool in tools}.values())
 
 
 def load(source: str) -> object:
-    """The module that a source names or, with `:NAME`, that object in it."""
-    place, _, name = source.rpartition(":")
-    if not (place and name.isidentifier()):  # no colon, or a Windows drive's
+    """Import the module that `source` names. With `:NAME`, return that object from it."""
+    target, _, name = source.rpartition(":")
+    if not (target and name.isidentifier()):  # no colon, or only the one in C:\tools.py
         return _import(source)
-    module = _import(place)
+    module = _import(target)
     if not hasattr(module, name):
         names = ", ".join(_public(module)) or "nothing"
-        raise UsageError(f"{place} has no {name!r}. It has: {names}.")
+        raise UsageError(f"{target} has no {name!r}. It has: {names}.")
     return getattr(module, name)
 
 
@@ -64,27 +64,27 @@ def _is_function_of(module: ModuleType, value: object) -> bool:
     return inspect.isroutine(value) and getattr(value, "__module__", None) == module.__name__
 
 
-def _import(place: str) -> ModuleType:
-    is_file = place.endswith(".py") or not all(map(str.isidentifier, place.split(".")))
-    path = Path(place).expanduser().resolve()
+def _import(target: str) -> ModuleType:
+    is_file = target.endswith(".py") or not all(map(str.isidentifier, target.split(".")))
+    path = Path(target).expanduser().resolve()
     if is_file and not path.is_file():
         fault = f"{path} is a folder" if path.is_dir() else f"There is no file {path}"
         raise UsageError(f"{fault}. Give a Python file or a module's name.")
     try:
-        return _import_file(path) if is_file else _import_module(place)
+        return _import_file(path) if is_file else _import_module(target)
     except (Exception, SystemExit) as error:
         cause = error.msg if isinstance(error, SyntaxError) else error
-        where = f"{line}: " if (line := location(error)) else ""
-        raise UsageError(f"Cannot load {place}: {where}{type(error).__name__}: {cause}") from error
+        where = f"{line}: " if (line := user_frame(error)) else ""
+        raise UsageError(f"Cannot load {target}: {where}{type(error).__name__}: {cause}") from error
 
 
 def _import_module(name: str) -> ModuleType:
-    _search_last(Path.cwd())
+    _append_to_sys_path(Path.cwd())
     return import_module(name)
 
 
 def _import_file(path: Path) -> ModuleType:
-    _search_last(path.parent)
+    _append_to_sys_path(path.parent)
     name = _module_name(path)
     if name not in sys.modules:
         loader = SourceFileLoader(name, str(path))
@@ -96,14 +96,18 @@ def _import_file(path: Path) -> ModuleType:
 
 
 def _module_name(path: Path) -> str:
-    """The name by which its siblings import a file, unless another module has it."""
+    """Choose the name to import a file under.
+
+    Use its own name if that resolves to this file, so that a sibling which imports it gets the
+    same module. Otherwise make a unique name.
+    """
     spec = find_spec(path.stem) if path.stem.isidentifier() else None
     if spec and spec.origin == str(path):
         return path.stem
     return f"tools_{digest(str(path))[:8]}"
 
 
-def _search_last(folder: Path) -> None:
-    # Not first: the user's calendar.py must not replace the one that our libraries import.
+def _append_to_sys_path(folder: Path) -> None:
+    # Appended, so that a user's calendar.py cannot shadow the module that libraries import.
     if str(folder) not in sys.path:
         sys.path.append(str(folder))

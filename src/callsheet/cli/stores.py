@@ -1,4 +1,4 @@
-"""Where the command line keeps its runs."""
+"""Resolves `--store`, which defaults to a file in the user's data folder."""
 
 import os
 import sys
@@ -9,7 +9,7 @@ from callsheet.journal.postgres.urls import without_password
 
 
 def locate_store(given: str | None) -> str:
-    """The store that was named, or else the user's own, whose folder is made on first use."""
+    """Return the given store, or else the default one, creating its folder if need be."""
     if given:
         return given
     folder = _data_folder() / "callsheet"
@@ -23,7 +23,11 @@ def locate_store(given: str | None) -> str:
 
 
 def store_to_print(given: str | None) -> str | None:
-    """The `--store` of a printed command, which has no password; `None` if it needs none."""
+    """Return the `--store` value for a command that we print, without any password.
+
+    If a URL with a password came from `CALLSHEET_STORE`, return `None`: the printed command will
+    find the whole URL there.
+    """
     if not given or (shown := without_password(given)) == given:
         return given
     return None if given == os.environ.get("CALLSHEET_STORE") else shown

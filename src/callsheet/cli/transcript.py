@@ -1,9 +1,8 @@
-"""A run's journal, for people to read."""
+"""Formats a run's journal for `callsheet show`."""
 
 from collections.abc import Iterator, Sequence
 
-from callsheet.cli.documents import json_text, scrubbed, timestamp
-from callsheet.cli.terminal import one_line
+from callsheet.cli.formatting import one_line, scrubbed, scrubbed_json, timestamp
 from callsheet.journal.records import (
     CallRecord,
     Compacted,
@@ -21,20 +20,21 @@ from callsheet.journal.records import (
 from callsheet.journal.state import RunState
 from callsheet.text import JsonObject
 
-_LABEL = 9
+_LABEL_WIDTH = 9
 
 
 def transcript(records: Sequence[Record]) -> Iterator[str]:
-    """Timed entries. Further lines of one are indented, so that none can pass for an entry."""
+    """Yield timestamped entries. Continuation lines are indented, so none can imitate an entry."""
     state = RunState(records)
     for record in _effective(records):
         time = timestamp(record.at) + "  " * _depth(record, state)
-        margin = "\n" + " " * (len(time) + _LABEL + 2)
+        margin = "\n" + " " * (len(time) + _LABEL_WIDTH + 2)
         for label, text in _entries(record):
-            yield f"{time} {label:<{_LABEL}} {margin.join(text.splitlines())}".rstrip()
+            yield f"{time} {label:<{_LABEL_WIDTH}} {margin.join(text.splitlines())}".rstrip()
 
 
 def decisions(records: Sequence[Record]) -> list[JsonObject]:
+    """List the decisions that took effect, for `--json`."""
     return [
         {
             "call": record.call_id,
@@ -50,7 +50,7 @@ def decisions(records: Sequence[Record]) -> list[JsonObject]:
 
 
 def _effective(records: Sequence[Record]) -> Iterator[Record]:
-    """All but the decisions that came too late to count."""
+    """Yield the records, skipping decisions that arrived too late to take effect."""
     state = RunState()
     for record in records:
         state.apply(record)
@@ -59,7 +59,7 @@ def _effective(records: Sequence[Record]) -> Iterator[Record]:
 
 
 def _depth(record: Record, state: RunState) -> int:
-    """How many scripts and sub-agents a record lies within."""
+    """Count the scripts and sub-agents that a record is nested in."""
     if not isinstance(record, CallRecord | Nested):
         return 0
     depth, call = int(isinstance(record, Nested)), state.calls[record.call_id]
@@ -76,7 +76,7 @@ def _entries(record: Record) -> Iterator[tuple[str, str]]:
             if reply.text:
                 yield "model", reply.text
             for call in reply.calls:
-                yield "call", f"{call.id} {call.name} {json_text(call.arguments)}"
+                yield "call", f"{call.id} {call.name} {scrubbed_json(call.arguments)}"
         case Held():
             yield "held", f"{record.call_id}: {record.reason}"
         case Decided():
@@ -98,5 +98,5 @@ def _entries(record: Record) -> Iterator[tuple[str, str]]:
 def _decision(decided: Decided) -> str:
     text = f"{decided.call_id} by {one_line(decided.by or 'someone unnamed')}"
     if decided.arguments is not None:
-        text += f", changed to {json_text(decided.arguments)}"
+        text += f", changed to {scrubbed_json(decided.arguments)}"
     return f"{text}: {decided.reason}" if decided.reason else text

@@ -1,1 +1,5 @@
-"""The commands. Each imports its machinery when called, so `--help` is quick."""
+"""The commands, grouped by subject.
+
+`callsheet --help` imports every module here, so a command imports anything slow (rich, aiohttp,
+pydantic, the workbench) inside its function. A command's docstring is its help text.
+"""

@@ -1,16 +1,18 @@
-"""`callsheet lint`."""
+"""Commands that check tool definitions: `lint` and `lock`."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import asdict
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 from typer import Argument, Option
 
 from callsheet.cli.exits import Exit
+from callsheet.cli.formatting import one_line
 from callsheet.cli.options import Json
-from callsheet.cli.terminal import one_line
+from callsheet.errors import UsageError
 from callsheet.text import JsonObject
 
 if TYPE_CHECKING:
@@ -42,18 +44,24 @@ def lint(
         from callsheet.cli.catalogs import read_tools
         from callsheet.workbench.lint import lint as check
 
-        tools = read_tools(sources, trusted=True, check_schemas=False)  # a rule reports those
+        # An invalid schema is reported as a finding, so it must not stop the tools from loading.
+        tools = read_tools(sources, trusted=True, check_schemas=False)
         report = check(tools, ignore or ())
         failing = ("error", "warning") if strict else ("error",)
         passed = not any(finding.severity in failing for finding in report.findings)
-        lines = [*_table(report.profiles), "", *_findings(report), _summary(report)]
+        lines = [
+            *_profile_table(report.profiles),
+            "",
+            *_finding_lines(report),
+            _lint_summary(report),
+        ]
         output.write("".join(f"{line}\n" for line in lines))
-        output.write_json({"passed": passed, **_document(report)})
+        output.write_json({"passed": passed, **_lint_document(report)})
         if not passed:
             raise typer.Exit(Exit.FAILED)
 
 
-def _table(profiles: "list[Profile]") -> Iterator[str]:
+def _profile_table(profiles: "list[Profile]") -> Iterator[str]:
     width = max(len("tool"), *(len(one_line(profile.name)) for profile in profiles))
     yield f"{'tool':<{width}}  tokens (estimate)  strict on"
     for profile in profiles:
@@ -69,7 +77,7 @@ def _table(profiles: "list[Profile]") -> Iterator[str]:
         yield from (f"  {', '.join(names)}: {one_line(note)}" for note, names in providers.items())
 
 
-def _findings(report: "Report") -> Iterator[str]:
+def _finding_lines(report: "Report") -> Iterator[str]:
     for finding in report.findings:
         place = finding.tool or "all tools"
         if finding.parameter:
@@ -78,7 +86,7 @@ def _findings(report: "Report") -> Iterator[str]:
         yield f"  Fix: {one_line(finding.fix)}"
 
 
-def _summary(report: "Report") -> str:
+def _lint_summary(report: "Report") -> str:
     severities = Counter(finding.severity for finding in report.findings)
     counts = [_counted(count, severity) for severity, count in severities.items()] or [
         "no findings"
@@ -95,9 +103,59 @@ def _counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
-def _document(report: "Report") -> JsonObject:
+def _lint_document(report: "Report") -> JsonObject:
     return {
         "findings": [asdict(each) | {"severity": each.severity} for each in report.findings],
         "ignored": report.ignored,
         "tools": [asdict(profile) for profile in report.profiles],
     }
+
+
+def lock(
+    sources: Sources,
+    file: Annotated[Path, Option("--file", metavar="FILE", help="The lock file.")] = Path(
+        "callsheet.lock"
+    ),
+    check: Annotated[bool, Option("--check", help="Compare only; write nothing.")] = False,
+    allow_breaking: Annotated[
+        bool, Option("--allow-breaking", help="Write the lock despite breaking changes.")
+    ] = False,
+    as_json: Json = False,
+) -> None:
+    """Record tools' schemas, and refuse changes that would break stored calls."""
+    from callsheet.cli.output import command_output
+
+    with command_output(as_json=as_json) as output:
+        from callsheet.cli.catalogs import read_tools
+        from callsheet.workbench.lock import changes, entries_of, read_lock, write_lock
+
+        if check and allow_breaking:
+            raise UsageError("--allow-breaking is for writing the lock. Leave out --check.")
+        if check and not file.exists():
+            raise UsageError(f"There is no {file} to check against. Run this once without --check.")
+        locked = read_lock(file) if file.exists() else {}
+        current = entries_of(read_tools(sources, trusted=True))
+        found = changes(locked, current)
+        passed = allow_breaking or all(change.kind != "breaking" for change in found)
+        written = passed and bool(found) and not check
+        if written:
+            write_lock(file, current)
+        for change in found:
+            output.write(f"{change.kind:<8}  {one_line(f'{change.tool}: {change.what}')}\n")
+            if change.fix and not passed:
+                output.write(f"          Fix: {one_line(change.fix)}\n")
+        output.write(f"{_lock_summary(file, passed, written, changed=bool(found))}\n")
+        rows = [asdict(change) for change in found]
+        output.write_json({"passed": passed, "written": written, "changes": rows})
+        if not passed:
+            raise typer.Exit(Exit.FAILED)
+
+
+def _lock_summary(file: Path, passed: bool, written: bool, changed: bool) -> str:
+    if not passed:
+        return f"{file} is unchanged. Fix what breaks, or write it with --allow-breaking."
+    if written:
+        return f"Wrote {file}."
+    if changed:
+        return f"Nothing breaks. Run this without --check to bring {file} up to date."
+    return f"{file} is up to date."

@@ -1,4 +1,4 @@
-"""An eval's progress, report and comparison, for people to read."""
+"""Formats an eval's progress, its report and a comparison of two evals as text."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -6,8 +6,8 @@ from contextlib import contextmanager
 from rich.cells import cell_len, set_cell_size
 from rich.progress import MofNCompleteColumn, Progress
 
+from callsheet.cli.formatting import one_line
 from callsheet.cli.output import Output
-from callsheet.cli.terminal import one_line
 from callsheet.workbench.evals.comparison import Comparison
 from callsheet.workbench.evals.estimates import Amount, Rate
 from callsheet.workbench.evals.report import Note, Report
@@ -23,7 +23,7 @@ _SIGNIFICANT = 0.05
 
 @contextmanager
 def recording(file: ResultsFile, left: int, output: Output) -> Iterator[Callable[[Result], None]]:
-    """A function that saves a result and shows it, above a bar if stderr is a terminal."""
+    """Yield a function that saves and prints each result. A terminal also gets a progress bar."""
     columns = (*Progress.get_default_columns(), MofNCompleteColumn())
     console, total = output.console, file.header.planned
     with Progress(

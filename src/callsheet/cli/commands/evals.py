@@ -1,12 +1,15 @@
-"""`callsheet eval`."""
+"""Commands that measure how a model uses tools: `eval`, `score`, `compare` and `case`."""
 
 from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Exit, Option
+import typer
+from typer import Argument, Option
 
-from callsheet.cli.options import BaseUrl, Json, ModelName
+from callsheet.cli.exits import Exit
+from callsheet.cli.formatting import exact_json
+from callsheet.cli.options import BaseUrl, Json, ModelName, RunId, StoreName
 
 _HOSTED_CONCURRENCY = 4
 
@@ -58,9 +61,9 @@ def eval(
     from callsheet.cli.output import command_output
 
     with command_output(as_json=as_json) as output:
+        from callsheet.cli.agents import open_model
         from callsheet.cli.catalogs import read_tools
-        from callsheet.cli.models import open_model
-        from callsheet.cli.scores import recording, report_text
+        from callsheet.cli.eval_report import recording, report_text
         from callsheet.concurrency.blocking import block
         from callsheet.workbench.evals.asking import Asker
         from callsheet.workbench.evals.cases import read_cases, require_code, sample
@@ -87,4 +90,62 @@ def eval(
         output.write_json(asdict(figures))
         if figures.scored < figures.planned:
             output.note(("The provider failed. Run this again to ask the rest.", "yellow"))
-            raise Exit(1)
+            raise typer.Exit(Exit.FAILED)
+
+
+def score(
+    results: Annotated[Path, Argument(metavar="RESULTS", help="A file that eval wrote.")],
+    as_json: Json = False,
+) -> None:
+    """Report on an eval, finished or not, without asking the model."""
+    from callsheet.cli.output import command_output
+
+    with command_output(as_json=as_json) as output:
+        from callsheet.cli.eval_report import report_text
+        from callsheet.workbench.evals.report import report
+        from callsheet.workbench.evals.results import ResultsFile
+
+        figures = report(ResultsFile.read(results))
+        output.write(report_text(figures))
+        output.write_json(asdict(figures))
+
+
+def compare(
+    before: Annotated[Path, Argument(metavar="BEFORE", help="A file that eval wrote.")],
+    after: Annotated[Path, Argument(metavar="AFTER", help="Another, for the same prompts.")],
+    as_json: Json = False,
+) -> None:
+    """Compare two evals, case by case."""
+    from callsheet.cli.output import command_output
+
+    with command_output(as_json=as_json) as output:
+        from callsheet.cli.eval_report import comparison_text
+        from callsheet.workbench.evals import comparison
+        from callsheet.workbench.evals.results import ResultsFile
+
+        found = comparison.compare(ResultsFile.read(before), ResultsFile.read(after))
+        output.write(comparison_text(found))
+        output.write_json(asdict(found))
+
+
+def case(
+    run_id: RunId,
+    all_calls: Annotated[
+        bool, Option("--all-calls", help="Expect the calls of every reply, for eval --execute.")
+    ] = False,
+    store: StoreName = None,
+    as_json: Json = False,
+) -> None:
+    """Print a stored run as an eval case, on one line of JSON."""
+    from callsheet.cli.output import command_output
+
+    with command_output(as_json=as_json) as output:
+        from callsheet.cli.stores import locate_store
+        from callsheet.concurrency.blocking import block
+        from callsheet.store import Store, storage_behind
+        from callsheet.workbench.evals.stored import as_case
+
+        with Store(locate_store(store)) as opened:
+            document = block(as_case(storage_behind(opened), run_id, all_calls=all_calls))
+        output.write(f"{exact_json(document)}\n")
+        output.write_json(document)

@@ -1,4 +1,8 @@
-"""Runs and calls as the command line shows them: scrubbed, but for what awaits approval."""
+"""Formats runs, calls and values as JSON or as text.
+
+Secrets are scrubbed, except in the arguments of a call that waits for approval: a reviewer must
+see exactly what would run.
+"""
 
 import json
 from dataclasses import asdict
@@ -16,6 +20,7 @@ _SCRUBBER = Scrubber()
 
 
 def run_document(run: Run) -> JsonObject:
+    """Build the object that `--json` prints for a run."""
     pending = {
         call.id: _call_document(call) | {"arguments": _plain_arguments(call)}
         for call in run.pending
@@ -33,12 +38,12 @@ def run_document(run: Run) -> JsonObject:
 
 
 def answer(run: Run) -> Any:
-    """The model's own words, or the scrubbed value of the tool that ended the run."""
+    """Return the model's answer as it is, or the scrubbed value of the tool that ended the run."""
     return scrubbed(run.output) if isinstance(run.messages[-1], Results) else run.output
 
 
 def scrubbed(value: object) -> Any:
-    """Any value as JSON data without its secrets."""
+    """Convert any value to JSON data, with secrets masked."""
     return _SCRUBBER.data(_plain(value))
 
 
@@ -46,13 +51,13 @@ def scrubbed_arguments(call: Call) -> Any:
     return _SCRUBBER.data(_plain_arguments(call))
 
 
-def json_text(value: object) -> str:
-    """Any value as one line of scrubbed JSON, for people to read."""
+def scrubbed_json(value: object) -> str:
+    """Format any value as one line of JSON, with secrets masked."""
     return json.dumps(scrubbed(value), ensure_ascii=False)
 
 
-def exact_text(data: JsonObject) -> str:
-    """One line of JSON that leaves nothing out, and escapes whatever the eye would miss."""
+def exact_json(data: JsonObject) -> str:
+    """Format data as one line of JSON, unmasked, with non-printing characters escaped."""
     text = json.dumps(data, ensure_ascii=False)
     return "".join(char if char.isprintable() else json.dumps(char)[1:-1] for char in text)
 
@@ -85,3 +90,12 @@ def _plain(value: object) -> Any:
     except ValueError as error:  # a validated argument can be an object of any class
         return f"[{error}]"
     return plain
+
+
+def one_line(text: str, width: int | None = None) -> str:
+    """Collapse whitespace and cut to `width`.
+
+    Without its line breaks, text from a model or tool cannot imitate a line of our own output.
+    """
+    line = " ".join(text.split())
+    return line if width is None or len(line) <= width else line[: width - 1] + "…"
