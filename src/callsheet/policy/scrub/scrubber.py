@@ -1,17 +1,19 @@
-"""Applies the rules to text and to JSON data."""
+"""`Scrubber`: applies the masking rules to text and to JSON data."""
 
 import copy
 import logging
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING
 
 from callsheet.errors import UsageError
-from callsheet.policy.scrub import known
-from callsheet.policy.scrub.fields import field_values
-from callsheet.policy.scrub.names import Kind, is_secret, kind_of
-from callsheet.policy.scrub.personal import personal_data
-from callsheet.policy.scrub.shapes import SHORTEST_KEY, embedded_credentials, vendor_keys
-from callsheet.policy.scrub.spans import MASK, Span, masked, occurrences
+from callsheet.policy.scrub.fields import Kind, Span, field_values, is_secret, kind_of
+from callsheet.policy.scrub.known import given_secrets, secrets_inside
+from callsheet.policy.scrub.patterns import (
+    SHORTEST_KEY,
+    embedded_credentials,
+    personal_data,
+    vendor_keys,
+)
 
 if TYPE_CHECKING:
     from pydantic import SecretBytes, SecretStr
@@ -20,17 +22,25 @@ if TYPE_CHECKING:
 
 _log = logging.getLogger("callsheet")
 
-_MOST_PASSES = 5
+MASK = "[REDACTED]"
+
+_MAX_PASSES = 5
 _VALUE = ("value", "Value")
 _PLAIN = Kind.PLAIN  # looking up an enum member is slow on the hot path
 
 
 class Scrubber:
-    """Replaces credentials by `[REDACTED]`.
+    """Replaces credentials with `[REDACTED]` in what a tool returns.
 
-    `secrets` are values to mask wherever they appear. `personal` adds e-mail addresses, phone
-    numbers and payment cards. `detector` is given each text and returns the substrings to mask;
-    if it fails, the whole text is masked.
+    With no arguments it masks well-known key formats, passwords in URLs, and the values of fields
+    with names like `password` or `api_key`. Pass one as `Agent(scrub=...)` to mask more.
+
+    Args:
+        secrets: Values to mask wherever they appear, also when URL-encoded or JSON-escaped. Each
+            must have at least 6 characters.
+        personal: Also mask e-mail addresses, phone numbers and payment card numbers.
+        detector: A function that is given each text and returns more substrings to mask. If it
+            raises, the whole text is masked.
     """
 
     def __init__(
@@ -42,15 +52,19 @@ class Scrubber:
     ) -> None:
         if detector is not None and not callable(detector):
             raise UsageError("detector= takes a function from a text to the substrings to mask.")
-        self._known = known.registered(secrets)
+        self._known = given_secrets(secrets)
         self._personal = personal
         self._detector = detector
 
     def text(self, text: str) -> str:
+        """Return `text` with every secret in it masked."""
         return self._text(text, _PLAIN)
 
     def data(self, value: "JsonValue") -> "JsonValue":
-        """A masked copy of `value`, or `value` itself if it holds nothing to mask."""
+        """Mask a JSON value, judging each string by its content and by the key that holds it.
+
+        `value` is never changed. The result is a copy, or `value` itself if it has nothing to mask.
+        """
         return self._data(value, _PLAIN)
 
     def _text(self, text: str, kind: Kind) -> str:
@@ -59,9 +73,10 @@ class Scrubber:
         spans = self._spans(text, kind)
         if self._detector:
             spans += _detected(self._detector, text)
-        # A mask changes how its neighbours read, so go on until nothing changes.
-        for _ in range(_MOST_PASSES):
-            if not spans or (cleaner := masked(text, spans)) == text:
+        # Masking one value can make the text next to it match a rule, so repeat until nothing
+        # changes. A text that is still changing after the last pass is masked whole.
+        for _ in range(_MAX_PASSES):
+            if not spans or (cleaner := _masked(text, spans)) == text:
                 return text
             text = cleaner
             spans = self._spans(text, kind)
@@ -70,7 +85,7 @@ class Scrubber:
     def _spans(self, text: str, kind: Kind) -> list[Span]:
         spans: list[Span] = []
         if self._known:
-            spans += occurrences(self._known, text)
+            spans += _occurrences(self._known, text)
         if _may_hold_credential(text):
             spans += field_values(text)
             spans += vendor_keys(text, cursor=kind is Kind.CURSOR)
@@ -94,7 +109,7 @@ class Scrubber:
 
     def _is_secret_number(self, number: float, kind: Kind) -> bool:
         if kind is Kind.SECRET:
-            return number not in (0, 1)  # those are flags
+            return number not in (0, 1)  # 0 and 1 are on/off flags
         return bool(self._known) and str(number) in self._known
 
     def _array(self, items: "list[JsonValue]", kind: Kind) -> "list[JsonValue]":
@@ -109,7 +124,7 @@ class Scrubber:
                 value, _value_kind(fields, kind) if name in _VALUE else kind_of(name)
             )
             new_name = self._text(name, _PLAIN)
-            if new_name in cleaned:  # two names were masked alike
+            if new_name in cleaned:  # two keys became the same when masked
                 new_name = f"{new_name} {len(cleaned)}"
             cleaned[new_name] = new_value
             changed = changed or new_value is not value or new_name is not name
@@ -118,20 +133,24 @@ class Scrubber:
 
 def with_secrets_of(scrubber: Scrubber, *holders: object) -> Scrubber:
     """A scrubber that also masks each SecretStr and SecretBytes in these objects."""
-    found = known.held_by(holders)
+    found = secrets_inside(holders)
     if found <= scrubber._known:
         return scrubber
-    wider = copy.copy(scrubber)
-    wider._known = scrubber._known | found
-    return wider
+    extended = copy.copy(scrubber)
+    extended._known = scrubber._known | found
+    return extended
 
 
 def _may_hold_credential(text: str) -> bool:
+    """A cheap test that lets most short strings skip the regexes."""
     return len(text) >= SHORTEST_KEY or "=" in text or ":" in text
 
 
 def _value_kind(fields: "dict[str, JsonValue]", outer: Kind) -> Kind:
-    """A field called "value" is named by its neighbour, as in a list of headers, or its parent."""
+    """Classify a field called "value" by its sibling "name" or "key", or else by its parent.
+
+    Lists of headers and of environment variables are often written this way.
+    """
     for label in ("name", "Name", "key", "Key"):
         if isinstance(name := fields.get(label), str) and kind_of(name) is not _PLAIN:
             return kind_of(name)
@@ -142,9 +161,29 @@ def _detected(detector: Callable[[str], Iterable[str]], text: str) -> list[Span]
     try:
         found = detector(text)
         return list(
-            occurrences({found} if isinstance(found, str) and found else set(found) - {""}, text)
+            _occurrences({found} if isinstance(found, str) and found else set(found) - {""}, text)
         )
     except Exception as error:
         # Only the type: the message may quote the text.
         _log.error("The detector failed with %s; the whole text is masked.", type(error).__name__)
         return [(0, len(text))]
+
+
+def _occurrences(values: Iterable[str], text: str) -> Iterator[Span]:
+    for value in values:
+        start = text.find(value)
+        while start >= 0:
+            end = start + len(value)
+            yield start, end
+            start = text.find(value, end)
+
+
+def _masked(text: str, spans: list[Span]) -> str:
+    """Replace each group of touching spans by one mask. Masks already there stay whole."""
+    pieces: list[str] = []
+    done = 0
+    for start, end in sorted([*spans, *_occurrences([MASK], text)]):
+        if start > done or not pieces:
+            pieces += text[done:start], MASK
+        done = max(done, end)
+    return "".join(pieces) + text[done:]

@@ -1,12 +1,10 @@
-"""Credentials that can be told by their form alone."""
+"""Finds credentials and personal data by their format, whatever field they are in."""
 
 import functools
 import re
 from collections.abc import Iterator
 
-from callsheet.policy.scrub.fields import name_ending_at
-from callsheet.policy.scrub.names import Kind, kind_of
-from callsheet.policy.scrub.spans import Span, compiled
+from callsheet.policy.scrub.fields import Kind, Span, compiled, kind_of, name_ending_at
 
 SHORTEST_KEY = 19
 
@@ -28,7 +26,9 @@ _VENDORS = {
     "sb_secret_ nvapi- tvly- hvs.": r"[\w-]{24,}",
     "eyJ": r"[\w-]{13,}(?:\.[\w-]+)*",  # a JWT, if it has three parts
 }
-_SHAPES = [(prefix, rest) for prefixes, rest in _VENDORS.items() for prefix in prefixes.split()]
+_KEY_FORMATS = [
+    (prefix, rest) for prefixes, rest in _VENDORS.items() for prefix in prefixes.split()
+]
 
 _PRIVATE_KEY = (
     r"(?s)-----BEGIN [A-Z0-9 ]{0,20}PRIVATE KEY(?: BLOCK)?-----"
@@ -40,11 +40,27 @@ _URL_TOKEN = r"://([\w-]{20,}+)@"
 _BEARER = r"Bearer (?=[\w.~+/-]{0,40}\d)([\w.~+/-]{16,}+=*)"
 _WEBHOOK = r"hooks\.slack\.com/services/([\w/]{20,})"
 
+_EMAIL = r"(?u:(?<![\w.%+-])[\w.%+-]++@(?:[\w-]{1,63}+\.){1,8}[^\W\d_]{2,24})"
+# A bare run of digits is more often an id, so a phone needs a country code or its separators.
+_PHONE = (
+    r"(?<![\w+.-])(?:\+[1-9](?:[ .()-]{0,2}\d){7,14}"
+    r"|(?:1[ .-])?(?:\(\d{3}\) ?|\d{3}[ .-])\d{3}[.-]\d{4}"
+    r"|0\d{2,4} \d{3,4} ?\d{3,4})(?!\w|[.-]\d)"
+)
+_CARD = (
+    r"(?<![\w.-])[2-6]\d{3}"
+    r"(?:\d{10,15}|([ -])(?:\d{4}\1\d{4}\1\d{4}|\d{6}\1\d{4,5}))(?!\w|[.-]\d)"
+)
+
 
 def vendor_keys(text: str, *, cursor: bool) -> Iterator[Span]:
-    """`cursor` says that the text is a page token. Some services issue those as JWTs."""
+    """The spans of API keys with a known prefix, and of JWTs.
+
+    `cursor` says that the text is a page token. Some services issue those as JWTs, and the model
+    must be able to send them back, so a JWT is then left alone.
+    """
     for match in _vendor_pattern().finditer(text):
-        prefix, _ = _SHAPES[(match.lastindex or 0) - 1]
+        prefix, _ = _KEY_FORMATS[(match.lastindex or 0) - 1]
         start = match.start() + 1 - len(prefix)
         if prefix == "eyJ":
             if match[0].count(".") >= 2 and not cursor and not _follows_cursor_name(text, start):
@@ -64,23 +80,41 @@ def embedded_credentials(text: str) -> Iterator[Span]:
 
 @functools.cache
 def _vendor_pattern() -> re.Pattern[str]:
-    """Stop only at a prefix's last character, which is rare, and look back from there."""
-    stops = re.escape("".join(sorted({prefix[-1] for prefix, _ in _SHAPES})))
-    tails = "|".join(sorted({re.escape(prefix[-3:]) for prefix, _ in _SHAPES}))
-    shapes = "|".join(f"{_behind(re.escape(prefix))}({rest})" for prefix, rest in _SHAPES)
-    return compiled(rf"[{stops}](?=[\w+/-]{{16}})(?<={tails})(?:{shapes})")
+    """One regex for all key formats.
+
+    For speed it scans for the last character of a prefix, which is rare in ordinary text, and only
+    then looks back for the rest of the prefix.
+    """
+    stops = re.escape("".join(sorted({prefix[-1] for prefix, _ in _KEY_FORMATS})))
+    tails = "|".join(sorted({re.escape(prefix[-3:]) for prefix, _ in _KEY_FORMATS}))
+    formats = "|".join(f"{_lookbehind(re.escape(prefix))}({rest})" for prefix, rest in _KEY_FORMATS)
+    return compiled(rf"[{stops}](?=[\w+/-]{{16}})(?<={tails})(?:{formats})")
 
 
-def _behind(prefix: str) -> str:
+def _lookbehind(prefix: str) -> str:
     """The prefix begins a word, or follows an escape such as \\n or %20."""
     return rf"(?<={prefix})(?:(?<![A-Za-z0-9]{prefix})|(?<=\\[nrt]{prefix})|(?<=%..{prefix}))"
 
 
 def _is_slug(body: str) -> bool:
-    """As in sk-telecom-opens-a-data-centre."""
+    """Whether a match is only hyphenated words, like sk-telecom-opens-a-data-centre."""
     return body.islower() and not compiled(r"[a-z0-9]{16}|\d{9}").search(body)
 
 
 def _follows_cursor_name(text: str, start: int) -> bool:
     head = text[max(0, start - 80) : start].rstrip("\\\"' :=")
     return kind_of(name_ending_at(head, len(head))) is Kind.CURSOR
+
+
+def personal_data(text: str) -> Iterator[Span]:
+    """The spans of e-mail addresses, phone numbers and payment card numbers."""
+    if "@" in text:
+        yield from (match.span() for match in compiled(_EMAIL).finditer(text))
+    yield from (match.span() for match in compiled(_PHONE).finditer(text))
+    yield from (match.span() for match in compiled(_CARD).finditer(text) if _passes_luhn(match[0]))
+
+
+def _passes_luhn(number: str) -> bool:
+    digits = [int(digit) for digit in reversed(number) if digit.isdigit()]
+    doubled = (sum(divmod(2 * digit, 10)) for digit in digits[1::2])
+    return (sum(digits[::2]) + sum(doubled)) % 10 == 0
