@@ -1,4 +1,4 @@
-"""Running a skill's script."""
+"""Runs a skill's script in a subprocess."""
 
 import asyncio
 import os
@@ -11,15 +11,18 @@ from pathlib import Path
 
 from callsheet.errors import ToolError
 
-MOST_OUTPUT_BYTES = 100_000
+MAX_OUTPUT_BYTES = 100_000
 
 _INTERPRETERS = {".py": [sys.executable], ".sh": ["bash"], ".js": ["node"], ".mjs": ["node"]}
 _INHERITED = ("PATH", "HOME", "LANG", "TZ", "TMPDIR", "TEMP", "USERPROFILE", "SYSTEMROOT")
 _DRAIN_SECONDS = 1
 
 
-class _Watcher(asyncio.SubprocessProtocol):
-    """Keeps the start of the output. Stopping a script midway could leave half an effect."""
+class _OutputCollector(asyncio.SubprocessProtocol):
+    """Keeps the first `MAX_OUTPUT_BYTES` of a script's output, and counts the rest.
+
+    A script that prints too much is not killed, since that could leave its work half done.
+    """
 
     def __init__(self) -> None:
         self.exited = asyncio.Event()
@@ -28,7 +31,7 @@ class _Watcher(asyncio.SubprocessProtocol):
         self._dropped = 0
 
     def pipe_data_received(self, fd: int, data: bytes) -> None:
-        kept = data[: MOST_OUTPUT_BYTES - len(self._kept)]
+        kept = data[: MAX_OUTPUT_BYTES - len(self._kept)]
         self._kept += kept
         self._dropped += len(data) - len(kept)
 
@@ -44,30 +47,30 @@ class _Watcher(asyncio.SubprocessProtocol):
 
 
 async def run_script(script: Path, args: Sequence[str], cwd: Path, env: Mapping[str, str]) -> str:
-    """What it printed. However this ends, the script and its children are killed."""
-    process, watcher = await _start(script, args, cwd, env)
+    """Run a script and return its output. However it ends, it and its children are killed."""
+    process, collector = await _start(script, args, cwd, env)
     with closing(process):
         try:
-            await watcher.exited.wait()
-            await _drain(watcher)  # a child such as `tee` may still be finishing
+            await collector.exited.wait()
+            await _drain(collector)  # a child such as `tee` may still be finishing
         finally:
             _kill(process)
-            await _drain(watcher)
+            await _drain(collector)
     if code := process.get_returncode():
-        raise ToolError(f"The script failed with exit code {code}.\n{watcher.output()}".rstrip())
-    return watcher.output() or "The script succeeded and printed nothing."
+        raise ToolError(f"The script failed with exit code {code}.\n{collector.output()}".rstrip())
+    return collector.output() or "The script succeeded and printed nothing."
 
 
 async def _start(
     script: Path, args: Sequence[str], cwd: Path, env: Mapping[str, str]
-) -> tuple[asyncio.SubprocessTransport, _Watcher]:
+) -> tuple[asyncio.SubprocessTransport, _OutputCollector]:
     if script.suffix.lower() in (".bat", ".cmd"):
         raise ToolError("Batch files are not run, as a shell would interpret their arguments.")
     command = [*_INTERPRETERS.get(script.suffix, []), str(script), *args]
     inherited = {name: os.environ[name] for name in _INHERITED if name in os.environ}
     try:
         return await asyncio.get_running_loop().subprocess_exec(
-            _Watcher,
+            _OutputCollector,
             *command,
             stdin=DEVNULL,
             stdout=PIPE,
@@ -88,6 +91,6 @@ def _kill(process: asyncio.SubprocessTransport) -> None:
             os.killpg(process.get_pid(), signal.SIGKILL)
 
 
-async def _drain(watcher: _Watcher) -> None:
+async def _drain(collector: _OutputCollector) -> None:
     with suppress(TimeoutError):
-        await asyncio.wait_for(watcher.drained.wait(), _DRAIN_SECONDS)
+        await asyncio.wait_for(collector.drained.wait(), _DRAIN_SECONDS)

@@ -10,23 +10,29 @@ from callsheet.errors import ToolError
 from callsheet.tools.tool import Tool, tool
 from callsheet.tools.toolset import Toolset
 from callsheet.tools.wording import listing, quote
-from callsheet.toolsets.skills.manifest import find_skills
 from callsheet.toolsets.skills.scripts import run_script
-from callsheet.toolsets.skills.skill import Skill, locate, read
+from callsheet.toolsets.skills.skill import Skill, find_skills, locate, read
 
 _FILES_LISTED = 100
 _WHEN_TO_LOAD = "Load a skill's instructions before you start a task that it covers. The skills:"
 
 
 class Skills(Toolset):
-    """Skills in the Agent Skills format. Their SKILL.md files are read once, here.
+    """Folders in the Agent Skills format, as tools for an agent.
+
+    The model is shown each skill's name and description, and gets three tools: `load_skill`,
+    `read_skill_file` and `run_skill_script`. The SKILL.md files are read once, when this object is
+    made.
 
     Args:
         folder: A skill's folder, or a folder of them.
-        more: Further such folders.
+        *more: Further such folders.
         approval: Whether a script needs approval, or a function of the call, as for `@tool`.
         timeout: The seconds after which a script is killed.
         env: Variables for scripts, which inherit only a few, such as `PATH` and `HOME`.
+
+    Raises:
+        UsageError: A folder has no skill, a SKILL.md is invalid, or two skills share a name.
     """
 
     def __init__(
@@ -40,9 +46,9 @@ class Skills(Toolset):
         self._skills = find_skills(Path(given).expanduser() for given in (folder, *more))
         self._env = dict(env or {})
         entries = [f"- {skill.name}: {skill.description}" for skill in self._skills.values()]
-        menu = "\n".join([_WHEN_TO_LOAD, *entries])
+        overview = "\n".join([_WHEN_TO_LOAD, *entries])
         self._tools: tuple[Tool, ...] = (
-            tool(self._load, name="load_skill", description=menu, effect="read", defer=False),
+            tool(self._load, name="load_skill", description=overview, effect="read", defer=False),
             tool(self._read, name="read_skill_file", effect="read", defer=False),
             tool(
                 self._run, name="run_skill_script", approval=approval, timeout=timeout, defer=False
@@ -50,6 +56,7 @@ class Skills(Toolset):
         )
 
     async def atools(self) -> Sequence[Tool]:
+        """The async form of `tools`. The three tools never change."""
         return self._tools
 
     def _load(self, skill: str) -> str:
