@@ -1,4 +1,4 @@
-"""The JSON file in which MCP clients list their servers."""
+"""Reads the JSON file in which MCP clients list their servers."""
 
 import json
 import os
@@ -21,12 +21,15 @@ _VARIABLE = re.compile(r"\$\{(?:env:)?([^}]+?)(?::-([^}]*))?\}")
 
 
 def read_servers(path: Path, make: Callable[..., T]) -> list[T]:
-    """`make(name=, ...)` for each enabled server. A fault is refused with its file and line."""
+    """Call `make`, with the arguments of `MCP`, for each enabled server in the file.
+
+    A mistake raises `UsageError` with the file and line.
+    """
     file = JsonFile(path)
     entries, servers = _entries(file), []
     for name, entry in entries.items():
         try:
-            if _is_on(entry):
+            if _is_enabled(entry):
                 servers.append(_server(name, entry, path, make))
         except UsageError as error:
             raise file.fault(entries, f"server {name!r}: {error}", key=name) from None
@@ -42,7 +45,7 @@ def _entries(file: JsonFile) -> JsonObject:
     raise file.fault(None, 'expected one "mcpServers" or "servers" object.')
 
 
-def _is_on(entry: object) -> bool:
+def _is_enabled(entry: object) -> bool:
     if not isinstance(entry, dict):
         raise UsageError('it must be an object with a "command" or a "url".')
     for switch in ("disabled", "enabled"):
@@ -69,7 +72,7 @@ def _server(name: str, entry: JsonObject, path: Path, make: Callable[..., T]) ->
 
 
 def _expanded(value: Any, path: Path) -> Any:
-    """With variables filled in, and numbers and booleans as the text that a process needs."""
+    """Fill in `${...}` variables, and turn numbers and booleans into the text a process needs."""
     match value:
         case str():
             return _VARIABLE.sub(lambda match: _variable(match[1], match[2], path), value)

@@ -1,4 +1,4 @@
-"""From an MCP result to a tool's value."""
+"""Converts the result of an MCP call to a tool's return value."""
 
 import base64
 import json
@@ -13,7 +13,10 @@ _IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 
 
 def value_of(result: types.CallToolResult) -> Any:
-    """Everything in the result, once: one part as it is, and several as a list."""
+    """The result's content as a Python value: one part as it is, and several as a list.
+
+    Servers often repeat their structured content as text. The repeats are dropped.
+    """
     parts = [_part(block) for block in result.content]
     data = result.structured_content
     if data is None:
@@ -29,6 +32,7 @@ def value_of(result: types.CallToolResult) -> Any:
 
 
 def error_text(result: types.CallToolResult) -> str:
+    """The message of a result that has `isError` set."""
     plain, _ = simplify(value_of(result))
     return as_text(plain) if plain else "The tool failed and gave no reason."
 

@@ -1,4 +1,4 @@
-"""From a server's list to tools: which are offered, and what each declares."""
+"""Turns a server's list of tools into `Tool`s, applying `include`, `exclude` and `overrides`."""
 
 import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -20,7 +20,11 @@ MAX_DEPTH = 64
 
 
 class Declarations:
-    """Gives the same tool for the same entry, and the same sequence for the same tools."""
+    """Builds the `Tool`s of one server.
+
+    An entry that has not changed keeps its `Tool` object, and a list that has not changed keeps its
+    tuple. Callers compare by identity to know whether they must encode the tools again.
+    """
 
     def __init__(
         self,
@@ -43,7 +47,10 @@ class Declarations:
         self._tools: tuple[Tool, ...] = ()
 
     def tools(self, listing: Sequence[Any], call: Callable[..., Any]) -> Sequence[Tool]:
-        """`call` takes a tool's name on the server, its arguments and the context."""
+        """The tools for a listing. An invalid entry is left out, with a warning.
+
+        Each tool runs by `call(name on the server, arguments, context)`.
+        """
         with self._lock:
             if listing is not self._listing:
                 self._by_digest = self._declare_all(self._offered(listing), call)
@@ -106,7 +113,7 @@ class Declarations:
 
 
 def flaw_in(entry: Any) -> str | None:
-    """Why an entry cannot even be looked at."""
+    """Why an entry is too malformed or too large to process, or `None` if it is not."""
     if not _name_of(entry).strip():
         return "it has no name."
     if not isinstance(entry.get("inputSchema"), dict | None):
@@ -121,6 +128,7 @@ def _name_of(entry: Any) -> str:
 
 
 def annotated_options(entry: JsonObject) -> JsonObject:
+    """The tool options that an entry's annotations imply, for a server that is trusted."""
     hints = entry.get("annotations")
     claimed = {k for k, v in hints.items() if v is True} if isinstance(hints, dict) else set()
     write = "idempotent" if "idempotentHint" in claimed else "write"
@@ -131,7 +139,7 @@ def annotated_options(entry: JsonObject) -> JsonObject:
 
 
 def _check_schema(tool: Tool) -> None:
-    """A schema is compiled on first use. Find out now if no call could ever pass it."""
+    """Raise now if no call could pass the schema, which is otherwise compiled on first use."""
     kinds = mend({"type": tool.parameters["type"]}).get("type", "object")
     if "object" not in kinds:
         raise UsageError("its inputSchema does not describe an object.")

@@ -1,4 +1,4 @@
-"""Where a server is, and how to speak of it without giving away its secrets."""
+"""A server's command or URL, and the redaction of its secrets from messages."""
 
 import logging
 import os
@@ -11,12 +11,12 @@ from callsheet.errors import UsageError
 
 log = logging.getLogger("callsheet")
 
-_SHORTEST_SECRET = 6  # masking "1" or "true" would only garble messages
+_MIN_SECRET_CHARS = 6  # masking "1" or "true" would only garble messages
 _HEADER = re.compile(r"[\w!#$%&'*+.^`|~-]+\n[ -~]*", re.ASCII)
 
 
 class Endpoint:
-    """A checked command or URL. As a string, it is what messages call the server."""
+    """The validated arguments that locate a server. `str()` gives its name for messages."""
 
     def __init__(
         self,
@@ -36,7 +36,7 @@ class Endpoint:
         if not isinstance(cwd, str | os.PathLike | None):
             raise UsageError("cwd must be a path.")
         self.name, self.url, self.cwd = name, url, cwd
-        self.command = [] if command is None else _words(command)
+        self.command = [] if command is None else _command(command)
         self.env = _strings(env, "env")
         self.headers = _headers(headers)
         address = urlsplit("") if url is None else _address(url)
@@ -54,9 +54,9 @@ class Endpoint:
         return f"MCP server {self._label!r}"
 
     def redact(self, text: str) -> str:
-        """Text from the server, without our secrets or anything that a terminal would obey."""
+        """Remove our secrets and any terminal control characters from the server's text."""
         for secret in sorted(self._secrets, key=len, reverse=True):
-            if len(secret) >= _SHORTEST_SECRET:
+            if len(secret) >= _MIN_SECRET_CHARS:
                 text = text.replace(secret, "[redacted]")
         return "".join(char for char in text if char.isprintable() or char in "\n\t")
 
@@ -67,7 +67,7 @@ class Endpoint:
             log.warning("%s %s", self, self.redact(problem))
 
 
-def _words(command: object) -> list[str]:
+def _command(command: object) -> list[str]:
     if isinstance(command, list | tuple) and command and command[0]:
         words = [os.fspath(word) if isinstance(word, os.PathLike) else word for word in command]
         if all(isinstance(word, str) for word in words):

@@ -13,7 +13,7 @@ _REFUSALS = (401, 403, 429, 502, 503, 504)
 
 
 class Refused(httpx2.RequestError):
-    """Carries a status past the SDK, which words them all alike."""
+    """An HTTP error status, raised from a hook because the SDK's own error does not keep it."""
 
     def __init__(self, status: int) -> None:
         super().__init__(f"HTTP {status}")

@@ -1,7 +1,8 @@
 """The stdio transport.
 
-The SDK's own leaves a wrapper's children running when the wrapper exits first, misses a death
-while one of them holds the pipe, and drops a whole tool list for one deep schema.
+It replaces the SDK's, which has three problems. When a wrapper such as `npx` exits first, its
+children are left running. The server's exit goes unnoticed while a child holds the pipe. And one
+deeply nested schema makes it drop the whole tool list.
 """
 
 import json
@@ -38,7 +39,7 @@ _PIPE_ENDED = (
 
 
 class Stderr:
-    """The last that a process wrote there."""
+    """The end of what a process has written to stderr, kept for error messages."""
 
     def __init__(self) -> None:
         self._tail = b""
@@ -56,7 +57,7 @@ class Stderr:
 async def over_stdio(
     endpoint: Endpoint, stderr: Stderr, on_exit: Callable[[], None]
 ) -> AsyncIterator[Any]:
-    """Run the server, and end it with all that it started."""
+    """Start the server and yield its message streams. On exit, end it and all its children."""
     with anyio.CancelScope(shield=True):
         process = await _spawn(endpoint, get_default_environment() | endpoint.env)
     assert process.stdin and process.stdout and process.stderr
@@ -67,7 +68,7 @@ async def over_stdio(
             tasks.start_soon(stderr.follow, process.stderr)
             tasks.start_soon(_read, process.stdout, received, on_exit)
             tasks.start_soon(_write, process.stdin, to_send)
-            tasks.start_soon(_end_with_leader, process)
+            tasks.start_soon(_end_children_on_exit, process)
             try:
                 yield incoming, outgoing
             finally:
@@ -106,7 +107,11 @@ def _parse(line: str) -> Any:
 
 
 def _pruned(line: str) -> str:
-    """JSON with `null` for its deepest parts. What is left is still too deep to be accepted."""
+    """JSON with its deepest parts replaced by `null`, so that Python can parse it.
+
+    A pruned schema is still over our depth limit, so that tool is set aside and the others are
+    kept.
+    """
     kept, depth, start = [], 0, 0
     for token in _STRING_OR_BRACKET.finditer(line):
         if token[0] in ("[", "{"):
@@ -120,8 +125,8 @@ def _pruned(line: str) -> str:
     return "null".join([*kept, line[start:]])
 
 
-async def _end_with_leader(process: Process) -> None:
-    await _exit_of(process, _POLL_SECONDS)
+async def _end_children_on_exit(process: Process) -> None:
+    await _wait_for_exit(process, _POLL_SECONDS)
     await _terminate_tree(process)
 
 
@@ -129,13 +134,13 @@ async def _stop(process: Process) -> None:
     assert process.stdin
     with anyio.move_on_after(_GRACE_SECONDS), suppress(*_PIPE_ENDED):
         await process.stdin.aclose()
-        await _exit_of(process, _POLL_SECONDS / 10)
+        await _wait_for_exit(process, _POLL_SECONDS / 10)
     await _terminate_tree(process)
     with anyio.move_on_after(_GRACE_SECONDS), suppress(*_PIPE_ENDED):
         await process.aclose()
 
 
-async def _exit_of(process: Process, interval: float) -> None:
+async def _wait_for_exit(process: Process, interval: float) -> None:
     # `wait()` would also wait for the pipes, which a child may hold open.
     while process.returncode is None:  # noqa: ASYNC110
         await anyio.sleep(interval)
