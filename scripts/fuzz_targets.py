@@ -23,10 +23,10 @@ from callsheet.providers.presets import PRESETS
 from callsheet.providers.reader import ReplyReader
 from callsheet.providers.writer import RequestWriter, encode_opening
 from callsheet.testing.provider import anthropic, chat, gemini, responses
-from callsheet.testing.provider.protocol import Speaker, Turn
+from callsheet.testing.provider.protocol import Turn, WireProtocol
 from callsheet.tools.definition import Definition
 
-SPEAKERS: dict[str, Callable[[], Speaker]] = {
+SPEAKERS: dict[str, Callable[[], WireProtocol]] = {
     "anthropic": anthropic.Anthropic,
     "openai": responses.Responses,
     "openai-chat": chat.Chat,

@@ -182,3 +182,8 @@ def _as_declared(calls: Iterable[ToolCall], catalog: Catalog) -> tuple[ToolCall,
 def backend_of(model: Model) -> Backend:
     """What sends a model's requests. It is not part of the public API."""
     return model._backend
+
+
+def set_backend(model: Model, backend: Backend) -> None:
+    """Give a backend to a subclass that does not call `Model.__init__`. Not public either."""
+    model._backend = backend

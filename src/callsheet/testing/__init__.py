@@ -2,7 +2,6 @@
 
 from callsheet.testing.faults import Crash, crashes
 from callsheet.testing.provider.server import LoopbackProvider
-from callsheet.testing.script import Request, call
-from callsheet.testing.scripted import ScriptedModel
+from callsheet.testing.scripted import Request, ScriptedModel, call
 
 __all__ = ["Crash", "LoopbackProvider", "Request", "ScriptedModel", "call", "crashes"]

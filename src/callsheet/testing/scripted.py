@@ -1,21 +1,22 @@
-"""A model that plays a script."""
+"""`ScriptedModel`: a model that answers from a list of steps, with no network."""
 
 import asyncio
 import inspect
+import json
 import re
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
-from itertools import count, takewhile
-from typing import NoReturn
+from itertools import count, pairwise, takewhile
+from typing import Any, NoReturn, TypeAlias
+
+from pydantic_core import to_json
 
 from callsheet.errors import UsageError
 from callsheet.events import TextDelta
-from callsheet.messages import Message, Reply, ToolCall, Usage
+from callsheet.messages import Message, Reply, Results, ToolCall, ToolResult, Usage
 from callsheet.providers.backend import Choice, Listener
-from callsheet.providers.model import Model
-from callsheet.testing import history
-from callsheet.testing.script import Request, Step
+from callsheet.providers.model import Model, set_backend
 from callsheet.tools.definition import Definition
 from callsheet.tools.provider_tool import ProviderTool
 
@@ -23,35 +24,79 @@ _NAME = "scripted"
 _CHARS_PER_TOKEN = 4
 _WORDS = re.compile(r"\S+\s*|\s+")
 
-# A crash loses replies, so under the fault kit a conversation's length says which step is next.
+# Set by `crashes()`. A crash can lose a reply, and the resumed run must get the same step again,
+# so the step is then chosen by the number of replies in the conversation, not of requests made.
 follows_conversation: ContextVar[bool] = ContextVar("follows_conversation", default=False)
 
 
+@dataclass(frozen=True, slots=True)
+class Request:
+    """What a `ScriptedModel` was asked.
+
+    Attributes:
+        instructions: The system prompt, if there is one.
+        tools: The definitions of the tools that were offered.
+        messages: The conversation so far, oldest first.
+        choice: Which tools the model may or must call in this turn.
+    """
+
+    instructions: str | None
+    tools: tuple[Definition, ...]
+    messages: tuple[Message, ...]
+    choice: Choice
+
+    @property
+    def results(self) -> tuple[ToolResult, ...]:
+        """The results in the last message, in call order; none if it is a prompt."""
+        last = self.messages[-1]
+        return last.results if isinstance(last, Results) else ()
+
+
+Answer: TypeAlias = str | ToolCall | Sequence[str | ToolCall] | Reply | BaseException
+Step: TypeAlias = Answer | Callable[[Request], Answer | Awaitable[Answer]]
+
+
+def call(name: str, /, **arguments: Any) -> ToolCall:
+    """A script's step that calls a tool, as in `call("refund", order_id="A1")`.
+
+    Args:
+        name: The tool's name, as the model sees it.
+        **arguments: The call's arguments. They are converted to JSON, as a real model's would be.
+    """
+    if not isinstance(name, str):
+        raise UsageError(f'call takes the name of a tool, as in call("refund"), not {name!r}.')
+    return ToolCall("", name, json.loads(to_json(arguments)))
+
+
 class ScriptedModel(Model):
-    """A model that answers each request with its next step.
+    """A model for tests, which answers each request with its next step.
 
-    A step is a text, a `call(...)`, a list of those for one reply, a whole `Reply`, an exception
-    to raise, or a function of the `Request`, sync or async, that returns one of these.
-
-    It raises `AssertionError` at a request that it has no step for or that a provider would
+    It raises `AssertionError` for a request that it has no step for or that a provider would
     refuse, and at the end of its `with` block if steps are unused.
+
+    Args:
+        *steps: One for each request. A step is a text, a `call(...)`, a list of those for one
+            reply, a whole `Reply`, an exception to raise, or a function of the `Request`, sync or
+            async, that returns one of these.
     """
 
     def __init__(self, *steps: Step) -> None:
         self.name = _NAME
-        self._backend = self._player = _Player(steps)
+        self._script = _ScriptedBackend(steps)
+        set_backend(self, self._script)
 
     @property
     def requests(self) -> list[Request]:
         """Every request so far, oldest first."""
-        return self._player.requests
+        return self._script.requests
 
     def assert_finished(self) -> None:
-        """Fail unless every request was in order and every step was used."""
-        # A tool's failure never raises out of a run, so a nested run's could go unnoticed.
-        if self._player.failure:
-            raise AssertionError(self._player.failure)
-        if unused := self._player.unused:
+        """Raise `AssertionError` unless every request was valid and every step was used."""
+        # A run catches its tools' exceptions, so an assertion that failed inside a sub-agent
+        # would go unnoticed unless it is raised again here.
+        if self._script.failure:
+            raise AssertionError(self._script.failure)
+        if unused := self._script.unused:
             raise AssertionError(f"The script has {len(unused)} unused step(s): {unused}")
 
     def __exit__(self, *exception: object) -> None:
@@ -62,8 +107,8 @@ class ScriptedModel(Model):
         self.__exit__(*exception)
 
 
-class _Player:
-    """The backend: one script for all conversations."""
+class _ScriptedBackend:
+    """The `Backend` of a `ScriptedModel`. All conversations take steps from one script."""
 
     defers_tools = False
     context_tokens: int | None = None
@@ -102,9 +147,9 @@ class _Player:
     def _take_step(self, request: Request) -> Step:
         self.requests.append(request)
         number = len(self.requests)
-        if faults := "; ".join(history.faults(request.messages)):
-            self._fail(f"A provider would refuse request {number}: {faults}.")
-        position = _replies(request) if follows_conversation.get() else len(self._used)
+        if errors := "; ".join(_history_errors(request.messages)):
+            self._fail(f"A provider would refuse request {number}: {errors}.")
+        position = _reply_count(request) if follows_conversation.get() else len(self._used)
         if position >= len(self._steps):
             self._fail(f"The script has no step for request {number}: {request.messages[-1]}")
         self._used.add(position)
@@ -123,7 +168,7 @@ class _Player:
             )
         text = "".join(part for part in parts if isinstance(part, str))
         calls = tuple(self._with_id(part) for part in parts if isinstance(part, ToolCall))
-        usage = Usage(input=_tokens(request), output=_tokens(answer))
+        usage = Usage(input=_estimate_tokens(request), output=_estimate_tokens(answer))
         return Reply(text, calls, usage=usage, model=_NAME)
 
     def _with_id(self, call: ToolCall) -> ToolCall:
@@ -132,9 +177,9 @@ class _Player:
 
 @dataclass(frozen=True, slots=True)
 class _Conversation:
-    """It keeps nothing between requests, so it is also its own prefix."""
+    """Both the `Prefix` and the `Conversation`, as nothing is kept between requests."""
 
-    player: _Player
+    backend: _ScriptedBackend
     instructions: str | None
     tools: tuple[Definition, ...]
 
@@ -142,17 +187,18 @@ class _Conversation:
         return self
 
     def enforces(self, choice: Choice) -> bool:
-        """A script is not told of a choice in words; `Request.choice` shows it."""
+        """Always, so that no reminder is added to the messages. Tests read `Request.choice`."""
         return True
 
     async def reply(self, messages: Sequence[Message], choice: Choice, listener: Listener) -> Reply:
         request = Request(self.instructions, self.tools, tuple(messages), choice)
-        reply = await self.player.answer(request)
+        reply = await self.backend.answer(request)
         await _stream(reply, listener)
         return reply
 
 
 async def _stream(reply: Reply, listener: Listener) -> None:
+    """Send the listener the events that a real provider's stream would."""
     for word in _WORDS.findall(reply.text):
         listener(TextDelta(word))
     await asyncio.sleep(0)
@@ -162,9 +208,36 @@ async def _stream(reply: Reply, listener: Listener) -> None:
         await asyncio.sleep(0)
 
 
-def _replies(request: Request) -> int:
+def _reply_count(request: Request) -> int:
     return sum(isinstance(message, Reply) for message in request.messages)
 
 
-def _tokens(value: object) -> int:
+def _estimate_tokens(value: object) -> int:
     return len(repr(value)) // _CHARS_PER_TOKEN + 1
+
+
+def _history_errors(messages: Sequence[Message]) -> Iterator[str]:
+    """Each reason for which a provider would refuse these messages."""
+    if not messages:
+        yield "there are no messages"
+    yield from _bad_ids(messages)
+    for before, after in pairwise([None, *messages, None]):
+        calls = before.calls if isinstance(before, Reply) else ()
+        results = after.results if isinstance(after, Results) else ()
+        asked = [call.id for call in calls]
+        answered = [result.call_id for result in results]
+        if asked != answered:
+            yield f"the calls {asked} are followed by results for {answered}"
+        if isinstance(after, Results) and not results:
+            yield "a message of results holds none"
+        yield from (f"the result for {r.call_id!r} is empty" for r in results if not r.text.strip())
+
+
+def _bad_ids(messages: Sequence[Message]) -> Iterator[str]:
+    seen: set[str] = set()
+    for call in (c for message in messages if isinstance(message, Reply) for c in message.calls):
+        if not call.id:
+            yield f"a call to {call.name!r} has no id"
+        elif call.id in seen:
+            yield f"the call id {call.id!r} is used twice"
+        seen.add(call.id)

@@ -1,1 +1,4 @@
-"""A provider on loopback. It shares no code with the codecs and dialects, so it can judge them."""
+"""A fake provider on loopback, for `LoopbackProvider`.
+
+It shares no code with the codecs and dialects, so a mistake in them is not repeated here.
+"""

@@ -111,8 +111,8 @@ def _check_history(turns: list[JsonObject]) -> None:
     check_pattern(_field(turns, "tool_use", "name"), _NAME, "tool name")
     check_pattern(_field(turns, "tool_use", "id"), r"[a-zA-Z0-9_-]+", "call id")
     check_unique(_field(turns, "tool_use", "id"), "call id")
-    edge: JsonObject = {"content": []}
-    for turn, following in pairwise([edge, *turns, edge]):
+    sentinel: JsonObject = {"content": []}
+    for turn, following in pairwise([sentinel, *turns, sentinel]):
         results = _field([following], "tool_result", "tool_use_id")
         check_paired(_field([turn], "tool_use", "id"), results)
 
@@ -122,7 +122,7 @@ def _field(turns: list[JsonObject], kind: str, name: str) -> list[str]:
 
 
 def _turns(request: JsonObject) -> list[JsonObject]:
-    """The messages as the model sees them: neighbours of one role are joined."""
+    """The messages as the model sees them: consecutive ones with the same role are joined."""
     return [
         {"role": role, "content": [block for m in group for block in _blocks(m["content"])]}
         for role, group in groupby(request["messages"], lambda message: message["role"])
@@ -130,13 +130,14 @@ def _turns(request: JsonObject) -> list[JsonObject]:
 
 
 def _blocks(content: str | list[JsonObject]) -> list[JsonObject]:
-    """Neither the short form of a text nor a cache breakpoint makes a difference to the model."""
+    """Content in one form for comparison: a list of blocks, without cache breakpoints."""
     if isinstance(content, str):
         return [{"type": "text", "text": content}]
     return [{key: block[key] for key in block.keys() - {"cache_control"}} for block in content]
 
 
 def _sign(thinking: str, request: JsonObject, before: list[JsonObject]) -> str:
+    """A signature in two parts: a hash of the thinking, and a hash of all that came before it."""
     prefix = [_blocks(request.get("system", [])), _blocks(request.get("tools", [])), before]
     parts = (json.dumps(part, sort_keys=True) for part in (thinking, prefix))
     return ".".join(sha256(part.encode()).hexdigest() for part in parts)
@@ -144,11 +145,11 @@ def _sign(thinking: str, request: JsonObject, before: list[JsonObject]) -> str:
 
 def _check_signature(block: JsonObject, request: JsonObject, before: list[JsonObject]) -> None:
     of_text, _, of_prefix = block["signature"].partition(".")
-    due_text, due_prefix = _sign(block["thinking"], request, before).split(".")
-    require(of_text == due_text, "Invalid signature: the thinking block was altered.")
+    expected_text, expected_prefix = _sign(block["thinking"], request, before).split(".")
+    require(of_text == expected_text, "Invalid signature: the thinking block was altered.")
     binding = request.get("thinking", {}).get("block_binding", {})
     require(
-        of_prefix == due_prefix or binding.get("prefix_mismatch_behavior") == "drop_block",
+        of_prefix == expected_prefix or binding.get("prefix_mismatch_behavior") == "drop_block",
         "Invalid signature: the system prompt, the tools or an earlier message changed.",
     )
 

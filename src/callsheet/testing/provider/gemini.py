@@ -114,8 +114,8 @@ def _check_history(contents: list[JsonObject]) -> None:
     calls = _parts(contents, "functionCall")
     check_pattern([call["name"] for call in calls], _NAME, "tool name")
     check_unique([call["id"] for call in calls if call.get("id")], "call id")
-    edge: JsonObject = {"parts": []}
-    for content, following in pairwise([edge, *contents, edge]):
+    sentinel: JsonObject = {"parts": []}
+    for content, following in pairwise([sentinel, *contents, sentinel]):
         _check_answers(_parts([content], "functionCall"), _parts([following], "functionResponse"))
 
 

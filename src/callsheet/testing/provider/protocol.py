@@ -12,16 +12,16 @@ from callsheet.text import JsonObject
 
 THOUGHT = "A tool can help with this."
 
-_PIECE = 8
+_PIECE = 8  # characters in a streamed delta
 
 
 class Rejected(Exception):
-    """Why a provider would answer 400."""
+    """A request that a real provider would answer with HTTP 400, and the reason."""
 
 
 @dataclass(frozen=True, slots=True)
 class Turn:
-    """A step, ready to be sent. Its calls have ids, and no two turns share a `number`."""
+    """A script's step, ready to be sent. Its calls have ids, and `number` is unique."""
 
     number: int
     model: str
@@ -31,8 +31,8 @@ class Turn:
     output_tokens: int
 
 
-class Speaker(Protocol):
-    """One protocol. It remembers the signatures that it issued."""
+class WireProtocol(Protocol):
+    """The server's side of one protocol. It remembers the signatures that it issued."""
 
     default_model: str
     base_path: str
@@ -43,13 +43,17 @@ class Speaker(Protocol):
         """Raise `Rejected`, or whatever Python raises on JSON of the wrong shape."""
         ...
 
-    def reply(self, request: JsonObject, turn: Turn) -> JsonObject: ...
+    def reply(self, request: JsonObject, turn: Turn) -> JsonObject:
+        """The body of the response that carries `turn`."""
+        ...
 
     def stream(self, reply: JsonObject) -> Iterator[str]:
         """The same reply as server-sent events."""
         ...
 
-    def error(self, message: str) -> JsonObject: ...
+    def error(self, message: str) -> JsonObject:
+        """The body of a 400 response."""
+        ...
 
 
 def require(condition: object, message: str) -> None:
@@ -73,6 +77,7 @@ def check_declared(chosen: Iterable[str], declared: Sequence[str]) -> None:
 
 
 def check_paired(calls: Sequence[str], results: Sequence[str]) -> None:
+    """Require exactly one result for each call id, and no other results."""
     check_unique(results, "result for call")
     for call in calls:
         require(call in results, f"Call {call!r} has no result where one must follow it.")
@@ -86,6 +91,7 @@ def check_results_first(are_results: Sequence[bool]) -> None:
 
 
 def pieces(text: str) -> list[str]:
+    """Split text into the small deltas of a stream."""
     return [text[start : start + _PIECE] for start in range(0, len(text), _PIECE)]
 
 

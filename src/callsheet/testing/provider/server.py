@@ -1,4 +1,4 @@
-"""An HTTP server that plays a script in each provider's protocol."""
+"""`LoopbackProvider`: an HTTP server that answers from a script, in each provider's protocol."""
 
 import json
 import re
@@ -18,7 +18,7 @@ from callsheet.providers.model import Model
 from callsheet.testing.provider.anthropic import Anthropic
 from callsheet.testing.provider.chat import Chat
 from callsheet.testing.provider.gemini import Gemini
-from callsheet.testing.provider.protocol import Rejected, Speaker, Turn, require
+from callsheet.testing.provider.protocol import Rejected, Turn, WireProtocol, require
 from callsheet.testing.provider.responses import Responses
 from callsheet.text import JsonObject
 
@@ -29,39 +29,52 @@ _POLL_SECONDS = 0.005  # how soon the server notices that it should stop
 
 
 class LoopbackProvider:
-    """A server on 127.0.0.1 that answers each request with its next step, inside a `with` block.
+    """A fake provider on 127.0.0.1, for tests that go through real HTTP.
 
-    A step is a text, a `call(...)`, or a list of those for one reply. A request that a provider
-    would refuse gets a 400 and uses no step. The block ends in `AssertionError` if steps are
-    unused, or ran out.
+    It runs inside a `with` block, and answers each request with its next step. A request that a
+    real provider would refuse gets a 400 and uses no step. The block ends in `AssertionError` if
+    steps are unused, or ran out.
+
+    Args:
+        *steps: One for each request: a text, a `call(...)`, or a list of those for one reply.
     """
 
     def __init__(self, *steps: _Part | Sequence[_Part]) -> None:
-        self._player = _Player([_as_parts(step) for step in steps])
+        self._responder = _Responder([_as_parts(step) for step in steps])
         self._server: _Server | None = None
 
     @property
     def requests(self) -> list[JsonObject]:
         """The body of every request so far, refused ones too, oldest first."""
-        return self._player.requests
+        return self._responder.requests
 
     @property
     def url(self) -> str:
+        """The server's address, like `http://127.0.0.1:PORT`. It exists only inside the block."""
         return f"http://127.0.0.1:{self._running().server_address[1]}"
 
     def base_url(self, protocol: str) -> str:
-        """The address to give the vendor's SDK."""
-        return self.url + self._speaker(protocol).base_path
+        """The `base_url` to give a vendor's SDK.
+
+        Args:
+            protocol: `"anthropic"`, `"openai"`, `"openai-chat"` or `"gemini"`.
+        """
+        return self.url + self._wire_protocol(protocol).base_path
 
     def model(self, protocol: str, **options: Any) -> Model:
-        """A `Model` that asks this server. Write `"protocol:name"` to choose the model's name."""
+        """A `Model` that sends its requests to this server, with a dummy key.
+
+        Args:
+            protocol: As for `base_url`. Write `"PROTOCOL:NAME"` to choose the model's name.
+            **options: Further arguments for `Model`.
+        """
         protocol, _, name = protocol.partition(":")
-        name = name or self._speaker(protocol).default_model
+        name = name or self._wire_protocol(protocol).default_model
         options = {"api_key": "loopback-key", **options}  # never the environment's real key
         return Model(f"{protocol}:{name}", base_url=self.base_url(protocol), **options)
 
     def __enter__(self) -> Self:
-        self._server = _Server(("127.0.0.1", 0), partial(_Handler, self._player))
+        self._server = _Server(("127.0.0.1", 0), partial(_Handler, self._responder))
         Thread(target=self._server.serve_forever, args=[_POLL_SECONDS], daemon=True).start()
         return self
 
@@ -70,18 +83,18 @@ class LoopbackProvider:
             server.shutdown()
         self._server = None
         if exception[0] is None:
-            self._player.assert_finished()
+            self._responder.assert_finished()
 
     def _running(self) -> "_Server":
         if self._server is None:
             raise UsageError("The server is not running. Use it inside `with LoopbackProvider():`.")
         return self._server
 
-    def _speaker(self, protocol: str) -> Speaker:
-        speakers = self._player.speakers
-        if protocol not in speakers:
-            raise UsageError(f"{protocol!r} is not a protocol. Use one of {', '.join(speakers)}.")
-        return speakers[protocol]
+    def _wire_protocol(self, protocol: str) -> WireProtocol:
+        protocols = self._responder.protocols
+        if protocol not in protocols:
+            raise UsageError(f"{protocol!r} is not a protocol. Use one of {', '.join(protocols)}.")
+        return protocols[protocol]
 
 
 class _Response(NamedTuple):
@@ -90,12 +103,12 @@ class _Response(NamedTuple):
     content_type: str = "application/json"
 
 
-class _Player:
-    """One script for all protocols."""
+class _Responder:
+    """Checks each request and answers it. All protocols take steps from one script."""
 
     def __init__(self, steps: Sequence[Sequence[_Part]]) -> None:
         self.requests: list[JsonObject] = []
-        self.speakers: dict[str, Speaker] = {
+        self.protocols: dict[str, WireProtocol] = {
             "anthropic": Anthropic(),
             "openai": Responses(),
             "openai-chat": Chat(),
@@ -112,33 +125,33 @@ class _Player:
             raise AssertionError(f"The script has {len(unused)} unused step(s): {list(unused)}")
 
     def respond(self, path: str, body: bytes) -> _Response:
-        for speaker in self.speakers.values():
-            if route := re.fullmatch(speaker.route, path):
+        for wire in self.protocols.values():
+            if route := re.fullmatch(wire.route, path):
                 try:
                     with self._lock:
-                        return self._play(speaker, self._admit(speaker, body, route))
+                        return self._answer(wire, self._parse_and_check(wire, body, route))
                 except Rejected as rejection:
-                    return _Response(400, json.dumps(speaker.error(str(rejection))))
+                    return _Response(400, json.dumps(wire.error(str(rejection))))
         return _Response(404, json.dumps({"error": {"message": f"Nothing is served at {path}."}}))
 
-    def _admit(self, speaker: Speaker, body: bytes, route: re.Match[str]) -> JsonObject:
+    def _parse_and_check(self, wire: WireProtocol, body: bytes, route: re.Match[str]) -> JsonObject:
         try:
             self.requests.append(json.loads(body))
             request: JsonObject = self.requests[-1] | route.groupdict()
             require(request["model"], "model cannot be empty.")
-            speaker.check(request)
+            wire.check(request)
         except (AttributeError, LookupError, TypeError, ValueError) as error:
             raise Rejected(f"Malformed request: {type(error).__name__}: {error}") from error
         return request
 
-    def _play(self, speaker: Speaker, request: JsonObject) -> _Response:
+    def _answer(self, wire: WireProtocol, request: JsonObject) -> _Response:
         number = len(self.requests)
         if not self._steps:
             self._overrun = f"The script has no step for request {number}."
             raise Rejected(self._overrun)
-        reply = speaker.reply(request, _turn(self._steps.popleft(), request, number))
+        reply = wire.reply(request, _turn(self._steps.popleft(), request, number))
         if request.get("stream"):
-            return _Response(200, "".join(speaker.stream(reply)), "text/event-stream")
+            return _Response(200, "".join(wire.stream(reply)), "text/event-stream")
         return _Response(200, json.dumps(reply))
 
 
@@ -148,13 +161,13 @@ class _Server(ThreadingTCPServer):
 
 
 class _Handler(BaseHTTPRequestHandler):
-    def __init__(self, player: _Player, *connection: Any) -> None:
-        self._player = player
+    def __init__(self, responder: _Responder, *connection: Any) -> None:
+        self._responder = responder
         super().__init__(*connection)
 
     def do_POST(self) -> None:
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
-        response = self._player.respond(urlsplit(self.path).path, body)
+        response = self._responder.respond(urlsplit(self.path).path, body)
         content = response.text.encode()
         self.send_response(response.status)
         self.send_header("Content-Type", response.content_type)
