@@ -1,4 +1,7 @@
-"""Where models and embeddings are kept. Only the extras that keep them import this."""
+"""Where downloaded models and embeddings are kept.
+
+It needs `platformdirs`, which is not in the base install, so only extras may import it.
+"""
 
 import os
 from pathlib import Path
@@ -7,5 +10,6 @@ from platformdirs import user_cache_path
 
 
 def cache_folder() -> Path:
+    """`$CALLSHEET_CACHE`, or else the platform's cache folder for this user."""
     folder = os.environ.get("CALLSHEET_CACHE") or user_cache_path("callsheet", appauthor=False)
     return Path(folder).expanduser().absolute()

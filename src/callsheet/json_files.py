@@ -1,4 +1,4 @@
-"""JSON and JSON Lines files whose faults can be reported by line."""
+"""Reads JSON and JSON Lines files, and reports their mistakes by line number."""
 
 import json
 import re
@@ -16,7 +16,7 @@ _VISIBLE = re.compile(r"[^\s\ufeff]")  # files joined end to end keep each one's
 
 
 class JsonFile:
-    """`values` holds the file's one document, or one for each line."""
+    """A parsed file. `values` holds its one document, or one for each line of JSON Lines."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -29,16 +29,22 @@ class JsonFile:
                 value, end = decoder.raw_decode(self._text, start.start())
             except json.JSONDecodeError as error:
                 cause = f"not valid JSON: {error.msg.removesuffix(' at')}."
-                raise self._refusal(self._blamed(start.start(), error.pos), cause) from None
+                raise self._error_at(
+                    self._error_position(start.start(), error.pos), cause
+                ) from None
             except (RecursionError, ValueError):
                 cause = "a value is nested too deeply, or a number is too long."
-                raise self._refusal(start.start(), cause) from None
+                raise self._error_at(start.start(), cause) from None
             if not isinstance(value, dict | list):
-                raise self._refusal(start.start(), "a record must be an object or a list.")
+                raise self._error_at(start.start(), "a record must be an object or a list.")
             self.values.append(value)
 
     def fault(self, near: object, cause: str, key: str | None = None) -> UsageError:
-        """An error at the line of `near`, or of its `key`, if it is one of the file's objects."""
+        """An error that gives the line of the object `near`, or of its `key`.
+
+        The JSON parser keeps no positions, so the text is scanned again: the nth closing brace
+        belongs to the nth object parsed. If `near` is not from this file, the line is 1.
+        """
         opened: list[int] = []
         closing = iter(self._objects)
         for token in _TOKEN.finditer(self._text):
@@ -49,8 +55,8 @@ class JsonFile:
             elif token[0] == "}":
                 position = opened.pop()
                 if next(closing, None) is near:
-                    return self._refusal(position, cause)
-        return self._refusal(0, cause)
+                    return self._error_at(position, cause)
+        return self._error_at(0, cause)
 
     def _remember(self, pairs: list[tuple[str, Any]]) -> JsonObject:
         made: JsonObject = {}
@@ -61,13 +67,16 @@ class JsonFile:
             made[key] = value
         return made
 
-    def _blamed(self, start: int, stop: int) -> int:
-        """A record that is cut short is noticed only on the next line, but is itself at fault."""
+    def _error_position(self, start: int, stop: int) -> int:
+        """Where to report a syntax error found at `stop`, in the record that begins at `start`.
+
+        The parser notices a truncated record only on the next line, but the record is what to fix.
+        """
         read = self._text[start:stop]
         is_whole_line = "\n" not in read.rstrip() and read.endswith("\n")
         return start if is_whole_line and self._text[stop : stop + 1] in ("{", "") else stop
 
-    def _refusal(self, position: int, cause: str) -> UsageError:
+    def _error_at(self, position: int, cause: str) -> UsageError:
         line = self._text.count("\n", 0, position) + 1
         return UsageError(f"{self.path}, line {line}: {cause}")
 

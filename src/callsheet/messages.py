@@ -1,4 +1,7 @@
-"""A conversation as plain data, the same for every provider."""
+"""A conversation as plain data, the same for every provider.
+
+These classes are stored in the journal, so their names and fields must not change.
+"""
 
 from dataclasses import dataclass, field
 from typing import Any, Literal, TypeAlias
@@ -16,7 +19,12 @@ Stop: TypeAlias = Literal[
 
 @dataclass(frozen=True, slots=True)
 class Image:
-    """An image in a prompt or a result."""
+    """An image in a prompt or in a tool's result.
+
+    Attributes:
+        data: The bytes of the image file, not base64.
+        media_type: Its format, such as `"image/png"` or `"image/jpeg"`.
+    """
 
     data: bytes = field(repr=False)
     media_type: str = "image/png"
@@ -24,7 +32,15 @@ class Image:
 
 @dataclass(frozen=True, slots=True)
 class Usage:
-    """Token counts. `input` includes `cached` and `cache_write`; `output` includes `reasoning`."""
+    """Token counts, for one reply or a whole run. Two can be added with `+`.
+
+    Attributes:
+        input: All tokens sent, including `cached` and `cache_write`.
+        output: All tokens generated, including `reasoning`.
+        cached: Input tokens read from the provider's prompt cache.
+        cache_write: Input tokens written to that cache.
+        reasoning: Output tokens spent on reasoning.
+    """
 
     input: int = 0
     output: int = 0
@@ -34,6 +50,7 @@ class Usage:
 
     @property
     def total(self) -> int:
+        """`input` plus `output`."""
         return self.input + self.output
 
     def __add__(self, other: "Usage") -> "Usage":
@@ -48,7 +65,11 @@ class Usage:
 
 @dataclass(frozen=True, slots=True)
 class Taint:
-    """The first source of each kind of content that a message brings into a conversation."""
+    """Whether a message brings untrusted or private content into a conversation.
+
+    Each field names the first source of that kind, usually a tool, or is `None`. `a | b` combines
+    two, and keeps the earlier sources.
+    """
 
     untrusted: str | None = None
     private: str | None = None
@@ -64,7 +85,7 @@ CLEAN = Taint()
 
 @dataclass(frozen=True, slots=True)
 class Prompt:
-    """What the user said."""
+    """A message from the user: its `text`, and any `images`."""
 
     text: str
     images: tuple[Image, ...] = ()
@@ -74,9 +95,16 @@ class Prompt:
 
 @dataclass(frozen=True, slots=True)
 class ToolCall:
-    """A call as the model proposed it.
+    """A call as the model proposed it, before validation.
 
-    With a `fault`, the call must not run: `arguments` is empty and `raw` is what was sent.
+    Attributes:
+        id: What the call's result refers to.
+        name: The tool that the model asked for, which may not exist.
+        arguments: The parsed arguments. Empty if there is a `fault`.
+        fault: Why the call must not run: its arguments were not a JSON object (`"malformed"`), or a
+            token limit ended them (`"cut_off"`).
+        raw: The argument text as it was sent, if there is a `fault`.
+        repairs: A note for each harmless correction made while reading the call.
     """
 
     id: str
@@ -89,7 +117,10 @@ class ToolCall:
 
 @dataclass(frozen=True, slots=True)
 class ProviderCall:
-    """A call of a tool that the provider ran itself. Its result is in the reply's `native`."""
+    """A call of a tool that the provider ran itself, such as its web search.
+
+    Its result is only in the reply's `native`.
+    """
 
     id: str
     name: str
@@ -100,8 +131,17 @@ class ProviderCall:
 class Reply:
     """One turn of the model.
 
-    `native` is the provider's own form of it, as JSON, which goes back verbatim to the provider
-    named by `origin`. Any other provider is sent `text` and `calls`.
+    Attributes:
+        text: What it wrote, without its reasoning.
+        calls: The calls that it asks for, in order.
+        stop: Why it ended: `"end"`, `"length"`, `"refusal"`, `"pause"` or `"invalid"`.
+        usage: The tokens of this request and reply.
+        model: The model's name, as the provider reported it.
+        origin: The provider and host that it came from.
+        native: The provider's own JSON for it, with any signed reasoning. It is sent back verbatim
+            to `origin`. Any other provider is sent `text` and `calls`.
+        taint: Set if the provider's own tools brought in untrusted content.
+        provider_calls: The calls of tools that the provider ran itself.
     """
 
     text: str = ""
@@ -118,7 +158,15 @@ class Reply:
 
 @dataclass(frozen=True, slots=True)
 class ToolResult:
-    """The answer to one `ToolCall`, whose id and name it repeats. `text` is never empty."""
+    """The answer to one `ToolCall`, as the model sees it.
+
+    Attributes:
+        call_id: The call's `id`.
+        name: The call's `name`.
+        text: The value or the error, as text. It is never empty.
+        images: Any images that the tool returned.
+        is_error: Whether `text` reports a failure.
+    """
 
     call_id: str
     name: str

@@ -6,8 +6,9 @@ from decimal import Decimal
 from callsheet.errors import UsageError
 from callsheet.messages import Reply
 
-# A provider that is not here runs on the user's own machines, and has no list price.
-_SELLERS = {
+# Our name for each provider, and its id in genai-prices. A provider that is not here runs on the
+# user's own machines, and has no list price.
+_PROVIDER_IDS = {
     "anthropic": "anthropic",
     "azure": "azure",
     "deepseek": "deepseek",
@@ -30,8 +31,8 @@ def cost(replies: Iterable[Reply]) -> Decimal | None:
         ) from None
     total = Decimal(0)
     for reply in replies:  # one by one, as the rate can depend on a request's size
-        seller = _SELLERS.get(reply.origin.partition("@")[0])
-        if seller is None:
+        provider_id = _PROVIDER_IDS.get(reply.origin.partition("@")[0])
+        if provider_id is None:
             return None
         usage = Usage(
             input_tokens=reply.usage.input,
@@ -40,7 +41,7 @@ def cost(replies: Iterable[Reply]) -> Decimal | None:
             output_tokens=reply.usage.output,
         )
         try:
-            total += calc_price(usage, reply.model, provider_id=seller).total_price
+            total += calc_price(usage, reply.model, provider_id=provider_id).total_price
         except (LookupError, ValueError):  # an unknown model, or counts that do not add up
             return None
     return total

@@ -13,7 +13,7 @@ _UNSENDABLE = re.compile("[\x00\ud800-\udfff]")
 _CONTROLS = [code for code in range(0xA0) if unicodedata.category(chr(code)) == "Cc"]
 _DIRECTION_OVERRIDES = [*range(0x202A, 0x202F), *range(0x2066, 0x206A)]
 _SURROGATES = range(0xD800, 0xE000)
-_SPELLED_OUT = {
+_ESCAPES = {
     code: ascii(chr(code))[1:-1] for code in (*_CONTROLS, *_DIRECTION_OVERRIDES, *_SURROGATES)
 } | str.maketrans({"\n": "\n", "\t": "\t", "\r": ""})
 
@@ -37,14 +37,18 @@ def clean_json(value: Any) -> Any:
 
 
 def printable(text: str) -> str:
-    r"""Spell out control characters, as `\x1b`. Each stands alone, so text can come in pieces."""
-    return text.translate(_SPELLED_OUT)
+    r"""Escape control characters, as `\x1b`, so that a terminal shows them and does not obey them.
+
+    Each character is escaped by itself, so streamed text can be passed in piece by piece.
+    """
+    return text.translate(_ESCAPES)
 
 
 def camel_case(name: str) -> str:
+    """Turn `snake_case` into `snakeCase`."""
     return re.sub(r"_([a-z])", lambda match: match[1].upper(), name)
 
 
 def digest(*values: Any) -> str:
-    """A name for some JSON values that is the same in every process, whatever their key order."""
+    """A hash of JSON values that is the same in every process, whatever their key order."""
     return hashlib.sha256(_SORTED.encode(values).encode()).hexdigest()[:32]
