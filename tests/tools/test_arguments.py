@@ -223,7 +223,7 @@ def test_a_raw_schema_is_closed_only_when_it_is_silent():
         {"type": "object", "properties": {"n": {"type": "integer"}}, "required": ["n"]},
     ],
 )
-def test_a_faulty_schema_is_mended_and_still_enforced(properties):
+def test_a_faulty_schema_is_repaired_and_still_enforced(properties):
     before = copy.deepcopy(properties)
     made = raw(properties)
     assert made.validate({"n": 1}).values == {"n": 1}
@@ -231,7 +231,7 @@ def test_a_faulty_schema_is_mended_and_still_enforced(properties):
     assert properties == before
 
 
-def test_a_schema_beyond_mending_refuses_calls_and_loads_nothing(tmp_path):
+def test_a_schema_beyond_repair_refuses_calls_and_loads_nothing(tmp_path):
     target = tmp_path / "number.json"
     target.write_text('{"type": "integer"}')
     for faulty in ({"$ref": target.as_uri()}, {"type": "whole"}):

@@ -9,9 +9,9 @@ from typing import Any
 from callsheet.errors import ToolError, UsageError
 from callsheet.mcp.endpoint import Endpoint
 from callsheet.text import JsonObject, digest
-from callsheet.tools.mending import mend
 from callsheet.tools.options import ToolOptions, read_options
 from callsheet.tools.raw_signature import MAX_VALUES
+from callsheet.tools.schema_repair import repair_schema
 from callsheet.tools.schemas import oversize
 from callsheet.tools.tool import Tool
 from callsheet.tools.wording import quote, suggestion
@@ -140,7 +140,7 @@ def annotated_options(entry: JsonObject) -> JsonObject:
 
 def _check_schema(tool: Tool) -> None:
     """Raise now if no call could pass the schema, which is otherwise compiled on first use."""
-    kinds = mend({"type": tool.parameters["type"]}).get("type", "object")
+    kinds = repair_schema({"type": tool.parameters["type"]}).get("type", "object")
     if "object" not in kinds:
         raise UsageError("its inputSchema does not describe an object.")
     try:

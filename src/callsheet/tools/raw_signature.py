@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Any
 
 from callsheet.errors import ToolError, UsageError
 from callsheet.text import JsonObject, clean_json
+from callsheet.tools.argument_repair import RepairedArguments
 from callsheet.tools.arguments import canonical
 from callsheet.tools.context import Context, with_context
-from callsheet.tools.mending import mend, object_root
-from callsheet.tools.review import Review
+from callsheet.tools.schema_repair import object_root, repair_schema
 from callsheet.tools.schemas import is_closed, oversize, shapes
 from callsheet.tools.signature import Invalid, Signature
 from callsheet.tools.wording import listing, missing, place, quote, shorten, suggestion
@@ -75,9 +75,9 @@ class RawSignature(Signature):
         try:
             return validator_for(self.schema, offline=True), self.schema
         except (ValueError, ReferencingError):
-            mended = mend(self.schema)
+            repaired = repair_schema(self.schema)
         try:
-            return validator_for(mended, offline=True), mended
+            return validator_for(repaired, offline=True), repaired
         except (ValueError, ReferencingError) as error:
             raise _unusable(shorten(str(error).partition("\n")[0], 200)) from error
 
@@ -96,14 +96,14 @@ class RawSignature(Signature):
         known = not self._closed_keys or any(keys.issuperset(values) for keys in self._closed_keys)
         return values if known and validator.is_valid(values) else None
 
-    def _review(self, sent: JsonObject) -> Review:
-        return Review(sent, self._compiled[1], nested=False)
+    def _repair(self, sent: JsonObject) -> RepairedArguments:
+        return RepairedArguments(sent, self._compiled[1], nested=False)
 
-    def _check(self, reviewed: JsonObject) -> dict[str, Any]:
+    def _check(self, repaired: JsonObject) -> dict[str, Any]:
         validator, _ = self._compiled
-        if problems := [p for error in validator.iter_errors(reviewed) for p in _problems(error)]:
+        if problems := [p for error in validator.iter_errors(repaired) for p in _problems(error)]:
             raise Invalid(problems)
-        return reviewed
+        return repaired
 
 
 def _unusable(fault: str) -> ToolError:

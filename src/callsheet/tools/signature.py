@@ -6,8 +6,8 @@ from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 from callsheet.text import JsonObject
+from callsheet.tools.argument_repair import RepairedArguments
 from callsheet.tools.context import Context
-from callsheet.tools.review import Review
 
 # JSON that may hold a NUL or a number that is not finite, all of which the validators let through.
 _SUSPECT = re.compile(rb'(?i)\\u0000|(?<![a-z])(?:nan|inf|infinity)\s*["\]},]|e\+?\d{3,}["\]},]')
@@ -61,14 +61,14 @@ class Signature(ABC):
         """The values to run with and the repairs that they needed. Raises `Invalid`."""
         if (values := self._as_sent(sent)) is not None:
             return values, ()
-        review = self._review(sent)
+        repaired = self._repair(sent)
         try:
-            values = self._check(review.arguments)
+            values = self._check(repaired.arguments)
         except Invalid as invalid:
-            raise Invalid(review.problems + invalid.problems) from None
-        if review.problems:
-            raise Invalid(review.problems)
-        return values, tuple(review.repairs)
+            raise Invalid(repaired.problems + invalid.problems) from None
+        if repaired.problems:
+            raise Invalid(repaired.problems)
+        return values, tuple(repaired.repairs)
 
     def _as_sent(self, sent: JsonObject) -> dict[str, Any] | None:
         from pydantic_core import to_json
@@ -84,8 +84,8 @@ class Signature(ABC):
         """The values, if these arguments are valid as they stand."""
 
     @abstractmethod
-    def _review(self, sent: JsonObject) -> Review: ...
+    def _repair(self, sent: JsonObject) -> RepairedArguments: ...
 
     @abstractmethod
-    def _check(self, reviewed: JsonObject) -> dict[str, Any]:
-        """The values, or `Invalid` with every fault that a review does not look for."""
+    def _check(self, repaired: JsonObject) -> dict[str, Any]:
+        """The values, or `Invalid` with every fault that `_repair` does not report."""

@@ -12,13 +12,13 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from callsheet.errors import ToolError, UsageError
 from callsheet.text import JsonObject, clean_json
+from callsheet.tools.argument_repair import RepairedArguments
 from callsheet.tools.arguments import canonical, sent_as
 from callsheet.tools.context import Context
 from callsheet.tools.docstrings import Documentation, read_docstring
 from callsheet.tools.functions import docstring_of, is_context, open_parameters
 from callsheet.tools.plain_types import SCALARS, is_plain, literals
 from callsheet.tools.results import simplify
-from callsheet.tools.review import Review
 from callsheet.tools.signature import Invalid, Signature
 from callsheet.tools.wording import missing, place, quote, shorten, suggestion
 
@@ -129,14 +129,14 @@ class TypedSignature(Signature):
         except Exception:  # `_check` reports it
             return None
 
-    def _review(self, sent: JsonObject) -> Review:
-        return Review(sent, self._generated, nested=True)
+    def _repair(self, sent: JsonObject) -> RepairedArguments:
+        return RepairedArguments(sent, self._generated, nested=True)
 
-    def _check(self, reviewed: JsonObject) -> dict[str, Any]:
+    def _check(self, repaired: JsonObject) -> dict[str, Any]:
         from pydantic import ValidationError
 
         try:
-            return self._adapter.validate_json(json.dumps(reviewed))
+            return self._adapter.validate_json(json.dumps(repaired))
         except ValidationError as error:
             raise Invalid([_problem(found) for found in error.errors()]) from None
         except Exception as error:  # pydantic lets a validator's other exceptions through

@@ -2,8 +2,8 @@
 
 from callsheet.errors import ToolError, UsageError
 from callsheet.text import JsonObject
-from callsheet.tools.mending import mend
 from callsheet.tools.raw_signature import RawSignature
+from callsheet.tools.schema_repair import repair_schema
 from callsheet.tools.schemas import shapes, takes
 from callsheet.tools.signature import Invalid
 from callsheet.tools.tool import Tool
@@ -11,7 +11,7 @@ from callsheet.tools.tool import Tool
 
 def sound_schema(parameters: JsonObject) -> JsonObject:
     """Raises a `UsageError` with the fault, if no call could ever pass the schema."""
-    schema: JsonObject = mend(parameters)
+    schema: JsonObject = repair_schema(parameters)
     try:
         RawSignature(schema, lambda arguments: None).validate({})
     except Invalid:

@@ -15,8 +15,8 @@ from callsheet.providers.dialects.keywords import (
 )
 from callsheet.providers.dialects.merging import flat_root, intersection
 from callsheet.text import JsonObject, digest
-from callsheet.tools.mending import mend, object_root
 from callsheet.tools.names import legal_name
+from callsheet.tools.schema_repair import object_root, repair_schema
 from callsheet.tools.schemas import oversize, resolve
 
 MAX_DEPTH = 100
@@ -58,7 +58,7 @@ class NormalForm:
         self.root = self._read_root()
 
     def _read_root(self) -> JsonObject:
-        source = mend(self._source)
+        source = repair_schema(self._source)
         if is_valid("type", source.get("type")) and "object" not in types(source):
             raise Unusable("its arguments are not an object")
         root = self._visit({**source, "type": "object"}, ROOT)
@@ -123,7 +123,7 @@ class NormalForm:
             return self._merged(part, path, seen)
         if reference in seen or self._keys.get(reference) in self._open or len(seen) > MAX_DEPTH:
             return part
-        return self._inlined(self._valid(mend(target), path), path, (*seen, reference))
+        return self._inlined(self._valid(repair_schema(target), path), path, (*seen, reference))
 
     def _linked(self, node: JsonObject, path: str) -> JsonObject:
         reference = node.pop("$ref")
@@ -138,7 +138,7 @@ class NormalForm:
             self._grow(self._sizes[key])
         else:
             before, self._open[key] = self._size, path
-            self.definitions[key] = self._visit(mend(target), path)
+            self.definitions[key] = self._visit(repair_schema(target), path)
             self._sizes[key] = self._size - before
             del self._open[key]
         return {**node, "$ref": DEFS + key}

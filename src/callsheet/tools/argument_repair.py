@@ -18,7 +18,7 @@ from callsheet.tools.wording import Path, listing, place, quote, suggestion
 _EXPLAINED = 20  # near matches are slow to find, and a message shows no more problems than this
 
 
-class Review:
+class RepairedArguments:
     """The repaired copy of some `arguments`, with the `repairs` made and the `problems` found.
 
     With `nested`, unknown keys are problems at any depth; without, at the top only.

@@ -1,4 +1,4 @@
-"""Mends for the faults that published schemas commonly have. None changes its input."""
+"""Repairs for the faults that published schemas commonly have. The input is never changed."""
 
 from typing import Any
 
@@ -32,25 +32,25 @@ def object_root(schema: JsonObject) -> JsonObject:
     return schema if "type" in schema else {"type": "object", **schema}
 
 
-def mend(schema: Any) -> Any:
+def repair_schema(schema: Any) -> Any:
     """Rewrite older drafts' forms and other languages' type names as draft 2020-12."""
     if isinstance(schema, str):
         schema = {"type": schema}
     if not isinstance(schema, dict):
         return schema
-    mended = {
+    repaired = {
         keyword: value
         for keyword, value in schema.items()
         if keyword != "$schema" and (value is not None or keyword in ("const", "default"))
     }
-    for step in (_mend_type, _mend_required, _mend_bounds, _mend_tuple, _mend_children):
-        step(mended)
-    if not isinstance(mended.get("examples", []), list):
-        mended["examples"] = [mended["examples"]]
-    return mended
+    for step in (_repair_type, _repair_required, _repair_bounds, _repair_tuple, _repair_children):
+        step(repaired)
+    if not isinstance(repaired.get("examples", []), list):
+        repaired["examples"] = [repaired["examples"]]
+    return repaired
 
 
-def _mend_type(schema: JsonObject) -> None:
+def _repair_type(schema: JsonObject) -> None:
     declared = schema.pop("type", "any")
     given = [str(name).lower() for name in (declared if isinstance(declared, list) else [declared])]
     names = list(dict.fromkeys(_TYPE_NAMES.get(name, name) for name in given))
@@ -58,7 +58,7 @@ def _mend_type(schema: JsonObject) -> None:
         schema["type"] = names[0] if len(names) == 1 else names
 
 
-def _mend_required(schema: JsonObject) -> None:
+def _repair_required(schema: JsonObject) -> None:
     """Draft 3 marked each property as required or not."""
     if isinstance(schema.get("required"), bool):
         del schema["required"]
@@ -72,24 +72,24 @@ def _mend_required(schema: JsonObject) -> None:
         schema["required"] = list(dict.fromkeys([*map(str, listed), *marked]))
 
 
-def _mend_bounds(schema: JsonObject) -> None:
+def _repair_bounds(schema: JsonObject) -> None:
     """Draft 4 made a bound exclusive with a flag."""
     for flag, bound in (("exclusiveMinimum", "minimum"), ("exclusiveMaximum", "maximum")):
         if isinstance(schema.get(flag), bool) and schema.pop(flag) and bound in schema:
             schema[flag] = schema.pop(bound)
 
 
-def _mend_tuple(schema: JsonObject) -> None:
+def _repair_tuple(schema: JsonObject) -> None:
     if isinstance(schema.get("items"), list):
         schema["prefixItems"] = schema["items"]
         schema["items"] = schema.pop("additionalItems", True)
 
 
-def _mend_children(schema: JsonObject) -> None:
+def _repair_children(schema: JsonObject) -> None:
     for keyword, value in schema.items():
         if keyword in _SCHEMAS:
-            schema[keyword] = mend(value)
+            schema[keyword] = repair_schema(value)
         elif keyword in _SCHEMA_LISTS and isinstance(value, list):
-            schema[keyword] = [mend(child) for child in value]
+            schema[keyword] = [repair_schema(child) for child in value]
         elif keyword in _SCHEMA_MAPS and isinstance(value, dict):
-            schema[keyword] = {name: mend(child) for name, child in value.items()}
+            schema[keyword] = {name: repair_schema(child) for name, child in value.items()}
