@@ -30,8 +30,8 @@ from callsheet.providers.backend import Choice
 from callsheet.providers.codec import Settings
 from callsheet.providers.errors import ProviderError
 from callsheet.providers.gemini.request import PLACEHOLDER_SIGNATURE, GeminiCodec
+from callsheet.providers.quirks import Traits
 from callsheet.providers.reader import ReplyReader
-from callsheet.providers.traits import Traits
 from callsheet.providers.writer import RequestWriter, encode_opening
 from callsheet.tools.definition import Definition
 from callsheet.tools.provider_tool import ProviderTool

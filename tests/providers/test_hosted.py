@@ -31,8 +31,7 @@ from callsheet.messages import (
     Usage,
 )
 from callsheet.prices import cost
-from callsheet.providers.errors import ProviderError
-from callsheet.providers.failures import failure_in_reply, failure_in_status
+from callsheet.providers.errors import ProviderError, failure_in_reply, failure_in_status
 from callsheet.tools.definition import Definition
 from callsheet.tools.provider_tool import ProviderTool
 

@@ -22,7 +22,7 @@ from callsheet.providers.errors import ProviderError
 from callsheet.providers.local import LocalBackend, cache, engine
 from callsheet.providers.local.checkpoint import Architecture
 from callsheet.providers.local.grammar import call_list
-from callsheet.providers.local.network import Memory, Network
+from callsheet.providers.local.network import KVCache, Network
 from callsheet.providers.local.prompt import Turn
 from callsheet.providers.local.tokenizer import Tokenizer
 from callsheet.tools.definition import Definition
@@ -170,12 +170,12 @@ def ask(backend, text="Hi", listener=lambda event: None, tools=(), **choice):
 def test_conversion_matches_the_reference_through_growth_and_rewind(tmp_path, options):
     weights = write_model(tmp_path / "tiny", **options)
     folder = cache.prepare(str(tmp_path / "tiny"))
-    network, memory = Network(folder), Memory(Architecture.read(folder))
+    network, kv_cache = Network(folder), KVCache(Architecture.read(folder))
     tokens = np.random.default_rng(1).integers(256, size=300).tolist()
     for prompt, kept in [(tokens[:9], 0), (tokens[:10], 9), (tokens, 10), ([*tokens[:20], 1], 20)]:
-        assert memory.rewind(prompt) == kept
+        assert kv_cache.rewind(prompt) == kept
         expected = reference_logits(weights, prompt, "rope_scaling" in options)
-        error = network.read(memory, prompt[kept:]) - expected
+        error = network.read(kv_cache, prompt[kept:]) - expected
         assert np.linalg.norm(error) < 0.06 * np.linalg.norm(expected)  # int8 rounding
 
 
@@ -222,7 +222,7 @@ def test_a_process_exits_cleanly_while_the_network_runs(source):
         from callsheet.providers.local import cache, checkpoint, network
         folder, running = cache.prepare(sys.argv[1]), threading.Event()
         def run(model=network.Network(folder), shape=checkpoint.Architecture.read(folder)):
-            while model.read(network.Memory(shape), [1] * 2000).size:
+            while model.read(network.KVCache(shape), [1] * 2000).size:
                 running.set()
         threading.Thread(target=run, daemon=True).start()
         assert running.wait(30)
@@ -296,11 +296,11 @@ async def test_too_long_a_prompt_is_refused_before_the_weights_load(source, monk
 async def test_cancelling_stops_the_engine_at_its_next_step(source, monkeypatch):
     reading, resume, read, reads = threading.Event(), threading.Event(), Network.read, []
 
-    def held_read(network, memory, tokens):
+    def held_read(network, kv_cache, tokens):
         reads.append(tokens)
         reading.set()
         resume.wait(30)
-        return read(network, memory, tokens)
+        return read(network, kv_cache, tokens)
 
     monkeypatch.setattr(Network, "read", held_read)
     backend = LocalBackend(source, max_tokens=1)

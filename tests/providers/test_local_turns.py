@@ -11,10 +11,9 @@ from callsheet.errors import UsageError
 from callsheet.messages import Image, Prompt, Reply, Results, ToolCall, ToolResult
 from callsheet.providers.backend import Choice
 from callsheet.providers.local import LocalBackend
-from callsheet.providers.local.engine import Job
-from callsheet.providers.local.outline import outline
-from callsheet.providers.local.prompt import Request
-from callsheet.providers.local.reply import Writer, read_calls
+from callsheet.providers.local.engine import Generation
+from callsheet.providers.local.prompt import Request, json_as_lines
+from callsheet.providers.local.reply import ReplyGenerator, read_calls
 from callsheet.tools.definition import Definition
 
 TOOLS = (Definition("pay", "", {}), Definition("read_more", "", {}, standby=True))
@@ -42,8 +41,8 @@ class EagerEngine:
     def probability(self, *_):
         return 1
 
-    def generate(self, topic, *_):
-        return iter(written(*self.calls) if topic == "calls" else "Done.")
+    def generate(self, purpose, *_):
+        return iter(written(*self.calls) if purpose == "calls" else "Done.")
 
 
 @pytest.mark.parametrize(
@@ -61,7 +60,9 @@ class EagerEngine:
 def test_calls_copied_from_the_conversation_are_dropped(messages, mode, proposed, made, announced):
     heard = []
     request = Request(None, TOOLS, tuple(messages), Choice(mode))
-    reply = Writer(EagerEngine(*map(pay, proposed)), request, Job(9, 0), heard.append).reply()
+    reply = ReplyGenerator(
+        EagerEngine(*map(pay, proposed)), request, Generation(9, 0), heard.append
+    ).reply()
     assert list(reply.calls) == [pay(n) for n in made]
     assert [event for event in heard if isinstance(event, ToolCall)] == [pay(n) for n in announced]
     assert reply.text == ("" if made else "Done.")
@@ -101,7 +102,7 @@ def test_instructions_and_errors_reach_both_prompts():
     ids=["text", "empty", "scalars", "nested", "too-deep"],
 )
 def test_json_results_become_an_outline(text, expected):
-    assert outline(text) == expected
+    assert json_as_lines(text) == expected
 
 
 def test_a_missing_extra_gives_the_install_command(monkeypatch):

@@ -8,8 +8,7 @@ from itertools import pairwise
 import pytest
 from wire import Response, decode, encode
 
-from callsheet.providers.errors import ProviderError
-from callsheet.providers.failures import blames_schemas, failure_in_status
+from callsheet.providers.errors import ProviderError, blames_schemas, failure_in_status
 
 FILES = {
     "anthropic": "anthropic.jsonl",

@@ -38,7 +38,7 @@ from callsheet.messages import (
 )
 from callsheet.providers.backend import Choice
 from callsheet.providers.errors import ProviderError
-from callsheet.providers.traits import Traits
+from callsheet.providers.quirks import Traits
 from callsheet.tools.definition import Definition
 from callsheet.tools.provider_tool import ProviderTool
 

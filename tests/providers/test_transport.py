@@ -11,8 +11,7 @@ from callsheet.events import Retrying, TextDelta
 from callsheet.messages import Prompt, ToolCall
 from callsheet.providers import reader
 from callsheet.providers.backend import Choice
-from callsheet.providers.errors import ProviderError
-from callsheet.providers.failures import failure_in_status
+from callsheet.providers.errors import ProviderError, failure_in_status
 from callsheet.providers.http import transport
 
 CHAT = "openai-chat"

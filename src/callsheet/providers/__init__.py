@@ -1,1 +1,13 @@
-"""Models: codecs without I/O, one transport, and the embedded model."""
+"""Everything that talks to a model.
+
+`model.Model` is the public class, and `backend` is the interface that the runtime uses. A hosted
+model (`hosted`) is put together from these parts:
+
+- `presets` and `quirks`: each provider's address, and how its models differ.
+- `dialects` and `adapter`: tool schemas rewritten into what the provider accepts.
+- A `codec` for each protocol (`anthropic`, `chat`, `gemini`, `responses`), with no I/O.
+- `writer` and `reader`: messages to request bytes, and response bytes to a reply.
+- `http`: connections, timeouts and retries.
+
+`translator` uses the same parts without HTTP. `local` runs a model in this process.
+"""

@@ -1,4 +1,4 @@
-"""Tools as one model is offered them, and what the developer is told of the changes."""
+"""Rewrites tool definitions for one model, and logs what had to change."""
 
 import logging
 from collections.abc import Sequence
@@ -13,7 +13,7 @@ log = logging.getLogger("callsheet")
 
 
 class Adapter:
-    """Applies a model's dialect, and logs what it changes in a tool only once."""
+    """Applies a model's schema dialect. Each change to a tool is logged only once."""
 
     def __init__(self, settings: Settings, *, strict: bool) -> None:
         self._model = settings.model
@@ -29,13 +29,18 @@ class Adapter:
         *,
         strict: bool = True,
     ) -> Adapted:
-        traits = self._traits.beside(provider_tools)
+        """The definitions as this model takes them. `strict=False` turns strict mode off."""
+        traits = self._traits.with_provider_tools(provider_tools)
         if not traits.defers_tools:
             tools = [replace(tool, deferred=False) for tool in tools]
         return adapt(tools, self._dialect, strict=strict and self._strict and traits.takes_strict)
 
     def report(self, tools: Sequence[Definition], adapted: Adapted) -> None:
-        """A tool that is set aside, or that is not strict only because of others, is a warning."""
+        """Log the changes: at debug level, or as a warning if a tool lost something.
+
+        That is a tool that could not be sent, or that is not strict only because other tools used
+        up the provider's budget for strict schemas.
+        """
         sent = {tool.name for tool in adapted.definitions}
         warnings = []
         for tool in tools:
@@ -44,7 +49,7 @@ class Adapter:
                 continue
             self._logged.add((tool.name, notes))
             line = f"{tool.name}: {'; '.join(notes)}"
-            if tool.name not in sent or self._crowded_out(tool, notes):
+            if tool.name not in sent or self._over_strict_budget(tool, notes):
                 warnings.append(line)
             else:
                 log.debug("For %s, %r", self._model, line)
@@ -53,8 +58,11 @@ class Adapter:
                 "Some tools are not strict, or not offered, on %s: %r", self._model, warnings
             )
 
-    def _crowded_out(self, tool: Definition, notes: tuple[str, ...]) -> bool:
-        """No budget is expected to stretch to a catalog so large that it is deferred."""
+    def _over_strict_budget(self, tool: Definition, notes: tuple[str, ...]) -> bool:
+        """Whether the tool would be strict if it were sent alone.
+
+        Deferred tools do not count, since a catalog that large is never expected to fit.
+        """
         if tool.deferred or not any(note.startswith("not strict:") for note in notes):
             return False
         return any(alone.strict for alone in self.adapt([tool]).definitions)

@@ -1,4 +1,7 @@
-"""From the argument text that a model wrote to a `ToolCall`. Broken JSON is never completed."""
+"""Parses the argument text that a model wrote into a `ToolCall`.
+
+Broken JSON is never completed, since a guess could run a call that the model did not mean.
+"""
 
 import json
 import math
@@ -18,7 +21,7 @@ _MAYBE_UNSENDABLE = re.compile(r"\\u(?:0000|[dD][89a-fA-F])")
 
 
 def parse_call(call_id: str, name: str, text: str, *, cut_off: bool = False) -> ToolCall:
-    """A call with its arguments, or with a fault. One that is `cut_off` is not read at all."""
+    """A call with its arguments, or with a `fault`. Text that was `cut_off` is not parsed."""
     call_id, name, sendable = clean_text(call_id), clean_text(name), clean_text(text)
     if cut_off:
         return ToolCall(call_id, name, {}, fault="cut_off", raw=sendable)
@@ -46,7 +49,7 @@ def argument_text(arguments: Any) -> str:
 
 
 def join_fragments(fragments: Iterable[str]) -> str:
-    """Streamed text, with any surrogate pair that fell across two fragments made whole."""
+    """Join streamed text, repairing any surrogate pair that was split between fragments."""
     text = "".join(fragments)
     if text.isascii():
         return text
@@ -54,7 +57,7 @@ def join_fragments(fragments: Iterable[str]) -> str:
 
 
 def sendable_json(value: Any) -> Any:
-    """`clean_json` for a parsed reply, which nearly always has nothing to clean."""
+    """`clean_json` with a fast path for a reply that has nothing to clean, as nearly all do."""
     try:
         is_clean = b"\\u0000" not in to_json(value)
     except ValueError:  # a lone surrogate

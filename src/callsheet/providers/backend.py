@@ -1,4 +1,8 @@
-"""What the loop needs of a model, wherever it runs."""
+"""The interface between the runtime and a model, whether hosted, embedded or scripted.
+
+It has three levels, so that nothing is encoded twice. A `Backend` is the model. A `Prefix` adds
+instructions and tools, and is shared by runs. A `Conversation` adds one run's messages.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -10,17 +14,23 @@ from callsheet.tools.definition import Definition
 from callsheet.tools.provider_tool import ProviderTool
 
 Listener: TypeAlias = Callable[[TextDelta | ReasoningDelta | Retrying | ToolCall], None]
-"""Hears a reply as it streams, on the caller's event loop.
+"""Receives a reply's events as it streams, on the caller's event loop.
 
-A `ToolCall` is announced only once it is certain to be whole: its JSON is closed and the next call
-has begun. Those announced since the last `Retrying` are the first of `Reply.calls`, in order,
-unless the reply ends with no calls at all.
+A `ToolCall` is announced early so that it can start before the reply ends, but only once it is
+certain to be complete: its JSON is closed and the next call has begun. The calls announced since
+the last `Retrying` are the first of `Reply.calls`, in order, unless the reply ends with no calls.
 """
 
 
 @dataclass(frozen=True, slots=True)
 class Choice:
-    """What the model may call this turn. `names`, unless empty, narrows it to those tools."""
+    """Which tools the model may call in one turn.
+
+    Attributes:
+        mode: Whether it may call a tool (`"auto"`), must (`"required"`) or must not (`"none"`).
+        names: The only tools that it may call. Empty means all.
+        parallel: Whether one reply may have several calls.
+    """
 
     mode: Literal["auto", "required", "none"] = "auto"
     names: tuple[str, ...] = ()
@@ -28,7 +38,7 @@ class Choice:
 
 
 FREE = Choice()
-"""The choice of nearly every turn, for which nothing has to be worked out or sent."""
+"""No restriction. Nearly every turn uses it, so code tests for it by identity to skip work."""
 
 
 class Conversation(Protocol):
@@ -37,9 +47,9 @@ class Conversation(Protocol):
     async def reply(self, messages: Sequence[Message], choice: Choice, listener: Listener) -> Reply:
         """Ask for the next turn, or raise `ProviderError`.
 
-        `messages` extends those of the request before. A call's id is as the provider sent it:
-        possibly empty or used before. The caller mends it in `Reply.calls`, and those ids are the
-        ones to send from then on.
+        `messages` must begin with those of the previous request. The ids in `Reply.calls` are as
+        the provider sent them, so they may be empty or repeated. The caller replaces such ids, and
+        later requests send the replacements.
         """
         ...
 
@@ -47,14 +57,18 @@ class Conversation(Protocol):
 class Prefix(Protocol):
     """Instructions and tools, encoded once and shared by any number of runs and threads."""
 
-    def converse(self) -> Conversation: ...
+    def converse(self) -> Conversation:
+        """Start a conversation with this prefix."""
+        ...
 
     def enforces(self, choice: Choice) -> bool:
-        """Whether the model is held to `choice`. If not, the caller has to tell it in words."""
+        """Whether the provider enforces `choice`. If not, the caller must ask in a message."""
         ...
 
 
 class Backend(Protocol):
+    """One model, shared by any number of agents, threads and event loops."""
+
     defers_tools: bool
     """Whether the provider has a search of its own that finds `Definition.deferred` tools."""
 
@@ -67,7 +81,7 @@ class Backend(Protocol):
         tools: Sequence[Definition],
         provider_tools: Sequence[ProviderTool] = (),
     ) -> Prefix:
-        """Raises `UsageError` for a provider tool that this model does not have."""
+        """Encode instructions and tools. Raises `UsageError` for an unsupported provider tool."""
         ...
 
     async def aclose(self) -> None:

@@ -1,4 +1,4 @@
-"""What a wire protocol must provide. A codec deals in JSON values and does no I/O."""
+"""The interface that each wire protocol implements. A codec maps JSON values and does no I/O."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -7,19 +7,23 @@ from typing import Any, Protocol, TypeAlias, runtime_checkable
 from callsheet.events import ReasoningDelta, TextDelta
 from callsheet.messages import Prompt, Reply, Results, ToolCall
 from callsheet.providers.backend import Choice
-from callsheet.providers.traits import Traits
+from callsheet.providers.quirks import Traits
 from callsheet.text import JsonObject
 from callsheet.tools.definition import Definition
 from callsheet.tools.provider_tool import ProviderTool
 
 Delta: TypeAlias = TextDelta | ReasoningDelta | ToolCall
 Callers: TypeAlias = Mapping[str, JsonObject]
-"""By the id of each call that the provider's program made: that program, as the protocol has it."""
+"""The protocol's `caller` object, by call id, for each call that a program made.
+
+A program is code that the model wrote and the provider runs. It can call our tools, and is paused
+until their results come back.
+"""
 
 
 @dataclass(frozen=True, slots=True)
 class Settings:
-    """What the user asked of every request, and what the model makes of it."""
+    """The options given to `Model`, and the traits of the model that they name."""
 
     model: str
     stream: bool = True
@@ -30,7 +34,11 @@ class Settings:
 
 
 class Decoder(Protocol):
-    """Builds one reply. JSON of the wrong shape may raise whatever Python raises on it."""
+    """Builds one reply from a response.
+
+    It need not validate. Given JSON of the wrong shape it may raise `KeyError`, `TypeError` and the
+    like, which `ReplyReader` turns into a `ProviderError`.
+    """
 
     def feed(self, event: JsonObject) -> list[Delta]:
         """Take one event of a stream, or a whole body, and return what it adds."""
@@ -41,11 +49,17 @@ class Decoder(Protocol):
         """Whether the provider has said that the reply is over."""
         ...
 
-    def finish(self, origin: str) -> Reply: ...
+    def finish(self, origin: str) -> Reply:
+        """The complete reply, with `origin` as its `Reply.origin`."""
+        ...
 
 
 class Codec(Protocol):
-    """A message becomes any number of items of the request's history, or none if it is empty."""
+    """Encodes the parts of a request.
+
+    The request's history is the list under `history_field`. Each message becomes any number of
+    items of that list, or none if it is empty.
+    """
 
     settings: Settings
     history_field: str
@@ -55,7 +69,9 @@ class Codec(Protocol):
         """What follows the base URL, with any query string."""
         ...
 
-    def headers(self, key: str) -> dict[str, str]: ...
+    def headers(self, key: str) -> dict[str, str]:
+        """The headers of every request. `key` may be empty."""
+        ...
 
     def tools(
         self, tools: Sequence[Definition], provider_tools: Sequence[ProviderTool]
@@ -72,39 +88,48 @@ class Codec(Protocol):
         ...
 
     def enforces(self, choice: Choice) -> bool:
-        """Whether those fields hold the model to all of `choice`."""
+        """Whether the fields from `choice()` make the provider enforce all of `choice`."""
         ...
 
-    def prompt(self, prompt: Prompt) -> list[JsonObject]: ...
+    def prompt(self, prompt: Prompt) -> list[JsonObject]:
+        """The history items for a user's message."""
+        ...
 
     def own_reply(self, reply: Reply) -> list[JsonObject]:
-        """`reply.native`, changed only where `reply.calls` mends it."""
+        """The items for a reply from this same server.
+
+        They are `reply.native`, with any ids and arguments that were corrected in `reply.calls`.
+        """
         ...
 
     def foreign_reply(self, reply: Reply) -> list[JsonObject]:
-        """Another provider's reply, from its text and calls."""
+        """The items for another provider's reply, built from its text and calls."""
         ...
 
     def callers(self, reply: Reply) -> Callers:
-        """The programs that wait for the results of this reply of its own."""
+        """The programs that made calls in this reply, which must come from this same server."""
         ...
 
-    def results(self, results: Results, callers: Callers) -> list[JsonObject]: ...
+    def results(self, results: Results, callers: Callers) -> list[JsonObject]:
+        """The history items for the results of one reply's calls."""
+        ...
 
-    def decoder(self) -> Decoder: ...
+    def decoder(self) -> Decoder:
+        """A new decoder, for one response."""
+        ...
 
 
 @runtime_checkable
 class Continuing(Protocol):
-    """A codec whose provider can leave work unfinished, and needs more than history to go on."""
+    """A codec whose provider keeps state between requests, such as a code container."""
 
     def continuation(self, reply: Reply) -> JsonObject:
-        """The fields of the request that follows this reply of its own."""
+        """The fields that the next request needs to reuse the state that `reply` left."""
         ...
 
 
 def program_callers(calls: Iterable[ToolCall], as_sent: Iterable[JsonObject]) -> Callers:
-    """The calls are paired by position with what was sent, since their ids may have been mended."""
+    """Read `Callers` from the calls as sent. They pair by position, as ids may be replaced."""
     return {
         call.id: caller
         for call, sent in zip(calls, as_sent, strict=False)

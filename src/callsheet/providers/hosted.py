@@ -1,4 +1,4 @@
-"""A model behind HTTP: a codec and a dialect joined to the transport."""
+"""The `Backend` for a model behind HTTP: a codec, a schema dialect and a transport."""
 
 import logging
 from collections.abc import Sequence
@@ -11,12 +11,11 @@ from callsheet.providers.adapter import Adapter
 from callsheet.providers.backend import FREE, Choice, Listener
 from callsheet.providers.codec import Codec
 from callsheet.providers.dialects import Adapted
-from callsheet.providers.errors import ProviderError
-from callsheet.providers.failures import blames_schemas
+from callsheet.providers.errors import ProviderError, blames_schemas
 from callsheet.providers.http.transport import Transport
 from callsheet.providers.presets import Endpoint
-from callsheet.providers.prose import ProseCalls
 from callsheet.providers.reader import ReplyReader
+from callsheet.providers.text_calls import TextCallDetector
 from callsheet.providers.writer import Opening, RequestWriter, check_extra, encode_opening
 from callsheet.tools.definition import Definition
 from callsheet.tools.provider_tool import ProviderTool
@@ -40,7 +39,7 @@ class HostedBackend:
         self.defers_tools = codec.settings.traits.defers_tools
         self.context_tokens = codec.settings.traits.context_tokens
         self.adapter = Adapter(codec.settings, strict=strict)
-        self.prose = ProseCalls(codec.settings.model, recover=recover_calls)
+        self.text_calls = TextCallDetector(codec.settings.model, recover=recover_calls)
         # Servers that share a protocol do not accept each other's signatures and extra fields.
         self.origin = f"{endpoint.provider}@{endpoint.url.hostname}"
         self.transport = Transport(
@@ -64,8 +63,8 @@ class HostedBackend:
 
 
 @dataclass(frozen=True, slots=True)
-class _Offer:
-    """A prefix in one form, strict or not."""
+class _EncodedPrefix:
+    """A prefix's instructions and tools as sent. It is replaced if strict mode is refused."""
 
     adapted: Adapted
     names: frozenset[str]
@@ -77,13 +76,14 @@ class _Offer:
         return any(tool.strict for tool in self.adapted.definitions)
 
     def narrowed(self, choice: Choice) -> Choice:
-        """A request cannot name a tool that was set aside."""
+        """`choice` without the tools that could not be sent, which a request must not name."""
         if self.names.issuperset(choice.names):
             return choice
         names = tuple(name for name in choice.names if name in self.names)
         return replace(choice, names=names) if names else Choice("none")
 
     def restored(self, call: ToolCall) -> ToolCall:
+        """The call with its own argument names, where the dialect had to send aliases."""
         if call.fault or call.name not in self.names:
             return call
         arguments = self.adapted.restore(call.name, call.arguments)
@@ -102,9 +102,9 @@ class _Prefix:
         self._instructions = instructions
         self._tools = tools
         self._provider_tools = provider_tools
-        self.traits = backend.codec.settings.traits.beside(provider_tools)
-        self.offer = self._encode(backend.adapter.adapt(tools, provider_tools))
-        backend.adapter.report(tools, self.offer.adapted)
+        self.traits = backend.codec.settings.traits.with_provider_tools(provider_tools)
+        self.encoded = self._encode(backend.adapter.adapt(tools, provider_tools))
+        backend.adapter.report(tools, self.encoded.adapted)
 
     def converse(self) -> "_Conversation":
         return _Conversation(self)
@@ -112,20 +112,21 @@ class _Prefix:
     def enforces(self, choice: Choice) -> bool:
         return self.traits.enforces(choice) and self.backend.codec.enforces(choice)
 
-    def give_up_strict(self, refusal: ProviderError) -> None:
-        if self.offer.is_strict:  # or else another conversation was refused first
-            self.offer = self._encode(self.backend.adapter.adapt(self._tools, strict=False))
+    def disable_strict(self, refusal: ProviderError) -> None:
+        """Encode the tools again without strict mode, for every conversation from now on."""
+        if self.encoded.is_strict:  # or else another conversation was refused first
+            self.encoded = self._encode(self.backend.adapter.adapt(self._tools, strict=False))
             log.warning(
                 "Strict mode is now off for these tools, whose arguments are still validated here. "
                 "Model(strict=False) saves the refused request. %s",
                 refusal,
             )
 
-    def _encode(self, adapted: Adapted) -> _Offer:
+    def _encode(self, adapted: Adapted) -> _EncodedPrefix:
         listed = self.backend.codec.tools(adapted.definitions, self._provider_tools)
         opening = encode_opening(self.backend.codec, self._instructions, listed)
         names = frozenset(tool.name for tool in adapted.definitions)
-        return _Offer(adapted, names, opening, bool(listed))
+        return _EncodedPrefix(adapted, names, opening, bool(listed))
 
 
 class _Conversation:
@@ -133,7 +134,7 @@ class _Conversation:
         self._prefix = prefix
         self._backend = prefix.backend
         self._new_reader = partial(ReplyReader, self._backend.codec, self._backend.origin)
-        self._begin()
+        self._reset_writer()
 
     async def reply(self, messages: Sequence[Message], choice: Choice, listener: Listener) -> Reply:
         try:
@@ -143,38 +144,41 @@ class _Conversation:
                 log.info("The provider refused its model's call. %s", failure)
                 model = self._backend.codec.settings.model
                 return Reply(stop="invalid", model=model, origin=self._backend.origin)
-            if (reason := self._back_down(failure)) is None:
+            if (reason := self._drop_refused_feature(failure)) is None:
                 raise
             listener(Retrying(reason, 1, 0.0))
             return await self.reply(messages, choice, listener)
         if not reply.calls and choice.mode != "none":
-            reply = self._backend.prose.review(reply, self._offer.names, messages)
-        calls = tuple(map(self._offer.restored, reply.calls))
+            reply = self._backend.text_calls.review(reply, self._encoded.names, messages)
+        calls = tuple(map(self._encoded.restored, reply.calls))
         return reply if calls == reply.calls else replace(reply, calls=calls)
 
-    def _back_down(self, failure: ProviderError) -> str | None:
-        """Give up what the provider refused, if the request can do without it, and say what."""
+    def _drop_refused_feature(self, failure: ProviderError) -> str | None:
+        """Drop what the provider refused, if the request can do without it.
+
+        Returns the reason to report for the retry, or `None` if there is nothing to drop.
+        """
         if failure.kind == "bad_request" and self._writer.drop_continuation(str(failure)):
             return "The provider no longer has what its last reply left behind"
-        if self._offer.is_strict and blames_schemas(failure):
-            self._prefix.give_up_strict(failure)
-            self._begin()
+        if self._encoded.is_strict and blames_schemas(failure):
+            self._prefix.disable_strict(failure)
+            self._reset_writer()
             return "The provider refused the strict schemas"
         return None
 
-    def _begin(self) -> None:
-        offer = self._offer = self._prefix.offer
+    def _reset_writer(self) -> None:
+        encoded = self._encoded = self._prefix.encoded
         self._writer = RequestWriter(
-            self._backend.codec, self._backend.origin, offer.opening, has_tools=offer.has_tools
+            self._backend.codec, self._backend.origin, encoded.opening, has_tools=encoded.has_tools
         )
 
     async def _request(
         self, messages: Sequence[Message], choice: Choice, listener: Listener
     ) -> Reply:
-        def hear(event: TextDelta | ReasoningDelta | Retrying | ToolCall) -> None:
-            listener(self._offer.restored(event) if isinstance(event, ToolCall) else event)
+        def forward(event: TextDelta | ReasoningDelta | Retrying | ToolCall) -> None:
+            listener(self._encoded.restored(event) if isinstance(event, ToolCall) else event)
 
         if choice is not FREE:
-            choice = self._prefix.traits.accepted(self._offer.narrowed(choice))
+            choice = self._prefix.traits.accepted(self._encoded.narrowed(choice))
         body = self._writer.body(messages, choice)
-        return await self._backend.transport.request(body, self._new_reader, hear)
+        return await self._backend.transport.request(body, self._new_reader, forward)

@@ -23,18 +23,18 @@ class Model(Closing):
     """A model, safe to share between agents, threads and event loops.
 
     Args:
-        name: `"PROVIDER:NAME"`, like `"openai:gpt-6-luna"`, or `"local"`.
+        name: `"PROVIDER:NAME"`, like `"openai:gpt-6-luna"`, or `"local"` for the embedded model.
         base_url: Another server that speaks the protocol, written as for the vendor's SDK.
         api_key: By default, from the vendor's environment variable. `""` sends none.
-        stream: Whether to ask for the reply as it is written.
-        max_tokens: The most that one reply may hold.
+        stream: Whether to stream replies.
+        max_tokens: The most tokens that one reply may have.
         context_tokens: The size of the context window, if it is not known or should seem smaller.
-        temperature: Sent only if given. A model known to reject it is refused here.
+        temperature: Sent only if given. For a model known to reject it, it raises `UsageError`.
         extra: More fields for the body of every request.
-        strict: Whether the provider holds calls to their schemas, wherever that loses nothing.
+        strict: Whether to use the provider's strict mode, for each tool whose schema allows it.
         recover_calls: Whether a reply that is only a call written as text counts as that call.
-        retries: How many times a request is made again after a transient failure.
-        timeout: The seconds of silence after which a connection counts as stalled.
+        retries: How many times a request is retried after a transient failure.
+        timeout: The seconds without data after which a connection counts as stalled.
     """
 
     name: str
@@ -56,7 +56,7 @@ class Model(Closing):
         retries: int = 3,
         timeout: float = 600.0,
     ) -> None:
-        provider, model = _split(name)
+        provider, model = _parse_name(name)
         _check_counts(max_tokens=max_tokens, context_tokens=context_tokens)
         _check_numbers(temperature, retries, timeout)
         _check_types(base_url, api_key, extra)
@@ -93,23 +93,37 @@ class Model(Closing):
             self._backend.context_tokens = context_tokens
 
     def reply(self, prompt: PromptInput, *, tools: _Tools = ()) -> Reply:
-        """Make one request. The calls in the reply are neither validated nor run."""
+        """Make one request, without an agent. The reply's calls are neither validated nor run.
+
+        Args:
+            prompt: A string, or a list of strings and `Image`s.
+            tools: The functions, `Tool`s and `ProviderTool`s to offer.
+
+        Raises:
+            ProviderError: The request failed.
+        """
         return block(self.areply(prompt, tools=tools))
 
     async def areply(self, prompt: PromptInput, *, tools: _Tools = ()) -> Reply:
-        """The async form of `reply`."""
-        catalog, provider_tools = _sorted_out(tools)
+        """The async form of `reply`: make one request, and run none of its calls."""
+        catalog, provider_tools = _split_tools(tools)
         definitions = [catalog.definition(tool) for tool in catalog.tools]
         prefix = self._backend.prefix(None, definitions, provider_tools)
         reply = await prefix.converse().reply([as_prompt(prompt)], Choice(), lambda _: None)
-        return replace(reply, calls=_as_declared(reply.calls, catalog))
+        return replace(reply, calls=_with_names_and_ids(reply.calls, catalog))
 
     def explain(self, tools: _Tools) -> dict[str, tuple[str, ...]]:
-        """By tool name: how its schema is changed for this model, and why it is not strict.
+        """Say how each tool's schema is changed for this model, without making a request.
 
-        No request is made. A tool that is sent as it is has no notes.
+        Args:
+            tools: The tools that would be offered together, since they share the limits of strict
+                mode.
+
+        Returns:
+            Notes by tool name: each change, and any reason why the tool is not strict. A tool that
+                is sent as it is has no notes.
         """
-        catalog, provider_tools = _sorted_out(tools)
+        catalog, provider_tools = _split_tools(tools)
         definitions = {tool.full_name: catalog.definition(tool) for tool in catalog.tools}
         notes: Mapping[str, tuple[str, ...]] = {}
         if isinstance(self._backend, HostedBackend):
@@ -124,7 +138,7 @@ class Model(Closing):
         return f"{type(self).__name__}({self.name!r})"
 
 
-def _split(name: str) -> tuple[str, str]:
+def _parse_name(name: str) -> tuple[str, str]:
     provider, _, model = str(name).partition(":")
     if provider == "local" or (provider in PRESETS and model.strip()):
         return provider, model.strip()
@@ -136,7 +150,7 @@ def _split(name: str) -> tuple[str, str]:
 
 
 def _check_types(base_url: object, api_key: object, extra: object) -> None:
-    """The values are not repeated, as they may hold a secret."""
+    """The errors do not quote the values, which may hold a secret."""
     for option, value in {"base_url": base_url, "api_key": api_key}.items():
         if not isinstance(value, str | None):
             raise UsageError(f"{option} must be a str, not a {type(value).__name__}.")
@@ -161,14 +175,14 @@ def _check_numbers(temperature: float | None, retries: int, timeout: float) -> N
         raise UsageError(f"timeout must be a number of seconds above 0, not {timeout!r}.")
 
 
-def _sorted_out(tools: _Tools) -> tuple[Catalog, list[ProviderTool]]:
+def _split_tools(tools: _Tools) -> tuple[Catalog, list[ProviderTool]]:
     given = listed(tools)
     ours = Catalog(tool for tool in given if not isinstance(tool, ProviderTool))
     return ours, [tool for tool in given if isinstance(tool, ProviderTool)]
 
 
-def _as_declared(calls: Iterable[ToolCall], catalog: Catalog) -> tuple[ToolCall, ...]:
-    """The calls under their tools' own names, each with an id of its own."""
+def _with_names_and_ids(calls: Iterable[ToolCall], catalog: Catalog) -> tuple[ToolCall, ...]:
+    """The calls with their tools' full names in place of wire names, and with unique ids."""
     by_id: dict[str, ToolCall] = {}
     for position, call in enumerate(calls, 1):
         call_id = call.id or f"call_{position}"

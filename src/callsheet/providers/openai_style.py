@@ -1,4 +1,4 @@
-"""What Chat Completions and Responses write alike."""
+"""Encoding that the Chat Completions and Responses codecs share."""
 
 from base64 import b64encode
 
@@ -20,14 +20,14 @@ def choice_fields(choice: Choice, tool_choice: str | JsonObject) -> JsonObject:
 
 
 def replayed_arguments(call: ToolCall, sent: object) -> str:
-    """Sound arguments go back as the very text that the server sent."""
+    """A call's arguments for the history: the server's exact text, unless it needed repair."""
     if isinstance(sent, str) and sent.lstrip().startswith("{") and not (call.fault or call.repairs):
         return sent
     return to_json(clean_json(call.arguments)).decode()
 
 
 def result_text(result: ToolResult) -> str:
-    """Neither protocol has a flag for a failure."""
+    """A result's text. Neither protocol has an error flag, so a failure must say so itself."""
     unmarked = result.is_error and not result.text.startswith("Error")
     return f"Error: {result.text}" if unmarked else result.text
 

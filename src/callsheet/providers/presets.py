@@ -1,4 +1,4 @@
-"""The providers that a model's name can start with, as rows of data."""
+"""The providers that a model's name can start with: their protocols, addresses and keys."""
 
 import os
 from dataclasses import dataclass, field
@@ -8,9 +8,9 @@ from urllib.parse import SplitResult, urlsplit
 from callsheet.errors import UsageError
 from callsheet.providers import quirks
 from callsheet.providers.codec import Codec, Settings
-from callsheet.providers.traits import Quirks
+from callsheet.providers.quirks import Quirks
 
-# By name, so that a program imports only the protocol that it speaks.
+# Codecs are given by import path, so that a program loads only the protocol that it uses.
 _ANTHROPIC = "callsheet.providers.anthropic.request:AnthropicCodec"
 _CHAT = "callsheet.providers.chat.request:ChatCodec"
 _GEMINI = "callsheet.providers.gemini.request:GeminiCodec"
@@ -19,14 +19,14 @@ _RESPONSES = "callsheet.providers.responses.request:ResponsesCodec"
 
 @dataclass(frozen=True, slots=True)
 class Endpoint:
-    """A server, and the key to it, which may be empty."""
+    """A server's URL and its API key, which may be empty."""
 
     provider: str
     url: SplitResult
     key: str = field(repr=False)
 
     def locate(self, path: str) -> SplitResult:
-        """The URL of a codec's path. Both may have a query."""
+        """The base URL with a codec's path appended, and the query strings of both."""
         path, _, query = path.partition("?")
         query = "&".join(filter(None, (self.url.query, query)))
         return self.url._replace(path=self.url.path.rstrip("/") + path, query=query)
@@ -34,6 +34,8 @@ class Endpoint:
 
 @dataclass(frozen=True, slots=True)
 class Preset:
+    """One provider. `url_variable` and `key_variables` name environment variables."""
+
     name: str
     codec_name: str
     quirks: Quirks
@@ -85,7 +87,7 @@ class Preset:
         return url
 
     def _completed(self, base_url: str) -> SplitResult:
-        """Where an address is usually written without them, add the scheme, port and path."""
+        """Add the default scheme, port and path, for providers whose users tend to omit them."""
         usual = urlsplit(self.base_url)
         if self.self_hosted and "://" not in base_url:
             url = urlsplit(f"http://{base_url}")

@@ -11,6 +11,7 @@ PromptInput: TypeAlias = str | Sequence[str | Image]
 
 
 def as_prompt(given: PromptInput | None) -> Prompt:
+    """Validate what the user passed as a prompt. Several strings are joined as paragraphs."""
     parts = given if isinstance(given, list | tuple) else [given]
     if not all(isinstance(part, str | Image) for part in parts):
         raise UsageError("A prompt is a string, or a list of strings and `Image`s.")

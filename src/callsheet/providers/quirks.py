@@ -1,6 +1,109 @@
-"""What each server and model does differently. An unknown model gets the cautious choice."""
+"""How each server and model departs from its protocol, as data.
 
-from callsheet.providers.traits import Quirks, Row
+`Traits` lists the possible differences, and the table below it sets them by model name. An unknown
+model gets the cautious choice.
+"""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, TypeAlias
+
+from callsheet.providers.backend import Choice
+from callsheet.tools.provider_tool import ProviderTool
+
+Row: TypeAlias = tuple[str, dict[str, Any]]
+"""A regex for model names, and the `Traits` fields to set for the models that it matches."""
+
+
+@dataclass(frozen=True, slots=True)
+class Traits:
+    """What one model supports on one server.
+
+    The defaults are those of a server that follows its protocol and has no strict mode.
+    """
+
+    dialect: str = "plain"  # a key of `DIALECTS`
+    takes_strict: bool = True
+    takes_tools: bool = True
+    takes_temperature: bool = True
+    defers_tools: bool = False  # the provider has its own search for deferred tools
+    context_tokens: int | None = None
+
+    forces_calls: bool = True  # obeys "call some tool"
+    forces_named: bool = True  # obeys "call this tool", provided that it forces calls at all
+    forbids_calls: bool = True  # obeys "call no tool"
+    allows_subset: bool = True  # obeys "call only these tools"
+    limits_parallel: bool = True  # obeys "one call at a time"
+    constrains_programs: bool = True  # the above still hold when provider-run code calls tools
+
+    sees_images: bool = True
+    result_images: bool = True  # takes images inside a tool's result, not only in a prompt
+
+    reasons: bool = False  # reasons by default, unless the request turns that off
+    caches_on_request: bool = False  # a Chat Completions server that reads `cache_control`
+    binds_thinking: bool = False  # thinking signatures become invalid if the prefix changes
+    max_tokens_field: str = "max_completion_tokens"
+    stream_options: bool = True
+    short_ids: bool = False  # a call's id must be nine letters and digits
+    user_after_tool: bool = True  # a user message may directly follow a tool message
+    reasoning_field: str | None = None  # must be present on every assistant message with calls
+
+    def with_provider_tools(self, provider_tools: Sequence[ProviderTool]) -> "Traits":
+        """The traits for a request with these provider tools, which can turn features off."""
+        if self.constrains_programs or not any(tool.calls_tools for tool in provider_tools):
+            return self
+        return replace(self, takes_strict=False, forces_calls=False, limits_parallel=False)
+
+    def accepted(self, choice: Choice) -> Choice:
+        """The part of `choice` that this model can be made to obey."""
+        if choice.mode == "none":
+            return Choice("none" if self.forbids_calls else "auto")
+        forced = choice.mode == "required" and self.forces_calls
+        named = self.forces_named if forced and len(choice.names) == 1 else self.allows_subset
+        return Choice(
+            "required" if forced else "auto",
+            choice.names if named else (),
+            choice.parallel or not self.limits_parallel,
+        )
+
+    def enforces(self, choice: Choice) -> bool:
+        """Whether this model can be made to obey all of `choice`."""
+        return self.forbids_calls if choice.mode == "none" else self.accepted(choice) == choice
+
+
+@dataclass(frozen=True, slots=True)
+class Quirks:
+    """One provider's rows. Every row that matches a model applies, and later rows win.
+
+    The rows of `while_reasoning` apply last, and only if the model will reason.
+    """
+
+    rows: tuple[Row, ...]
+    while_reasoning: tuple[Row, ...] = ()
+
+    def traits(self, model: str, extra: Mapping[str, Any]) -> Traits:
+        traits = _resolve(self.rows, model)
+        if _is_reasoning(extra, by_default=traits.reasons):
+            return _resolve((*self.rows, *self.while_reasoning), model)
+        return traits
+
+
+def _resolve(rows: Iterable[Row], model: str) -> Traits:
+    found = [traits for pattern, traits in rows if re.search(pattern, model, re.IGNORECASE)]
+    return Traits(**{name: value for traits in found for name, value in traits.items()})
+
+
+def _is_reasoning(extra: Mapping[str, Any], *, by_default: bool) -> bool:
+    match extra:
+        case {"thinking": {"type": "enabled" | "disabled" as switch}}:
+            return bool(switch == "enabled")
+        case {"reasoning": {"effort": str(effort)}} | {"reasoning_effort": str(effort)}:
+            return effort != "none"
+    return by_default
+
+
+# The table. `_ALL` is the pattern that matches every model.
 
 _ALL = ""
 

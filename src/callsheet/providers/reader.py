@@ -1,6 +1,7 @@
-"""From the bytes of a response to a reply, however they are chunked."""
+"""Reads the bytes of a response, streamed or whole, into a `Reply`."""
 
 import json
+import re
 from contextlib import suppress
 from typing import Any
 
@@ -8,30 +9,31 @@ from pydantic_core import from_json
 
 from callsheet.messages import Reply
 from callsheet.providers.codec import Codec, Delta
-from callsheet.providers.errors import ProviderError
-from callsheet.providers.failures import failure_in_reply
-from callsheet.providers.sse import EventStream
+from callsheet.providers.errors import ProviderError, failure_in_reply
 from callsheet.tools.schemas import oversize
 
 MAX_REPLY_BYTES = 64 * 2**20
-MAX_DEPTH = 200  # where the fast parser stops; a little deeper could not be sent back
+MAX_DEPTH = 200  # the fast parser's limit; a deeper reply could not be encoded again
 
 _MAX_TOKENS = 2**40
 _WRONG_SHAPE = (ValueError, TypeError, LookupError, AttributeError, OverflowError, RecursionError)
 
+_DATA = re.compile(rb"(?m)^(?:\xef\xbb\xbf)?data:(.*)")  # a byte order mark may come first
+
 
 class ReplyReader:
-    """Reads one successful response. Whatever is wrong with it raises `ProviderError`."""
+    """Reads one 2xx response. Anything wrong with it raises `ProviderError`."""
 
     def __init__(self, codec: Codec, origin: str, content_type: str) -> None:
         self._decoder = codec.decoder()
         self._origin = origin
-        self._stream = EventStream() if "text/event-stream" in content_type.lower() else None
+        self._stream = _EventStream() if "text/event-stream" in content_type.lower() else None
         self._body: list[bytes] = []
         self._size = 0
         self._done = False
 
     def feed(self, chunk: bytes) -> list[Delta]:
+        """Take the next bytes, split anywhere, and return the deltas that they complete."""
         self._size += len(chunk)
         if self._size > MAX_REPLY_BYTES:
             raise ProviderError(
@@ -94,7 +96,7 @@ def _parse(data: bytes) -> Any:
 
 
 def _checked(reply: Reply) -> Reply:
-    """Decoders pass these on unread, and budgets, stores and displays rely on them."""
+    """Validate the fields that decoders copy unchecked, since budgets and stores rely on them."""
     usage = reply.usage
     counts = usage.input, usage.output, usage.cached, usage.cache_write, usage.reasoning
     if min(counts) < 0 or max(counts) > _MAX_TOKENS:
@@ -112,3 +114,37 @@ def _ended_early() -> ProviderError:
 def _not_the_protocol(data: bytes) -> ProviderError:
     found = data[:4096].decode(errors="replace")
     return ProviderError(f"The reply does not follow the protocol: {found}", kind="bad_reply")
+
+
+class _EventStream:
+    """Splits server-sent events into their data, in time linear in the stream's size."""
+
+    def __init__(self) -> None:
+        self._buffer = bytearray()
+        self._after_cr = False
+
+    def feed(self, chunk: bytes) -> list[bytes]:
+        """The data of each event that this chunk completes."""
+        searched = max(len(self._buffer) - 1, 0)
+        self._buffer += self._with_plain_newlines(chunk)
+        end = self._buffer.rfind(b"\n\n", searched)
+        if end < 0:
+            return []
+        complete, self._buffer = self._buffer[:end], self._buffer[end + 2 :]
+        return _data_of(bytes(complete))
+
+    def rest(self) -> bytes:
+        """The data of a last event that no blank line followed."""
+        return b"".join(_data_of(bytes(self._buffer)))
+
+    def _with_plain_newlines(self, chunk: bytes) -> bytes:
+        if not (chunk and (self._after_cr or b"\r" in chunk)):
+            return chunk
+        if self._after_cr:
+            chunk = chunk.removeprefix(b"\n")
+        self._after_cr = chunk.endswith(b"\r")
+        return chunk.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+
+
+def _data_of(events: bytes) -> list[bytes]:
+    return [b"\n".join(data).strip() for data in map(_DATA.findall, events.split(b"\n\n")) if data]

@@ -1,4 +1,8 @@
-"""From a conversation to request bodies, encoding each message and definition once."""
+"""Builds request bodies, encoding each message and tool definition only once.
+
+A body is kept as JSON bytes whose history list is still open. Each turn appends its new messages
+and closes a copy, so a long conversation is never encoded again from its start.
+"""
 
 import re
 from collections.abc import Callable, Sequence
@@ -36,14 +40,15 @@ def check_extra(codec: Codec) -> None:
 
 @dataclass(frozen=True, slots=True)
 class Opening:
-    """A request's body, left open at the end of its history, and fields kept for its closing."""
+    """The start of a request's body: every fixed field, then the history list, left open."""
 
     head: bytes
-    held: JsonObject  # objects to which a choice adds, and which cannot be written twice
-    continuing: Continuing | None  # the codec, if it is one: too slow a check for every run
+    held: JsonObject  # fields that a tool choice extends, so they are written with it, last
+    continuing: Continuing | None  # the codec, if it is one; `isinstance` is too slow to repeat
 
 
 def encode_opening(codec: Codec, instructions: str | None, tools: list[JsonObject]) -> Opening:
+    """Encode what every request with these instructions and tools starts with."""
     if instructions and (taken := codec.settings.extra.keys() & _INSTRUCTION_FIELDS):
         raise UsageError(
             f"{min(taken)} in extra would replace the agent's instructions. "
@@ -57,7 +62,7 @@ def encode_opening(codec: Codec, instructions: str | None, tools: list[JsonObjec
 
 
 def portable_id(call_id: str) -> str:
-    """An id that every protocol accepts. Being pure, it gives a call and its result the same."""
+    """An id that every protocol accepts. It is deterministic, so a call and its result agree."""
     return call_id if _PORTABLE_ID.fullmatch(call_id) else f"call_{digest(call_id)}"
 
 
@@ -66,14 +71,14 @@ def _short_id(call_id: str) -> str:
 
 
 def with_accepted_ids(codec: Codec, message: _Paired, *, own: bool) -> _Paired:
-    """`own` says that the ids came from this server, and not from another."""
+    """The message with call ids that this server accepts. `own` says that it issued them."""
     if codec.settings.traits.short_ids:
         return _with_ids(message, _short_id)
     return message if own else _with_ids(message, portable_id)
 
 
 def bridge(codec: Codec, last_role: str | None, item: JsonObject) -> list[JsonObject]:
-    """What must go before `item`, for a model that takes no user message after a tool's."""
+    """A filler reply to put before `item`, if the model refuses a user message after a result."""
     is_user_after_tool = last_role == "tool" and item.get("role") == "user"
     if is_user_after_tool and not codec.settings.traits.user_after_tool:
         return codec.foreign_reply(_ACKNOWLEDGEMENT)
@@ -81,7 +86,7 @@ def bridge(codec: Codec, last_role: str | None, item: JsonObject) -> list[JsonOb
 
 
 class RequestWriter:
-    """The bodies of one conversation's requests."""
+    """Builds the request bodies of one conversation. See `codec.Callers` for "program"."""
 
     def __init__(self, codec: Codec, origin: str, opening: Opening, *, has_tools: bool) -> None:
         self._codec = codec
@@ -104,11 +109,11 @@ class RequestWriter:
         self._program: list[int] = []  # positions of the replies of a program that still waits
 
     def body(self, messages: Sequence[Message], choice: Choice) -> bytes:
-        """`messages` must extend those of the call before."""
+        """The next request's body. `messages` must begin with those passed last time."""
         while self._written < len(messages):
             message = messages[self._written]
             if self._program and isinstance(message, Prompt):
-                self._abandon_program()  # a waiting program takes its results and nothing else
+                self._abandon_program()  # a waiting program accepts only results, not a prompt
                 continue
             for item in self._items(message):
                 self._append(item)
@@ -116,7 +121,10 @@ class RequestWriter:
         return b"".join((*self._parts, self._closing(choice)))
 
     def drop_continuation(self, refusal: str) -> bool:
-        """Go on without fields that a refusal names, such as an expired container, if it does."""
+        """Stop sending continuation fields if `refusal` names one, such as an expired container.
+
+        Returns whether it did, and so whether the request is worth sending again.
+        """
         if named := any(field in refusal.lower() for field in self._continuation):
             self._continuation = {}
             if self._program:
@@ -124,7 +132,7 @@ class RequestWriter:
         return named
 
     def _abandon_program(self) -> None:
-        """Its calls and their results are written again, as if the model had made them itself."""
+        """Encode the history again, with a waiting program's calls as the model's direct calls."""
         self._abandoned.update(self._program)
         self._rewind()
 

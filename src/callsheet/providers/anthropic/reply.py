@@ -1,4 +1,4 @@
-"""A Messages response as a `Reply`. A whole body is read as a stream's first event would be."""
+"""Decodes a Messages response. A whole body is handled like a stream's first event."""
 
 from collections import defaultdict
 
@@ -9,7 +9,8 @@ from callsheet.providers.codec import Delta
 from callsheet.text import JsonObject, clean_text
 
 PROVIDER_CALLS = ("server_tool_use", "mcp_tool_use")
-CONTAINER = "container"  # the type of a last block in `native` that is ours, and is never sent
+# A block that we append to `native` to remember the code container's id. It is never sent back.
+CONTAINER = "container"
 
 _UNTRUSTED = ("web_search_tool_result", "web_fetch_tool_result", "mcp_tool_result")
 _STOPS: dict[str | None, Stop] = {
@@ -49,7 +50,7 @@ class AnthropicDecoder:
                 self.stopped = True
                 return self._start(event)
             case "message_delta":
-                self._note(event["delta"], event.get("usage"))
+                self._read_metadata(event["delta"], event.get("usage"))
                 self.stopped = self._reason is not None
             case "message_stop":
                 self.stopped = True
@@ -74,12 +75,12 @@ class AnthropicDecoder:
 
     def _start(self, message: JsonObject) -> list[Delta]:
         self._model = clean_text(message.get("model") or "")
-        self._note(message, message.get("usage"))
+        self._read_metadata(message, message.get("usage"))
         blocks = [self._add(fields) for fields in message.get("content") or ()]
         self._announcing = not any(block.is_call for block in blocks)
         return [delta for block in blocks for delta in _deltas(block.fields)]
 
-    def _note(self, fields: JsonObject, usage: JsonObject | None) -> None:
+    def _read_metadata(self, fields: JsonObject, usage: JsonObject | None) -> None:
         self._reason = fields.get("stop_reason") or self._reason
         self._container = (fields.get("container") or {}).get("id") or self._container
         self._usage |= {name: count for name, count in (usage or {}).items() if count}
@@ -89,7 +90,10 @@ class AnthropicDecoder:
         return block
 
     def _announce_before(self, block: "_Block") -> list[Delta]:
-        """Calls are announced in order, so the first that is not whole ends the announcements."""
+        """Announce the previous call when a new one begins.
+
+        Calls must be announced in order, so none is announced after an incomplete one.
+        """
         if not block.is_call:
             return []
         previous, self._last_call = self._last_call, block
@@ -156,7 +160,10 @@ def _provider_calls(blocks: list[JsonObject]) -> tuple[ProviderCall, ...]:
 
 
 def _taint(blocks: list[JsonObject], ran: tuple[ProviderCall, ...]) -> Taint:
-    """After a pause, a result's call is in the reply before."""
+    """Name the first provider tool that brought in untrusted content.
+
+    After a pause, the result's call is in the previous reply, so the block's type names the tool.
+    """
     for block in blocks:
         if block["type"] in _UNTRUSTED:
             names = (call.name for call in ran if call.id == block.get("tool_use_id"))

@@ -1,12 +1,12 @@
-"""A conversation as a Messages request."""
+"""Encodes a Messages request."""
 
 from base64 import b64encode
 from collections.abc import Sequence
 from dataclasses import replace
 
+from callsheet.errors import UsageError
 from callsheet.messages import Image, Prompt, Reply, Results, ToolCall, ToolResult
 from callsheet.providers.anthropic.reply import CONTAINER, PROVIDER_CALLS, AnthropicDecoder
-from callsheet.providers.anthropic.tools import tool_list
 from callsheet.providers.backend import Choice
 from callsheet.providers.codec import Callers, Settings, program_callers
 from callsheet.text import JsonObject
@@ -21,15 +21,26 @@ _VERSION_WITH_SAMPLING = "2023-06-01"  # the later one refuses every sampling pa
 _THINKING = ("thinking", "redacted_thinking")
 _BINDING_BETA = "thinking-binding-controls-2026-08-01"
 
+# For each provider tool, the version that the most models support. Its `type` option overrides it.
+_TOOL_VERSIONS = {
+    "web_search": "web_search_20250305",
+    "web_fetch": "web_fetch_20250910",
+    "code_execution": "code_execution_20250825",
+}
+_VERSION_THAT_CALLS_TOOLS = "code_execution_20260120"
+_SEARCH = {"type": "tool_search_tool_bm25_20251119", "name": "tool_search_tool_bm25"}
+
 
 class AnthropicCodec:
-    """The API joins consecutive user messages itself, so none is ever encoded again."""
+    """Consecutive user messages are sent as they are, since the API joins them itself."""
 
     path = "/v1/messages"
     history_field = "messages"
 
     def __init__(self, settings: Settings) -> None:
-        self.settings = _tolerating_edits(settings) if settings.traits.binds_thinking else settings
+        self.settings = (
+            _allow_prefix_changes(settings) if settings.traits.binds_thinking else settings
+        )
 
     def headers(self, key: str) -> dict[str, str]:
         fields = {*self.opening(None, []), *self.settings.extra}
@@ -44,23 +55,27 @@ class AnthropicCodec:
     def tools(
         self, tools: Sequence[Definition], provider_tools: Sequence[ProviderTool]
     ) -> list[JsonObject]:
-        return tool_list(tools, provider_tools)
+        return _tool_list(tools, provider_tools)
 
     def enforces(self, choice: Choice) -> bool:
         return self.settings.traits.enforces(choice)
 
     def opening(self, instructions: str | None, tools: list[JsonObject]) -> JsonObject:
-        """One cache mark follows the conversation; another ends the prefix that all runs share."""
-        mark = self.settings.extra.get("cache_control", {"type": "ephemeral"})
+        """Sets two cache breakpoints.
+
+        The top-level one moves along with the conversation. The other ends the tools and
+        instructions, which all runs share.
+        """
+        cache_control = self.settings.extra.get("cache_control", {"type": "ephemeral"})
         system = [{"type": "text", "text": instructions}] if (instructions or "").strip() else []
         fields = {
             "model": self.settings.model,
             "max_tokens": self.settings.max_tokens or DEFAULT_MAX_TOKENS,
             "temperature": self.settings.temperature,
             "stream": self.settings.stream or None,
-            "cache_control": mark,
-            "tools": (tools if system else _cached(tools, mark)) or None,
-            "system": _cached(system, mark) or None,
+            "cache_control": cache_control,
+            "tools": (tools if system else _with_breakpoint(tools, cache_control)) or None,
+            "system": _with_breakpoint(system, cache_control) or None,
             "messages": [],
         }
         return {name: value for name, value in fields.items() if value is not None}
@@ -84,8 +99,8 @@ class AnthropicCodec:
     def own_reply(self, reply: Reply) -> list[JsonObject]:
         calls = iter(reply.calls)
         blocks = []
-        goes_on = reply.calls or reply.stop == "pause"
-        for block in reply.native if goes_on else _without_unanswered(reply.native):
+        continues = reply.calls or reply.stop == "pause"
+        for block in reply.native if continues else _without_unanswered(reply.native):
             if block["type"] not in ("tool_use", CONTAINER):
                 blocks.append(block)
             elif block["type"] == "tool_use" and (call := next(calls, None)):
@@ -115,10 +130,11 @@ class AnthropicCodec:
         return AnthropicDecoder()
 
 
-def _tolerating_edits(settings: Settings) -> Settings:
-    """Have the API drop thinking made under other tools or instructions, and not answer 400.
+def _allow_prefix_changes(settings: Settings) -> Settings:
+    """Ask the API to drop thinking signed under other tools or instructions, not answer 400.
 
-    These models think adaptively by default, so saying so changes nothing else.
+    The option needs a `thinking` object. These models think adaptively by default, so adding one
+    changes nothing else.
     """
     thinking = settings.extra.get("thinking") or {"type": "adaptive"}
     if not isinstance(thinking, dict) or thinking.get("type") == "disabled":
@@ -127,8 +143,14 @@ def _tolerating_edits(settings: Settings) -> Settings:
     return replace(settings, extra={**settings.extra, "thinking": thinking})
 
 
-def _cached(blocks: Sequence[JsonObject], mark: JsonObject | None) -> Sequence[JsonObject]:
-    return [*blocks[:-1], {"cache_control": mark} | blocks[-1]] if blocks and mark else blocks
+def _with_breakpoint(
+    blocks: Sequence[JsonObject], cache_control: JsonObject | None
+) -> Sequence[JsonObject]:
+    return (
+        [*blocks[:-1], {"cache_control": cache_control} | blocks[-1]]
+        if blocks and cache_control
+        else blocks
+    )
 
 
 def _without_unanswered(blocks: list[JsonObject]) -> list[JsonObject]:
@@ -151,7 +173,7 @@ def _tool_use(call: ToolCall) -> JsonObject:
 
 
 def _for_program(result: ToolResult) -> ToolResult:
-    """A program takes only text."""
+    """Replace a result's images with a note, since a program can receive only text."""
     if not result.images:
         return result
     note = "(To see this result's images, call the tool directly.)"
@@ -182,3 +204,38 @@ def _image(image: Image) -> JsonObject:
         "type": "image",
         "source": {"type": "base64", "media_type": image.media_type, "data": data},
     }
+
+
+def _tool_list(
+    tools: Sequence[Definition], provider_tools: Sequence[ProviderTool]
+) -> list[JsonObject]:
+    """The request's `tools`.
+
+    The search tool comes last, because the last tool may get a cache breakpoint and a deferred tool
+    cannot have one.
+    """
+    built_in = [_provider_tool(tool) for tool in provider_tools]
+    if any(tool.deferred for tool in tools):
+        built_in.append(_SEARCH)
+    if taken := {tool.name for tool in tools} & {tool["name"] for tool in built_in}:
+        raise UsageError(
+            f"Anthropic's own tool is named {min(taken)}, and so is one of yours. "
+            "Rename yours with tool(function, name=...)."
+        )
+    programs = [_provider_tool(tool)["type"] for tool in provider_tools if tool.calls_tools]
+    return [*(_definition(tool, programs) for tool in tools), *built_in]
+
+
+def _definition(tool: Definition, programs: list[str]) -> JsonObject:
+    fields = {"name": tool.name, "description": tool.description, "input_schema": tool.parameters}
+    switches = {
+        "strict": tool.strict,
+        "defer_loading": tool.deferred,
+        "allowed_callers": programs and ["direct", *programs],
+    }
+    return fields | {name: value for name, value in switches.items() if value}
+
+
+def _provider_tool(tool: ProviderTool) -> JsonObject:
+    version = _VERSION_THAT_CALLS_TOOLS if tool.calls_tools else _TOOL_VERSIONS[tool.kind]
+    return {"type": version, "name": tool.kind, **tool.options}

@@ -1,4 +1,7 @@
-"""Tool calls from streamed fragments, whose indexes and ids may be missing, reused or repeated."""
+"""Assembles tool calls from the fragments of a Chat Completions stream.
+
+Servers differ widely: a fragment's index and id may each be missing, reused or repeated.
+"""
 
 import re
 
@@ -12,13 +15,15 @@ _NO_INDEX = object()
 
 
 class CallAssembler:
+    """Collects the calls of one reply, and announces each as soon as it is complete."""
+
     def __init__(self) -> None:
-        self._drafts: list[_Draft] = []
-        self._by_index: dict[int | None, _Draft] = {}
-        self._by_id: dict[tuple[int | None, str], _Draft] = {}
+        self._calls: list[_PartialCall] = []
+        self._by_index: dict[int | None, _PartialCall] = {}
+        self._by_id: dict[tuple[int | None, str], _PartialCall] = {}
         self._announced: list[ToolCall] = []
         self._announcing = True
-        self._flowing: object = _NO_INDEX  # the index under which the last call's text goes on
+        self._current_index: object = _NO_INDEX  # the index of the call now streaming
 
     def add_whole(self, call: JsonObject) -> None:
         self._open().add(_Fragment(call))
@@ -26,32 +31,34 @@ class CallAssembler:
     def add_fragment(self, fields: JsonObject) -> list[ToolCall]:
         """Returns the calls that are now certain to be whole."""
         index, function = fields.get("index"), fields.get("function") or {}
-        # Nearly every fragment is an index and a piece of the arguments, and can begin nothing.
-        is_bare = index == self._flowing and len(fields) == 2 and len(function) == 1
+        # Fast path: nearly every fragment is only more arguments for the current call.
+        is_bare = index == self._current_index and len(fields) == 2 and len(function) == 1
         if is_bare and isinstance(text := function.get("arguments"), str):
-            self._drafts[-1].texts.append(text)
+            self._calls[-1].texts.append(text)
             return []
         fragment = _Fragment(fields)
-        draft = self._by_id.get((index, fragment.id)) or self._by_index.get(index)
-        if draft is not None and draft.is_repeated_by(fragment):
+        partial = self._by_id.get((index, fragment.id)) or self._by_index.get(index)
+        if partial is not None and partial.is_repeated_by(fragment):
             return []
-        if draft is None:
-            draft = self._open()
-        elif draft.is_followed_by(fragment):
-            draft = self._open("" if fragment.id else draft.name)
-        draft.add(fragment)
-        self._by_index[index] = self._by_index[None] = draft
+        if partial is None:
+            partial = self._open()
+        elif partial.is_followed_by(fragment):
+            partial = self._open("" if fragment.id else partial.name)
+        partial.add(fragment)
+        self._by_index[index] = self._by_index[None] = partial
         if fragment.id:
-            self._by_id[index, fragment.id] = self._by_id[None, fragment.id] = draft
-        flows = index is not None and draft is self._drafts[-1] and not draft.is_named_again
-        self._flowing = index if flows else _NO_INDEX
+            self._by_id[index, fragment.id] = self._by_id[None, fragment.id] = partial
+        is_current = index is not None and partial is self._calls[-1] and not partial.name_repeated
+        self._current_index = index if is_current else _NO_INDEX
         return self._announce()
 
     def finish(self, *, cut_off: bool) -> tuple[ToolCall, ...]:
-        """Fragments can interleave, so a token limit also cuts off every call still open."""
+        """All the calls. A token limit cuts off the last, and any other whose JSON is open."""
         calls = tuple(
-            draft.call(cut_off=cut_off and (draft is self._drafts[-1] or not draft.is_closed()))
-            for draft in self._drafts
+            partial.call(
+                cut_off=cut_off and (partial is self._calls[-1] or not partial.is_closed())
+            )
+            for partial in self._calls
         )
         if list(calls[: len(self._announced)]) != self._announced:
             raise ProviderError(
@@ -60,20 +67,20 @@ class CallAssembler:
         return calls
 
     def native(self) -> list[JsonObject]:
-        return [draft.native() for draft in self._drafts]
+        return [partial.native() for partial in self._calls]
 
-    def _open(self, name: str = "") -> "_Draft":
-        self._drafts.append(draft := _Draft(name))
-        self._flowing = _NO_INDEX
-        return draft
+    def _open(self, name: str = "") -> "_PartialCall":
+        self._calls.append(partial := _PartialCall(name))
+        self._current_index = _NO_INDEX
+        return partial
 
     def _announce(self) -> list[ToolCall]:
         start = len(self._announced)
-        while self._announcing and len(self._announced) < len(self._drafts) - 1:
-            draft = self._drafts[len(self._announced)]
-            if not (draft.name and draft.is_closed()):
+        while self._announcing and len(self._announced) < len(self._calls) - 1:
+            partial = self._calls[len(self._announced)]
+            if not (partial.name and partial.is_closed()):
                 break
-            if (call := draft.call()).fault:
+            if (call := partial.call()).fault:
                 self._announcing = False
             else:
                 self._announced.append(call)
@@ -91,20 +98,20 @@ class _Fragment:
         self.text = argument_text(function.get("arguments"))
 
 
-class _Draft:
-    """One call so far."""
+class _PartialCall:
+    """The fragments of one call so far."""
 
     def __init__(self, name: str) -> None:
         self.name = name
         self._id = ""
-        self.is_named_again = False
+        self.name_repeated = False
         self._others: JsonObject = {}
         self.texts: list[str] = []
         self._braces = _Braces()
 
     def add(self, fragment: _Fragment) -> None:
         self._id = self._id or fragment.id
-        self.is_named_again = bool(self.name and fragment.name) and not fragment.text
+        self.name_repeated = bool(self.name and fragment.name) and not fragment.text
         self.name = fragment.name or self.name
         self.texts.append(fragment.text)
         for field, value in fragment.fields.items():
@@ -118,12 +125,12 @@ class _Draft:
         return self._is_closed_before(fragment) and fragment.text == "".join(self.texts)
 
     def is_followed_by(self, fragment: _Fragment) -> bool:
-        """Whether a fragment that came in this call's place belongs to a new call."""
+        """Whether a fragment with this call's index or id in fact begins a new call."""
         if fragment.id and self._id and fragment.id != self._id:
             return bool(fragment.name) or self.is_closed()
         if fragment.name and self.name and fragment.name != self.name:
             return True
-        return (bool(fragment.name) or self.is_named_again) and self._is_closed_before(fragment)
+        return (bool(fragment.name) or self.name_repeated) and self._is_closed_before(fragment)
 
     def is_closed(self) -> bool:
         return self._braces.closed(self.texts)

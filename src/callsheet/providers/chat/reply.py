@@ -1,4 +1,4 @@
-"""A Chat Completions response as a `Reply`. A whole message is read as one large delta."""
+"""Decodes a Chat Completions response. A whole message is handled like one large delta."""
 
 from collections import defaultdict
 from itertools import groupby
@@ -9,7 +9,7 @@ from callsheet.messages import CLEAN, ProviderCall, Reply, Stop, Taint, Usage
 from callsheet.providers.arguments import argument_text, join_fragments, parse_call, sendable_json
 from callsheet.providers.chat.calls import CallAssembler
 from callsheet.providers.codec import Delta
-from callsheet.providers.failures import failure_in_reply
+from callsheet.providers.errors import failure_in_reply
 from callsheet.text import JsonObject, clean_text
 
 _STOPS: dict[str | None, Stop] = {
@@ -107,7 +107,7 @@ def _text_of(parts: list[JsonObject]) -> str:
 
 
 def _join_details(fragments: list[JsonObject]) -> list[JsonObject]:
-    """Signed reasoning streams in pieces, and its signature holds only for the whole."""
+    """Join the streamed pieces of signed reasoning, whose signature covers the whole."""
     details = []
     for (kind, _), group in groupby(fragments, lambda part: (part.get("type"), part.get("index"))):
         parts = list(group)
@@ -121,7 +121,7 @@ def _join_details(fragments: list[JsonObject]) -> list[JsonObject]:
 
 
 def _provider_calls(executed: list[JsonObject]) -> tuple[ProviderCall, ...]:
-    """Groq's own tools, which can reach the web. A stream has each before and after it ran."""
+    """The calls of Groq's own tools. A stream reports each twice, so the last is kept."""
     calls = {
         tool.get("index"): parse_call(
             str(tool.get("index")), tool["type"], argument_text(tool.get("arguments"))

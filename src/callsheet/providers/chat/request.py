@@ -1,4 +1,4 @@
-"""A conversation as a Chat Completions request."""
+"""Encodes a Chat Completions request."""
 
 from collections.abc import Sequence
 from dataclasses import replace

@@ -1,4 +1,4 @@
-"""Legal stand-ins for the property names that a provider refuses, and the way back."""
+"""Gives aliases to property names that a provider refuses, and undoes them in arguments."""
 
 import re
 from typing import Any
@@ -10,7 +10,7 @@ from callsheet.tools.schemas import shapes
 
 
 class Aliases:
-    """`by_name` has an alias for each illegal name. None is a name in use anywhere in the tool."""
+    """`by_name` has an alias for each illegal name. No alias is a name that the tool uses."""
 
     def __init__(self, form: NormalForm, legal: re.Pattern[str]) -> None:
         illegal = sorted(name for name in form.names if not legal.fullmatch(name))
@@ -25,7 +25,7 @@ class Aliases:
         return restored
 
     def _visit(self, value: Any, schemas: list[Any], depth: int) -> Any:
-        """Walks beside the schema, since a free-form object's keys are data, not aliases."""
+        """Walk the value and its schema together, so a free-form object's keys are left alone."""
         if not isinstance(value, dict | list) or not schemas or depth > MAX_DEPTH:
             return value
         forms = shapes({"anyOf": schemas}, self._document)

@@ -1,4 +1,4 @@
-"""JSON Schema's keywords: which hold schemas, which values are valid, and how to word one."""
+"""JSON Schema keywords: which hold subschemas, which values are valid, and moving them to text."""
 
 import json
 import re
@@ -36,7 +36,11 @@ def types(schema: JsonObject) -> list[str]:
 
 
 def map_children(schema: JsonObject, path: str, visit: Callable[[Any, str], Any]) -> JsonObject:
-    """A copy with each subschema visited. A path grows only on the way into a part of the value."""
+    """A copy of the schema with `visit(subschema, path)` in place of each subschema.
+
+    The path is extended for properties and items, but not for `anyOf` and the like, which describe
+    the same value.
+    """
     copy = dict(schema)
     for keyword, value in schema.items():
         if keyword in _SCHEMA_MAPS:
@@ -51,15 +55,17 @@ def map_children(schema: JsonObject, path: str, visit: Callable[[Any, str], Any]
     return copy
 
 
-def described(schema: JsonObject, keywords: list[str]) -> JsonObject:
+def move_to_description(schema: JsonObject, keywords: list[str]) -> JsonObject:
     """The schema with these keywords moved to the end of its description."""
     if not keywords:
         return schema
     rules = ", ".join(f"{k}: {json.dumps(schema[k], ensure_ascii=False)}" for k in keywords)
-    return remarked({k: value for k, value in schema.items() if k not in keywords}, f"({rules})")
+    return append_description(
+        {k: value for k, value in schema.items() if k not in keywords}, f"({rules})"
+    )
 
 
-def remarked(schema: JsonObject, remark: str) -> JsonObject:
+def append_description(schema: JsonObject, remark: str) -> JsonObject:
     return {**schema, "description": f"{schema.get('description', '')} {remark}".lstrip()}
 
 

@@ -1,4 +1,4 @@
-"""Any schema, however old or faulty, as valid draft 2020-12 with its references in one place."""
+"""Normalizes any schema, however old or faulty, to valid draft 2020-12 with flat `$defs`."""
 
 import json
 from itertools import islice
@@ -7,17 +7,16 @@ from typing import Any
 from callsheet.providers.dialects.keywords import (
     ANNOTATIONS,
     COMBINATORS,
-    described,
+    append_description,
     is_valid,
     map_children,
-    remarked,
+    move_to_description,
     types,
 )
-from callsheet.providers.dialects.merging import flat_root, intersection
 from callsheet.text import JsonObject, digest
 from callsheet.tools.names import legal_name
 from callsheet.tools.schema_repair import object_root, repair_schema
-from callsheet.tools.schemas import oversize, resolve
+from callsheet.tools.schemas import is_closed, oversize, resolve, shapes
 
 MAX_DEPTH = 100
 MAX_VALUES = 50_000
@@ -27,9 +26,16 @@ DEFS = "#/$defs/"
 
 _OUTLINE_PROPERTIES = 1_000
 _OUTLINE_CHARS = 500
-_BOOKKEEPING = frozenset(
-    {"$defs", "definitions", "$id", "id", "$anchor", "$comment", "discriminator"}
+_METADATA = frozenset({"$defs", "definitions", "$id", "id", "$anchor", "$comment", "discriminator"})
+
+# Keywords whose meaning depends on their neighbours.
+_GROUPS = (
+    {"items", "prefixItems"},
+    {"if", "then", "else"},
+    {"contains", "minContains", "maxContains"},
 )
+_MAX_FORMS = 256
+_REFUSED_AT_ROOT = (*COMBINATORS, "enum", "const", "not")
 
 
 class Unusable(Exception):
@@ -37,10 +43,13 @@ class Unusable(Exception):
 
 
 class NormalForm:
-    """`root` is a plain object, and each `$ref` is a key of `definitions` after `DEFS`.
+    """A schema whose `root` is a plain object, and whose references all point to `definitions`.
 
-    Its making adds `notes`, and `obstacles` to strict mode. `recursive` has the references that
-    close a cycle, as (the definition that holds one, its target).
+    Attributes:
+        names: Every property name in it.
+        notes: What had to be changed.
+        obstacles: Reasons why it cannot be strict.
+        recursive: The references that close a cycle, as (the definition that has one, its target).
     """
 
     def __init__(self, source: Any) -> None:
@@ -67,7 +76,7 @@ class NormalForm:
             del root["$ref"]
         if any(keyword in root for keyword in COMBINATORS):
             self.obstacles.append(f"{ROOT} has alternatives, which are sent as one object")
-        return flat_root(root, self.definitions)
+        return _flat_root(root, self.definitions)
 
     def _visit(self, schema: Any, path: str) -> JsonObject:
         self._grow(1)
@@ -92,16 +101,16 @@ class NormalForm:
         if not isinstance(schema, dict):
             self.notes.append(f"{path} is not a schema, so any value is allowed")
             return {}
-        node = {keyword: value for keyword, value in schema.items() if keyword not in _BOOKKEEPING}
+        node = {keyword: value for keyword, value in schema.items() if keyword not in _METADATA}
         faulty = [keyword for keyword, value in node.items() if not is_valid(keyword, value)]
         if faulty:
             self.notes.append(f"{path}: cannot send {', '.join(faulty)} as given")
         if "patternProperties" in faulty:
             node["additionalProperties"] = True
-        return described(node, faulty)
+        return move_to_description(node, faulty)
 
     def _merged(self, node: JsonObject, path: str, seen: tuple[str, ...] = ()) -> JsonObject:
-        """The node with `allOf`, and a reference with rules beside it, worked in if possible."""
+        """The node with its `allOf`, and any `$ref` with siblings, merged in where possible."""
         if "allOf" not in node and ("$ref" not in node or node.keys() - ANNOTATIONS == {"$ref"}):
             return node
         merged: JsonObject | None = {k: v for k, v in node.items() if k not in ("allOf", "$ref")}
@@ -112,7 +121,7 @@ class NormalForm:
             expanded = (
                 self._merged(valid, path, seen) if alone else self._inlined(valid, path, seen)
             )
-            merged = None if merged is None else intersection(merged, expanded)
+            merged = None if merged is None else _intersection(merged, expanded)
         return node if merged is None else merged
 
     def _inlined(self, part: JsonObject, path: str, seen: tuple[str, ...]) -> JsonObject:
@@ -131,7 +140,7 @@ class NormalForm:
         key = self._key(reference)
         if target is None or self._open.get(key) == path:
             self.notes.append(f"{path}: the reference {reference!r} leads nowhere")
-            return remarked(node, f"(See {reference}.)")
+            return append_description(node, f"(See {reference}.)")
         if key in self._open:
             self.recursive.add((next(reversed(self._open)), key))
         elif key in self.definitions:
@@ -157,23 +166,23 @@ class NormalForm:
 
 
 def outline(source: Any) -> Any:
-    """An open object with only the types and descriptions of the first top-level properties."""
+    """The fallback for an unusable schema: only the top-level types and descriptions."""
     if not isinstance(source, dict):
         return source
     root = object_root(source)
     listed, required = root.get("properties"), root.get("required")
     first = islice(listed.items(), _OUTLINE_PROPERTIES) if isinstance(listed, dict) else ()
-    properties = {name: _label(child) for name, child in first}
+    properties = {name: _type_and_description(child) for name, child in first}
     names = {name for name in required if isinstance(name, str)} if type(required) is list else ()
     return {
-        **_label(root),
+        **_type_and_description(root),
         "properties": properties,
         "required": [name for name in properties if name in names],
         "additionalProperties": True,
     }
 
 
-def _label(schema: Any) -> JsonObject:
+def _type_and_description(schema: Any) -> JsonObject:
     keywords = ("type", "description") if isinstance(schema, dict) else ()
     return {k: schema[k][:_OUTLINE_CHARS] for k in keywords if isinstance(schema.get(k), str)}
 
@@ -195,3 +204,63 @@ def _as_json(source: JsonObject) -> JsonObject:
         raise Unusable(f"it has over {MAX_CHARS:,} characters")
     copy: JsonObject = json.loads(text, parse_constant=str)  # NaN cannot be sent as a number
     return copy
+
+
+def _intersection(first: JsonObject, second: JsonObject) -> JsonObject | None:
+    """One schema that means the same as both together, if there is a simple one."""
+    if _constrains_keys_of(first, second) or _constrains_keys_of(second, first):
+        return None
+    if any(group & first.keys() and group & second.keys() for group in _GROUPS):
+        return None
+    merged = {**second, **first}
+    for keyword, value in second.items():
+        if merged[keyword] == value or keyword in ANNOTATIONS:
+            continue
+        if keyword == "required":
+            merged[keyword] = [*first[keyword], *value]
+        elif keyword == "properties":
+            shared = {n: {"allOf": [s, value[n]]} for n, s in first[keyword].items() if n in value}
+            merged[keyword] = {**first[keyword], **value, **shared}
+        else:
+            return None
+    return merged
+
+
+def _flat_root(root: JsonObject, definitions: JsonObject) -> JsonObject:
+    """Flatten a union at the root, which providers refuse, into one object.
+
+    It has the properties of every alternative, and the original rule goes into its description.
+    """
+    flat = move_to_description(root, [keyword for keyword in _REFUSED_AT_ROOT if keyword in root])
+    if not any(keyword in root for keyword in COMBINATORS):
+        return flat
+    forms = shapes(root, {"$defs": definitions})
+    if len(forms) > _MAX_FORMS:
+        return flat
+    names = dict.fromkeys(name for form in forms for name in form.get("properties", ()))
+    required = [
+        name
+        for name in dict.fromkeys(forms[0].get("required", ()))
+        if all(name in form.get("required", ()) for form in forms)
+    ]
+    properties = {name: _property_union(name, forms) for name in names} or root.get(
+        "properties", {}
+    )
+    return {**flat, "properties": properties, "required": required}
+
+
+def _constrains_keys_of(schema: JsonObject, other: JsonObject) -> bool:
+    if schema.get("additionalProperties", True) is True:
+        return False
+    listed = schema.get("properties", {})
+    return "patternProperties" in other or any(n not in listed for n in other.get("properties", ()))
+
+
+def _property_union(name: str, forms: list[JsonObject]) -> JsonObject:
+    options: list[JsonObject] = []
+    for form in forms:
+        if name in form["properties"] or name in form["required"] or not is_closed(form):
+            option = form["properties"].get(name, {})
+            if option not in options:
+                options.append(option)
+    return options[0] if len(options) == 1 else {"anyOf": options}

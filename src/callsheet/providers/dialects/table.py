@@ -7,10 +7,19 @@ from dataclasses import dataclass, field
 
 @dataclass(frozen=True)
 class Grammar:
-    """The schemas of one mode. Keywords that it lacks are moved into descriptions.
+    """The schemas that a provider accepts in one mode, strict or not.
 
-    `values` narrows a keyword to some values, and `patterns` to those that a regex matches.
-    The limits are on the quantities that `size.measure` counts.
+    Attributes:
+        keywords: The keywords that it accepts. Others are moved into descriptions.
+        values: For some keywords, the only values that it accepts.
+        patterns: For some keywords, a regex that their values must match.
+        enum_types: The types allowed in `enum` and `const`, if not all.
+        recursion: Whether references may form a cycle.
+        ref_siblings: Whether `$ref` may have other keywords beside it.
+        strict: Whether this is a strict mode.
+        requires_all: Whether every property must be in `required`.
+        tool_limits: Size limits for one tool, on the quantities that `adaptation` measures.
+        request_limits: The same, for all the strict tools of a request together.
     """
 
     keywords: frozenset[str]
@@ -27,6 +36,8 @@ class Grammar:
 
 @dataclass(frozen=True)
 class Dialect:
+    """A provider's grammars, and the property names that it accepts."""
+
     loose: Grammar
     strict: Grammar | None = None
     property_name: re.Pattern[str] = re.compile(r".*", re.DOTALL)
@@ -38,7 +49,8 @@ _CORE = frozenset(
 )
 _RANGES = frozenset({"minimum", "maximum", "minItems", "maxItems"})
 _NUMBERS = _RANGES | {"exclusiveMinimum", "exclusiveMaximum", "multipleOf"}
-# No grammar has `not`, `if` or `oneOf`: under those, loosening a part would narrow the whole.
+# No grammar has `not`, `if` or `oneOf`. Dropping a rule inside one of those can make the whole
+# schema accept less, and a rewrite must never do that.
 _STANDARD = Grammar(
     _CORE
     | _NUMBERS

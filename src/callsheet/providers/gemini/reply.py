@@ -1,13 +1,16 @@
-"""A generateContent response as a `Reply`. A whole body has the shape of a stream's event."""
+"""Decodes a generateContent response. A whole body has the same shape as a stream's event.
+
+A search or fetch that Gemini ran has parts of its own only if the request asked for them. Otherwise
+it shows only in the reply's grounding and URL metadata, here called `sources`.
+"""
 
 from itertools import groupby
 
 from callsheet.events import ReasoningDelta, TextDelta
-from callsheet.messages import Reply, Stop, ToolCall, Usage
+from callsheet.messages import CLEAN, ProviderCall, Reply, Stop, Taint, ToolCall, Usage
 from callsheet.providers.arguments import argument_text, join_fragments, parse_call, sendable_json
 from callsheet.providers.codec import Delta
-from callsheet.providers.failures import failure_in_reply
-from callsheet.providers.gemini.provider_tools import provider_calls, taint
+from callsheet.providers.errors import failure_in_reply
 from callsheet.text import JsonObject, clean_text
 
 # Any other reason is one of the many filters, to which the API keeps adding.
@@ -26,6 +29,12 @@ _FAILURES = {
     "MISSING_THOUGHT_SIGNATURE": 400,
     "PUP_LIMITED_DISABLED": 403,
     "MALFORMED_RESPONSE": 500,
+}
+
+_PROVIDER_TOOL_NAMES = {
+    "GOOGLE_SEARCH_WEB": "web_search",
+    "GOOGLE_SEARCH_IMAGE": "web_search",
+    "URL_CONTEXT": "web_fetch",
 }
 
 
@@ -67,8 +76,8 @@ class GeminiDecoder:
             clean_text(self._model),
             origin,
             native,
-            taint(native, sources),
-            provider_calls(native, sources),
+            _taint(native, sources),
+            _provider_calls(native, sources),
         )
 
     def _take_candidate(self, candidate: JsonObject) -> list[Delta]:
@@ -92,7 +101,7 @@ class GeminiDecoder:
         return []
 
     def _take_call(self, part: JsonObject) -> list[Delta]:
-        """Announces the call before. The first that is not whole ends the announcements."""
+        """Add a call, and announce the previous one. None is announced after a faulty one."""
         previous = self._calls[-1] if self._calls else None
         if self.stopped or (previous and previous.fault):
             self._announcing = False
@@ -130,3 +139,42 @@ def _usage(counts: JsonObject) -> Usage:
         cached=count("cachedContent"),
         reasoning=count("thoughts"),
     )
+
+
+def _provider_calls(parts: list[JsonObject], sources: JsonObject) -> tuple[ProviderCall, ...]:
+    calls = [call for part in parts if (call := _call_in(part))]
+    shown = {call.name for call in calls}
+    return (*calls, *(call for call in _calls_in_sources(sources) if call.name not in shown))
+
+
+def _taint(parts: list[JsonObject], sources: JsonObject) -> Taint:
+    """Content from any provider tool other than code execution is untrusted."""
+    names = [_tool_name(part["toolResponse"]) for part in parts if "toolResponse" in part]
+    names += [call.name for call in _calls_in_sources(sources)]
+    if sources.get("groundingChunks"):
+        names.append("web_search")
+    return Taint(untrusted=names[0]) if names else CLEAN
+
+
+def _call_in(part: JsonObject) -> ProviderCall | None:
+    if call := part.get("toolCall"):
+        return ProviderCall(call.get("id") or "", _tool_name(call), call.get("args") or {})
+    if code := part.get("executableCode"):
+        arguments = {name: value for name, value in code.items() if name != "id"}
+        return ProviderCall(code.get("id") or "", "code_execution", arguments)
+    return None
+
+
+def _calls_in_sources(sources: JsonObject) -> list[ProviderCall]:
+    calls = []
+    if queries := sources.get("webSearchQueries"):
+        calls.append(ProviderCall("", "web_search", {"queries": queries}))
+    if pages := sources.get("urlMetadata"):
+        urls = [page.get("retrievedUrl") for page in pages]
+        calls.append(ProviderCall("", "web_fetch", {"urls": urls}))
+    return calls
+
+
+def _tool_name(invocation: JsonObject) -> str:
+    kind: str = invocation.get("toolType") or "provider_tool"
+    return _PROVIDER_TOOL_NAMES.get(kind, kind.lower())

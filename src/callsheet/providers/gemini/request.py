@@ -1,4 +1,4 @@
-"""A conversation as a generateContent request."""
+"""Encodes a generateContent request."""
 
 from base64 import b64encode
 from collections.abc import Mapping, Sequence
@@ -9,17 +9,21 @@ from callsheet.errors import UsageError
 from callsheet.messages import Image, Prompt, Reply, Results, ToolCall, ToolResult
 from callsheet.providers.backend import Choice
 from callsheet.providers.codec import Callers, Settings
-from callsheet.providers.gemini.provider_tools import declaration
 from callsheet.providers.gemini.reply import GeminiDecoder
 from callsheet.text import JsonObject, camel_case
 from callsheet.tools.definition import Definition
 from callsheet.tools.names import legal_name
-from callsheet.tools.provider_tool import ProviderTool
+from callsheet.tools.provider_tool import Kind, ProviderTool
 
 # What the API accepts in place of a signature, on a call that the model did not make itself.
 PLACEHOLDER_SIGNATURE = b64encode(b"skip_thought_signature_validator").decode()
 
 _MODES = {"auto": "VALIDATED", "required": "ANY", "none": "NONE"}
+_PROVIDER_TOOLS: dict[Kind, str] = {
+    "web_search": "googleSearch",
+    "web_fetch": "urlContext",
+    "code_execution": "codeExecution",
+}
 
 
 class GeminiCodec:
@@ -39,12 +43,12 @@ class GeminiCodec:
     ) -> list[JsonObject]:
         """The protocol has no strict flag: a mode constrains all tools or none."""
         ours = [{"functionDeclarations": [_definition(tool) for tool in tools]}] if tools else []
-        return [*ours, *map(declaration, provider_tools)]
+        return [*ours, *map(_provider_tool, provider_tools)]
 
     def opening(self, instructions: str | None, tools: list[JsonObject]) -> JsonObject:
-        # The API lets its own tools stand beside ours only if it may show their use.
+        # The API accepts its own tools together with ours only if this option is on.
         mixed = len(tools) > 1 and "functionDeclarations" in tools[0]
-        return _given(
+        return _without_none(
             tools=tools or None,
             toolConfig={"includeServerSideToolInvocations": True} if mixed else None,
             systemInstruction={"parts": [{"text": instructions}]} if instructions else None,
@@ -61,7 +65,9 @@ class GeminiCodec:
         choice = self.settings.traits.accepted(choice)
         if choice.mode == "auto" and not choice.names:
             return {}
-        config = _given(mode=_MODES[choice.mode], allowedFunctionNames=list(choice.names) or None)
+        config = _without_none(
+            mode=_MODES[choice.mode], allowedFunctionNames=list(choice.names) or None
+        )
         return {"toolConfig": {"functionCallingConfig": config}}
 
     def prompt(self, prompt: Prompt) -> list[JsonObject]:
@@ -76,7 +82,7 @@ class GeminiCodec:
             if "functionCall" not in part:
                 parts.append(part)
             elif call := next(calls, None):
-                parts.append(part | {"functionCall": _mended(part["functionCall"], call)})
+                parts.append(part | {"functionCall": _replayed_call(part["functionCall"], call)})
         # Another of the provider's models may not have signed its calls.
         return _turn("model", parts if reply.model == self._model else _signed(parts))
 
@@ -104,19 +110,19 @@ class GeminiCodec:
 
 
 def _with_generation_config(settings: Settings) -> Settings:
-    """The token limit and the temperature share one field with much of what `extra` is for."""
+    """Merge the token limit and temperature with any `generationConfig` in `extra`."""
     extra = dict(settings.extra)
     if extra.keys() & {"toolConfig", "tool_config"}:
         raise UsageError("extra cannot set toolConfig. Use the tool_choice of Agent instead.")
-    config = _given(maxOutputTokens=settings.max_tokens, temperature=settings.temperature)
+    config = _without_none(maxOutputTokens=settings.max_tokens, temperature=settings.temperature)
     for spelling in ("generation_config", "generationConfig"):
         if not isinstance(given := extra.pop(spelling, {}), Mapping):
             raise UsageError(f"{spelling} in extra must be a dict, not {type(given).__name__}.")
         config |= {camel_case(name): value for name, value in given.items()}
-    return replace(settings, extra=extra | _given(generationConfig=config or None))
+    return replace(settings, extra=extra | _without_none(generationConfig=config or None))
 
 
-def _given(**fields: object) -> JsonObject:
+def _without_none(**fields: object) -> JsonObject:
     return {name: value for name, value in fields.items() if value is not None}
 
 
@@ -125,30 +131,38 @@ def _definition(tool: Definition) -> JsonObject:
     return {"name": tool.name, "description": tool.description, "parametersJsonSchema": schema}
 
 
+def _provider_tool(tool: ProviderTool) -> JsonObject:
+    if tool.calls_tools:
+        raise UsageError(
+            "Gemini's code cannot call tools. Leave calls_tools= out, or use callsheet.Code."
+        )
+    return {_PROVIDER_TOOLS[tool.kind]: tool.options}
+
+
 def _turn(role: str, parts: list[JsonObject]) -> list[JsonObject]:
     """The API refuses a turn without parts."""
     return [{"role": role, "parts": parts}] if parts else []
 
 
 def _function_call(call: ToolCall) -> JsonObject:
-    return _given(id=call.id or None, name=legal_name(call.name), args=call.arguments)
+    return _without_none(id=call.id or None, name=legal_name(call.name), args=call.arguments)
 
 
-def _mended(sent: JsonObject, call: ToolCall) -> JsonObject:
-    """Sound arguments go back as the model sent them, though a dialect may have mapped them."""
-    sound = call.arguments and not call.repairs
-    return sent | _function_call(call) | ({"args": sent["args"]} if sound else {})
+def _replayed_call(sent: JsonObject, call: ToolCall) -> JsonObject:
+    """A call for the history. Valid arguments go back as sent, with any dialect's aliases."""
+    unchanged = call.arguments and not call.repairs
+    return sent | _function_call(call) | ({"args": sent["args"]} if unchanged else {})
 
 
 def _signed(parts: list[JsonObject]) -> list[JsonObject]:
-    """The first call of a turn must have a signature."""
+    """Give the first call a placeholder signature if it has none, as the API requires one."""
     first = next((part for part in parts if "functionCall" in part), None)
     placeholder = {"thoughtSignature": PLACEHOLDER_SIGNATURE}
     return [placeholder | part if part is first else part for part in parts]
 
 
 def _function_response(result: ToolResult, images: Sequence[Image]) -> JsonObject:
-    response = _given(
+    response = _without_none(
         id=result.call_id or None,
         name=legal_name(result.name),
         response={"error" if result.is_error else "output": result.text},

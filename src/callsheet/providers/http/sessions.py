@@ -1,4 +1,4 @@
-"""One HTTP session for each event loop, closed even if nobody asks."""
+"""One HTTP session for each event loop, closed even if the user never calls `close()`."""
 
 import asyncio
 import atexit
@@ -11,58 +11,65 @@ if TYPE_CHECKING:
 
 
 class Sessions:
-    """A session ends with its loop, with this object or with the process, whichever is first."""
+    """An aiohttp session works only on the loop that made it, so each loop gets its own.
+
+    A session is closed with its loop, with this object or at exit, whichever comes first.
+    """
 
     def __init__(self) -> None:
-        self._leases: dict[asyncio.AbstractEventLoop, _Lease] = {}
+        self._by_loop: dict[asyncio.AbstractEventLoop, _LoopSession] = {}
 
     async def get(self, new_session: Callable[[], "ClientSession"]) -> "ClientSession":
         loop = asyncio.get_running_loop()
-        lease = self._leases.get(loop)
-        if lease is None or not lease.active:
+        entry = self._by_loop.get(loop)
+        if entry is None or not entry.active:
             self._forget_closed_loops()
-            lease = self._leases[loop] = _Lease(new_session(), loop)
-            await lease.begin()
-        return lease.session
+            entry = self._by_loop[loop] = _LoopSession(new_session(), loop)
+            await entry.begin()
+        return entry.session
 
     async def aclose(self) -> None:
         # Other loops are not waited for: one of them may be blocked on this very call.
-        for loop, lease in self._leases.copy().items():
+        for loop, entry in self._by_loop.copy().items():
             if loop is asyncio.get_running_loop():
-                await lease.end()
+                await entry.end()
             else:
-                lease.end_soon()
+                entry.end_soon()
 
     def __del__(self) -> None:
-        for lease in self._leases.values():
-            lease.end_soon()
+        for entry in self._by_loop.values():
+            entry.end_soon()
 
     def _forget_closed_loops(self) -> None:
-        for loop in self._leases.copy():
-            if loop.is_closed() and (lease := self._leases.pop(loop, None)):
-                lease.end_soon()
+        for loop in self._by_loop.copy():
+            if loop.is_closed() and (entry := self._by_loop.pop(loop, None)):
+                entry.end_soon()
 
 
-class _Lease:
-    """A session, and a generator parked on its loop, which `asyncio.run` closes as it ends."""
+class _LoopSession:
+    """A session that closes when its loop shuts down.
+
+    asyncio has no shutdown hook, but `asyncio.run` closes unfinished async generators as it ends.
+    So a suspended generator closes the session in its `finally`.
+    """
 
     def __init__(self, session: "ClientSession", loop: asyncio.AbstractEventLoop) -> None:
         self.session = session
         self.loop = loop
-        self._parked = self._park()
+        self._finalizer = self._close_on_shutdown()
         self.active = True
 
     async def begin(self) -> None:
         _open.add(self)
-        await anext(self._parked)
+        await anext(self._finalizer)
 
     async def end(self) -> None:
         if self._claim():
-            await self._parked.aclose()
+            await self._finalizer.aclose()
             await self.session.close()
 
     def end_soon(self) -> None:
-        """End the lease from any thread, without waiting."""
+        """Close the session from any thread, without waiting."""
         if not self.active:
             return
         try:
@@ -71,7 +78,7 @@ class _Lease:
             with suppress(StopIteration):
                 self.end().send(None)
 
-    async def _park(self) -> AsyncGenerator[None, None]:
+    async def _close_on_shutdown(self) -> AsyncGenerator[None, None]:
         try:
             yield
         finally:
@@ -79,20 +86,20 @@ class _Lease:
                 await self.session.close()
 
     def _claim(self) -> bool:
-        """Whether it falls to this caller to close the session."""
+        """True for the first caller only, who must then close the session."""
         active, self.active = self.active, False
         _open.discard(self)
         return active
 
 
-# Held here, an open session is out of reach of the garbage collector, which would warn of it.
-_open: set[_Lease] = set()
+# Keeps open sessions from being garbage collected, at which aiohttp would print a warning.
+_open: set[_LoopSession] = set()
 
 
 @atexit.register
-def _end_leases_of_idle_loops() -> None:
-    for lease in _open.copy():
-        if lease.loop.is_closed():
-            lease.end_soon()
-        elif not lease.loop.is_running():
-            lease.loop.run_until_complete(lease.end())
+def _close_sessions_of_idle_loops() -> None:
+    for entry in _open.copy():
+        if entry.loop.is_closed():
+            entry.end_soon()
+        elif not entry.loop.is_running():
+            entry.loop.run_until_complete(entry.end())

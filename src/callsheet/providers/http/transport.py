@@ -1,4 +1,4 @@
-"""Requests over HTTP, made again after transient failures."""
+"""Sends model requests over HTTP, and retries transient failures."""
 
 import asyncio
 import io
@@ -11,8 +11,7 @@ from urllib.parse import SplitResult
 from callsheet.events import Retrying
 from callsheet.messages import Reply
 from callsheet.providers.backend import Listener
-from callsheet.providers.errors import ProviderError
-from callsheet.providers.failures import REMEDIES, failure_in_status
+from callsheet.providers.errors import REMEDIES, ProviderError, failure_in_status
 from callsheet.providers.http.sessions import Sessions
 from callsheet.providers.reader import ReplyReader
 
@@ -53,7 +52,7 @@ class Transport:
     async def request(
         self, body: bytes, new_reader: Callable[[str], ReplyReader], listener: Listener
     ) -> Reply:
-        """`new_reader` takes a response's content type."""
+        """Post `body` and read the reply. `new_reader` makes a reader for a content type."""
         attempt = 1
         while True:
             try:
@@ -62,8 +61,8 @@ class Transport:
                 failure = error
             delay = _backoff(attempt) if failure.retry_after is None else failure.retry_after
             if not failure.retryable or attempt > self._retries or delay > MAX_RETRY_AFTER:
-                # Raised out here, it has no chain of causes in which a key could show.
-                raise self._final(failure, attempt)
+                # Raised outside `except`, so that no chained exception can reveal the key.
+                raise self._final_error(failure, attempt)
             listener(Retrying(self._reason(failure), attempt, delay))
             await asyncio.sleep(delay)
             attempt += 1
@@ -77,7 +76,8 @@ class Transport:
         import aiohttp
 
         try:
-            # One timer for the upload and every silence. aiohttp's own miss a stalled upload.
+            # One timer covers the upload and each gap between chunks. aiohttp's own timeouts
+            # would miss a stalled upload.
             async with asyncio.timeout(self._timeout) as stall, await self._post(body) as response:
                 if response.status >= 300:
                     raise await _failure(response)
@@ -133,8 +133,8 @@ class Transport:
             return ProviderError("base_url or the proxy's URL is not valid", kind="connection")
         else:
             reason = f"The connection failed: {error}"
-        lasting = isinstance(error, aiohttp.ClientSSLError)
-        return ProviderError(reason, kind="connection", retryable=not lasting)
+        permanent = isinstance(error, aiohttp.ClientSSLError)
+        return ProviderError(reason, kind="connection", retryable=not permanent)
 
     def _reason(self, failure: ProviderError) -> str:
         """The server's words as one short, printable line without the key."""
@@ -144,7 +144,7 @@ class Transport:
         line = " ".join(text.split())[:_MAX_REASON_CHARS]
         return "".join(filter(str.isprintable, line)).rstrip(".")
 
-    def _final(self, failure: ProviderError, attempts: int) -> ProviderError:
+    def _final_error(self, failure: ProviderError, attempts: int) -> ProviderError:
         tries = f" after {attempts} attempts" if attempts > 1 else ""
         wait = f" It asks for a wait of {failure.retry_after:.0f} s." if failure.retry_after else ""
         return ProviderError(

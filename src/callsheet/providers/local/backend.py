@@ -1,4 +1,4 @@
-"""The embedded model as a `Backend`: generation on a thread, heard on the event loop."""
+"""The embedded model as a `Backend`. It generates on a thread, and emits events on the loop."""
 
 import asyncio
 from collections.abc import Sequence
@@ -73,36 +73,36 @@ class LocalBackend:
 
     async def reply(self, request: Request, listener: Listener) -> Reply:
         engine = self._engine = self._engine or await in_thread(_load, self._source)
-        from callsheet.providers.local.engine import Job
-        from callsheet.providers.local.reply import Writer
+        from callsheet.providers.local.engine import Generation
+        from callsheet.providers.local.reply import ReplyGenerator
 
-        job = Job(self._max_tokens, self._temperature)
+        generation = Generation(self._max_tokens, self._temperature)
         loop = asyncio.get_running_loop()
         events: asyncio.Queue[TextDelta | ToolCall | None] = asyncio.Queue()
 
         def emit(event: "TextDelta | ToolCall") -> None:
             loop.call_soon_threadsafe(events.put_nowait, event)
 
-        work = loop.create_task(in_thread(Writer(engine, request, job, emit).reply))
+        work = loop.create_task(in_thread(ReplyGenerator(engine, request, generation, emit).reply))
         work.add_done_callback(lambda _: events.put_nowait(None))
         try:
             while event := await events.get():
                 listener(event)
             return replace(work.result(), model=self._source)
         finally:
-            job.cancelled.set()
+            generation.cancelled.set()
             work.cancel()
 
 
 def _load(source: str) -> "Engine":
-    from callsheet.providers.local.engine import load  # slow, so it too stays off the loop
+    from callsheet.providers.local.engine import load  # a slow import, so also on the thread
 
     return load(source)
 
 
 @dataclass(frozen=True, slots=True)
 class _Prefix:
-    """Also its own conversation: the engine finds the shared prefix by comparing tokens."""
+    """Also the `Conversation`, since the engine finds a shared prefix by comparing tokens."""
 
     backend: LocalBackend
     instructions: str | None

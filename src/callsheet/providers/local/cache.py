@@ -1,4 +1,4 @@
-"""Converted models on disk: each is made once, and appears whole or not at all."""
+"""The cache of converted models. Each is converted once, and appears atomically."""
 
 import os
 import re
@@ -18,7 +18,7 @@ from callsheet.providers.local.prompt import Turn
 from callsheet.providers.local.tokenizer import Tokenizer
 from callsheet.text import digest
 
-_FORMAT = 1  # raise it when a conversion made before would no longer do
+_FORMAT = 1  # increase it when earlier conversions become unusable
 _SETTINGS = [
     "config.json",
     "generation_config.json",
@@ -67,7 +67,7 @@ def prepare(source: str) -> Path:
 
 
 def _build(source: str, target: Path) -> None:
-    draft = Path(f"{target}.partial")  # ours under the lock, even if a killed process left it
+    draft = Path(f"{target}.partial")  # we hold the lock, so any such folder is a leftover
     shutil.rmtree(draft, ignore_errors=True)
     draft.mkdir()
     try:

@@ -1,4 +1,4 @@
-"""Text generation under a grammar, on a model that is loaded once however many use it."""
+"""Generates text under a grammar. Each model is loaded once, and shared by all its users."""
 
 import codecs
 import threading
@@ -17,17 +17,17 @@ from callsheet.messages import Usage
 from callsheet.providers.errors import ProviderError
 from callsheet.providers.local.cache import prepare
 from callsheet.providers.local.checkpoint import Architecture, Floats
-from callsheet.providers.local.network import Memory, Network
+from callsheet.providers.local.network import KVCache, Network
 from callsheet.providers.local.prompt import Turn
 from callsheet.providers.local.tokenizer import Tokenizer
 
-_CHUNK = 64  # prompt tokens read between two looks at `Job.cancelled`
+_CHUNK = 64  # prompt tokens read between checks of `Generation.cancelled`
 _REPLY_ROOM = 16  # a prompt that leaves fewer tokens than this is too long
-_CHARACTERS_PER_TOKEN = 32  # far above any real text: past it, a prompt is refused uncounted
+_CHARACTERS_PER_TOKEN = 32  # far above any real text; bounds what is worth tokenizing
 
 
 @dataclass(slots=True)
-class Job:
+class Generation:
     """The limits of one reply, and what it has used so far."""
 
     max_tokens: int
@@ -38,30 +38,41 @@ class Job:
 
 
 class Engine:
-    """Threads take turns. Each `topic` has its own attention cache, of its latest prompt."""
+    """One loaded model, used by one thread at a time.
+
+    A reply needs several different prompts. Each `purpose` has its own KV cache, so that they do
+    not evict each other.
+    """
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self._architecture = Architecture.read(folder)
         self._tokenizer = Tokenizer(folder, self._architecture.vocabulary)
         self._random = np.random.default_rng()
-        self._memories: dict[str, Memory] = defaultdict(partial(Memory, self._architecture))
+        self._kv_caches: dict[str, KVCache] = defaultdict(partial(KVCache, self._architecture))
         self._lock = threading.Lock()
 
     @cached_property
     def _network(self) -> Network:
         return Network(self._folder)
 
-    def probability(self, topic: str, turns: Sequence[Turn], text: str, job: Job) -> float:
+    def probability(
+        self, purpose: str, turns: Sequence[Turn], text: str, generation: Generation
+    ) -> float:
         """How likely the model's next turn is to begin with the first token of `text`."""
         prompt = self._encode(turns)
         with self._lock:
-            logits = self._read_prompt(self._memories[topic], prompt, job)
+            logits = self._read_prompt(self._kv_caches[purpose], prompt, generation)
         weights = np.exp(logits - logits.max())
         return float(weights[self._tokenizer.vocabulary.tokenize_str(text)[0]] / weights.sum())
 
     def generate(
-        self, topic: str, turns: Sequence[Turn], opening: str, grammar: str, job: Job
+        self,
+        purpose: str,
+        turns: Sequence[Turn],
+        opening: str,
+        grammar: str,
+        generation: Generation,
     ) -> Iterator[str]:
         """The model's next turn after `opening`, until it, the grammar or a token limit ends it."""
         prompt = self._encode(turns, opening)
@@ -69,18 +80,18 @@ class Engine:
         matcher = LLMatcher(vocabulary, grammar, log_level=0)
         decoder = codecs.getincrementaldecoder("utf-8")("replace")  # tokens split characters
         with self._lock:
-            memory = self._memories[topic]
-            logits = self._read_prompt(memory, prompt, job)
-            for _ in range(min(job.max_tokens, self._architecture.context - len(prompt))):
-                token = self._choose(logits, matcher, job.temperature)
-                job.usage += Usage(output=1)
+            kv_cache = self._kv_caches[purpose]
+            logits = self._read_prompt(kv_cache, prompt, generation)
+            for _ in range(min(generation.max_tokens, self._architecture.context - len(prompt))):
+                token = self._choose(logits, matcher, generation.temperature)
+                generation.usage += Usage(output=1)
                 if token in vocabulary.eos_tokens:
                     return
                 yield decoder.decode(vocabulary.decode_bytes([token]))
                 if matcher.is_stopped():
                     return
-                logits = self._read(memory, [token], job)
-        job.cut_off = True
+                logits = self._read(kv_cache, [token], generation)
+        generation.cut_off = True
 
     def _encode(self, turns: Sequence[Turn], opening: str = "") -> list[int]:
         """The prompt's tokens, if they leave room for a reply."""
@@ -96,16 +107,16 @@ class Engine:
             kind="context_length",
         )
 
-    def _read_prompt(self, memory: Memory, prompt: list[int], job: Job) -> Floats:
-        cached = memory.rewind(prompt)
-        job.usage += Usage(input=len(prompt), cached=cached)
-        return self._read(memory, prompt[cached:], job)
+    def _read_prompt(self, kv_cache: KVCache, prompt: list[int], generation: Generation) -> Floats:
+        cached = kv_cache.rewind(prompt)
+        generation.usage += Usage(input=len(prompt), cached=cached)
+        return self._read(kv_cache, prompt[cached:], generation)
 
-    def _read(self, memory: Memory, tokens: list[int], job: Job) -> Floats:
+    def _read(self, kv_cache: KVCache, tokens: list[int], generation: Generation) -> Floats:
         for start in range(0, len(tokens), _CHUNK):
-            if job.cancelled.is_set():
+            if generation.cancelled.is_set():
                 raise CancelledError
-            logits = self._network.read(memory, tokens[start : start + _CHUNK])
+            logits = self._network.read(kv_cache, tokens[start : start + _CHUNK])
         return logits
 
     def _choose(self, logits: Floats, matcher: LLMatcher, temperature: float) -> int:

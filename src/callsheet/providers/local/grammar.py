@@ -9,7 +9,8 @@ from llguidance import LLMatcher
 from callsheet.text import JsonObject
 from callsheet.tools.definition import Definition
 
-# Forcing would mask tokens that span two rules, and the model would lose its way at each seam.
+# Forcing would forbid tokens that span two rules, and the unusual tokens left would derail
+# the model.
 _HEADER = '%llguidance {"no_forcing": true}'
 _STYLE = {
     "whitespace_flexible": False,

@@ -1,4 +1,4 @@
-"""The converted graph on onnxruntime, and the attention cache that spares it reading twice."""
+"""Runs the converted graph on onnxruntime, with a KV cache so that no token is read twice."""
 
 import atexit
 import threading
@@ -18,8 +18,8 @@ _in_runtime = threading.Lock()
 atexit.register(_in_runtime.acquire, timeout=60)
 
 
-class Memory:
-    """Tokens that the network has read, and their keys and values, which it updates in place."""
+class KVCache:
+    """The tokens read so far, and their attention keys and values, which are updated in place."""
 
     def __init__(self, architecture: Architecture) -> None:
         shape = (1, architecture.kv_heads, 0, architecture.head_size)
@@ -27,9 +27,9 @@ class Memory:
         self.caches = {name: np.zeros(shape, np.float32) for name in cache_names(architecture)}
 
     def rewind(self, prompt: Sequence[int]) -> int:
-        """Forget all but the start of `prompt`, and return how many tokens that keeps.
+        """Keep only the tokens that `prompt` starts with, and return how many those are.
 
-        The last token is never kept, since reading it is what gives the logits.
+        The prompt's last token is never kept, since it must be read to get the next logits.
         """
         shared = min(len(self.tokens), len(prompt) - 1)
         kept = next((n for n in range(shared) if self.tokens[n] != prompt[n]), shared)
@@ -52,10 +52,10 @@ class Network:
                 folder / GRAPH_FILE, options, providers=["CPUExecutionProvider"]
             )
 
-    def read(self, memory: Memory, tokens: Sequence[int]) -> Floats:
-        """Append `tokens` to `memory`, and return the logits of the next."""
-        length = len(memory.tokens) + len(tokens)
-        memory.reserve(length)
+    def read(self, kv_cache: KVCache, tokens: Sequence[int]) -> Floats:
+        """Append `tokens` to `kv_cache`, and return the logits of the next."""
+        length = len(kv_cache.tokens) + len(tokens)
+        kv_cache.reserve(length)
         inputs = {
             "tokens": np.array([tokens], np.int64),
             "last_position": np.array([length - 1], np.int32),
@@ -65,12 +65,12 @@ class Network:
         binding.bind_output("logits")
         for name, value in inputs.items():
             binding.bind_cpu_input(name, value)
-        for name, cache in memory.caches.items():
+        for name, cache in kv_cache.caches.items():
             shared = onnxruntime.OrtValue.ortvalue_from_numpy(cache)
             binding.bind_ortvalue_input(f"past.{name}", shared)
             binding.bind_ortvalue_output(f"present.{name}", shared)
         with _in_runtime:
             self._session.run_with_iobinding(binding)
-        memory.tokens += tokens
+        kv_cache.tokens += tokens
         logits: Floats = binding.get_outputs()[0].numpy().flatten()
         return logits

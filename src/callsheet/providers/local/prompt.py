@@ -1,17 +1,17 @@
-"""A request in words that a small model can follow.
+"""Turns a request into prompts that a small model can follow.
 
-Such a model was taught to turn one question into calls, not to work through a conversation. So
-each decision gets a prompt of its own: do the results suffice, which calls, and what answer.
+Such a model was trained to turn one question into calls, not to work through a conversation. So
+each decision gets its own prompt: whether the results suffice, which calls to make, and what to
+answer.
 """
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
 from callsheet.messages import Message, Prompt, Reply, Results, ToolCall, ToolResult
 from callsheet.providers.backend import Choice
-from callsheet.providers.local.outline import outline
 from callsheet.tools.definition import Definition
 
 CALLS_OPENING = "<tool_call>"
@@ -50,7 +50,7 @@ class Turn(NamedTuple):
 
 @dataclass(slots=True)
 class Exchange:
-    """One prompt of the user's, and what came of it."""
+    """One prompt from the user, with the rounds of calls and the answer that followed it."""
 
     question: str
     rounds: list[list[tuple[ToolCall, ToolResult]]]
@@ -75,6 +75,7 @@ class Request:
     choice: Choice
 
     def callable_tools(self) -> list[Definition]:
+        """The tools that `choice` allows. A standby tool counts once a result has named it."""
         if self.choice.mode == "none":
             return []
         if self.choice.names:
@@ -113,7 +114,7 @@ class Request:
         *earlier, last = self.exchanges()
         for exchange in earlier:
             turns.append(Turn("user", exchange.question))
-            if exchange.rounds:  # shown only prose, the model would make its next facts up too
+            if exchange.rounds:  # without the earlier calls, the model would invent its facts
                 turns += [Turn("assistant", exchange.call_list()), Turn("user", exchange.facts())]
             turns.append(Turn("assistant", exchange.answer))
         return [*turns, Turn("user", _paragraphs(last.facts(), last.question))]
@@ -148,4 +149,41 @@ def _fact(call: ToolCall, result: ToolResult) -> str:
     arguments = ", ".join(f"{key}={_json(value)}" for key, value in call.arguments.items())
     verb = "failed" if result.is_error else "returned"
     unseen = "\n(and an image that you cannot see)" if result.images else ""
-    return f"{call.name}({arguments}) {verb}:\n{outline(result.text)}{unseen}"
+    return f"{call.name}({arguments}) {verb}:\n{json_as_lines(result.text)}{unseen}"
+
+
+def json_as_lines(text: str) -> str:
+    """JSON as `key: value` lines and `- ` items, since a small model misreads or echoes JSON.
+
+    Numbers stay as written. Text that is not JSON is unchanged.
+    """
+    try:
+        return "\n".join(_lines(json.loads(text, parse_float=str, parse_int=str)))
+    except (ValueError, RecursionError):
+        return text
+
+
+def _lines(value: Any) -> Iterator[str]:
+    if isinstance(value, dict) and value:
+        for key, item in value.items():
+            if isinstance(item, dict | list) and item:
+                yield f"{key}:"
+                yield from (f"  {line}" for line in _lines(item))
+            else:
+                yield f"{key}: {_inline(item)}"
+    elif isinstance(value, list) and value:
+        yield from (f"- {_inline(item)}" for item in value)
+    else:
+        yield _inline(value)
+
+
+def _inline(value: Any, *, nested: bool = False) -> str:
+    if isinstance(value, dict) and value:
+        text = ", ".join(f"{key}: {_inline(item, nested=True)}" for key, item in value.items())
+    elif isinstance(value, list) and value:
+        text = ", ".join(_inline(item, nested=True) for item in value)
+    elif isinstance(value, str):
+        return value
+    else:
+        return json.dumps(value) if isinstance(value, bool | float) else "none"
+    return f"({text})" if nested else text

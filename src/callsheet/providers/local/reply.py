@@ -8,8 +8,8 @@ from typing import TypeAlias
 
 from callsheet.events import TextDelta
 from callsheet.messages import Reply, Stop, ToolCall
-from callsheet.providers.local import grammar
-from callsheet.providers.local.engine import Engine, Job
+from callsheet.providers.local.engine import Engine, Generation
+from callsheet.providers.local.grammar import PROSE, call_list
 from callsheet.providers.local.prompt import CALLS_OPENING, Request
 from callsheet.text import clean_json
 from callsheet.tools.definition import Definition
@@ -19,23 +19,25 @@ Emit: TypeAlias = Callable[[TextDelta | ToolCall], None]
 _CALL_HEAD = re.compile(r'\{"name": "([^"]+)"(?:, "arguments": )?')
 _DECODER = json.JSONDecoder()
 
-# Left to its likeliest token, the model calls too readily. It must be this sure that results
-# leave the question open, and that a tool can help.
-_SURE = 0.6
+# With greedy decoding the model calls tools too readily. So it calls only when it is this sure
+# that the results so far do not answer the question, and that a tool can help.
+_MIN_CONFIDENCE = 0.6
 
 
 @dataclass(frozen=True, slots=True)
-class Writer:
+class ReplyGenerator:
+    """Generates one reply, on a worker thread. `emit` gets its text and calls as they stream."""
+
     engine: Engine
     request: Request
-    job: Job
+    generation: Generation
     emit: Emit
 
     def reply(self) -> Reply:
         calls = self._calls()
-        text = "" if calls or self.job.cut_off else self._answer()
-        stop: Stop = "length" if self.job.cut_off else "end"
-        return Reply(text, tuple(calls), stop, self.job.usage, origin="local")
+        text = "" if calls or self.generation.cut_off else self._answer()
+        stop: Stop = "length" if self.generation.cut_off else "end"
+        return Reply(text, tuple(calls), stop, self.generation.usage, origin="local")
 
     def _calls(self) -> list[ToolCall]:
         tools = self.request.callable_tools()
@@ -49,11 +51,17 @@ class Writer:
         return []
 
     def _shortlists(self, tools: list[Definition]) -> list[list[Definition]]:
-        """The sets of tools worth offering, in order. Offered all, the model repeats itself."""
+        """The sets of tools to try, in order. There are none if the results answer the question.
+
+        The tools just used are left out at first, or the model tends to call them again.
+        """
         rounds = self.request.exchanges()[-1].rounds
         if not rounds:
             return [tools]
-        if self.engine.probability("check", self.request.for_check(), "No", self.job) < _SURE:
+        if (
+            self.engine.probability("check", self.request.for_check(), "No", self.generation)
+            < _MIN_CONFIDENCE
+        ):
             return []
         just_used = {call.name for call, _ in rounds[-1]}
         others = [tool for tool in tools if tool.name not in just_used]
@@ -61,12 +69,16 @@ class Writer:
 
     def _wants_to_call(self, tools: list[Definition]) -> bool:
         turns = self.request.for_calls(tools)
-        return self.engine.probability("calls", turns, CALLS_OPENING, self.job) >= _SURE
+        return (
+            self.engine.probability("calls", turns, CALLS_OPENING, self.generation)
+            >= _MIN_CONFIDENCE
+        )
 
     def _new_calls(self, tools: list[Definition]) -> list[ToolCall]:
-        """Drop what the model merely copies from the conversation.
+        """The proposed calls, without those that the model only copied from the conversation.
 
-        A call made for an earlier prompt is meant again only if nothing new comes with it.
+        A repeat of a call for this prompt is dropped. A repeat of a call for an earlier prompt is
+        kept only if there is no new call.
         """
         *earlier, last = self.request.exchanges()
         old = [call for exchange in earlier for call in exchange.calls()]
@@ -84,9 +96,11 @@ class Writer:
         return self._announce(fresh()) or again
 
     def _propose(self, tools: list[Definition]) -> Iterator[tuple[ToolCall, bool]]:
-        rules = grammar.call_list(tools, parallel=self.request.choice.parallel)
+        rules = call_list(tools, parallel=self.request.choice.parallel)
         turns = self.request.for_calls(tools)
-        return read_calls(self.engine.generate("calls", turns, CALLS_OPENING, rules, self.job))
+        return read_calls(
+            self.engine.generate("calls", turns, CALLS_OPENING, rules, self.generation)
+        )
 
     def _announce(self, proposed: Iterable[tuple[ToolCall, bool]]) -> list[ToolCall]:
         calls = []
@@ -100,7 +114,7 @@ class Writer:
         turns = self.request.for_answer()
         text = ""
         for piece in filter(
-            None, self.engine.generate("answer", turns, "", grammar.PROSE, self.job)
+            None, self.engine.generate("answer", turns, "", PROSE, self.generation)
         ):
             text += piece
             self.emit(TextDelta(piece))

@@ -17,7 +17,10 @@ _SLOT = re.compile("\x00([0-9]+)\x00")
 
 
 class Tokenizer:
-    """Only the template can produce a special token: in a turn's text, its spelling is text."""
+    """Encodes a chat so that only the template can produce special tokens.
+
+    If a message spells one out, it is encoded as plain text, so a result cannot forge a turn.
+    """
 
     def __init__(self, folder: Path, size: int) -> None:
         settings = read_json(folder / "tokenizer_config.json")

@@ -1,12 +1,16 @@
-"""A response as a `Reply`. A whole body is read as a stream's closing event would be."""
+"""Decodes a Responses response. A whole body is handled like a stream's closing event.
+
+Output items of unknown types are not interpreted, but are kept in `native` to be sent back.
+"""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 
 from callsheet.events import ReasoningDelta, TextDelta
-from callsheet.messages import Reply, Stop, ToolCall, Usage
-from callsheet.providers.arguments import sendable_json
+from callsheet.messages import CLEAN, ProviderCall, Reply, Stop, Taint, ToolCall, Usage
+from callsheet.providers.arguments import argument_text, parse_call, sendable_json
 from callsheet.providers.codec import Delta
-from callsheet.providers.failures import failure_in_reply
-from callsheet.providers.responses import items
-from callsheet.providers.responses.stream import ItemAssembler
+from callsheet.providers.errors import ProviderError, failure_in_reply
 from callsheet.text import JsonObject, clean_text
 
 
@@ -14,17 +18,17 @@ class ResponsesDecoder:
     def __init__(self) -> None:
         self.stopped = False
         self._response: JsonObject = {}
-        self._items = ItemAssembler()
+        self._items = _ItemAssembler()
         self._streamed: set[type[Delta]] = set()
 
     def feed(self, event: JsonObject) -> list[Delta]:
         match event.get("type"):
             case "response.output_text.delta":
-                return self._tell(TextDelta, event["delta"])
+                return self._delta(TextDelta, event["delta"])
             case "response.reasoning_summary_text.delta" | "response.reasoning_text.delta":
-                return self._tell(ReasoningDelta, event["delta"])
+                return self._delta(ReasoningDelta, event["delta"])
             case "response.reasoning_summary_part.added" if ReasoningDelta in self._streamed:
-                return self._tell(ReasoningDelta, "\n\n")
+                return self._delta(ReasoningDelta, "\n\n")
             case "response.output_item.added":
                 return [*self._items.begin(event["item"], event.get("output_index"))]
             case "response.output_item.done":
@@ -41,18 +45,18 @@ class ResponsesDecoder:
         if not self.stopped:
             raise ValueError("the stream has no closing event")
         output = self._response["output"]
-        stop = "refusal" if items.refuses(output) else _stop(self._response)
+        stop = "refusal" if _refuses(output) else _stop(self._response)
         native = sendable_json(output)
         return Reply(
-            text=items.text_of(native),
+            text=_text_of(native),
             calls=() if stop == "refusal" else _calls(output, cut_off=stop == "length"),
             stop=stop,
             usage=_usage(self._response.get("usage") or {}),
             model=clean_text(self._response.get("model") or ""),
             origin=origin,
             native=native,
-            taint=items.taint_of(native),
-            provider_calls=items.provider_calls_of(native),
+            taint=_taint(native),
+            provider_calls=_provider_calls(native),
         )
 
     def _close(self, response: JsonObject) -> list[Delta]:
@@ -65,12 +69,12 @@ class ResponsesDecoder:
         self._response, self.stopped = response | {"output": output}, True
         deltas: list[Delta] = []
         if ReasoningDelta not in self._streamed:
-            deltas += self._tell(ReasoningDelta, items.reasoning_of(output))
+            deltas += self._delta(ReasoningDelta, _reasoning_of(output))
         if TextDelta not in self._streamed:
-            deltas += self._tell(TextDelta, items.text_of(output))
+            deltas += self._delta(TextDelta, _text_of(output))
         return deltas
 
-    def _tell(self, kind: type[TextDelta | ReasoningDelta], text: str) -> list[Delta]:
+    def _delta(self, kind: type[TextDelta | ReasoningDelta], text: str) -> list[Delta]:
         if not text:
             return []
         self._streamed.add(kind)
@@ -87,8 +91,8 @@ def _stop(response: JsonObject) -> Stop:
 
 
 def _ends_with_program(output: list[JsonObject]) -> bool:
-    """Then the model has yet to read what its program gave."""
-    if not output or any(map(items.is_call, output)):
+    """Whether the reply stopped at a program, whose output the model has yet to read."""
+    if not output or any(map(is_call, output)):
         return False
     return output[-1]["type"] in ("program", "program_output")
 
@@ -96,9 +100,7 @@ def _ends_with_program(output: list[JsonObject]) -> bool:
 def _calls(output: list[JsonObject], *, cut_off: bool) -> tuple[ToolCall, ...]:
     """Not every server marks the item that a limit cut off, so the last is never trusted."""
     return tuple(
-        items.call_of(item, cut_off=cut_off and item is output[-1])
-        for item in output
-        if items.is_call(item)
+        _call_of(item, cut_off=cut_off and item is output[-1]) for item in output if is_call(item)
     )
 
 
@@ -112,3 +114,148 @@ def _usage(counts: JsonObject) -> Usage:
         cache_write=int(inputs.get("cache_write_tokens") or 0),
         reasoning=int(outputs.get("reasoning_tokens") or 0),
     )
+
+
+@dataclass(slots=True, eq=False)
+class _Slot:
+    item: JsonObject
+    index: int | None
+
+
+class _ItemAssembler:
+    """Collects a stream's items in the order they began, even if the server gives no index."""
+
+    def __init__(self) -> None:
+        self._slots: list[_Slot] = []
+        self._calls: list[_Slot] = []
+        self._open: list[_Slot] = []
+        self._announced: list[ToolCall] = []
+        self._announcing = True
+
+    def begin(self, item: JsonObject, index: int | None) -> list[ToolCall]:
+        """Returns the calls that are now certain to be whole, as `end` does."""
+        self._open.append(self._add(item, index))
+        return self._announce()
+
+    def end(self, item: JsonObject, index: int | None) -> list[ToolCall]:
+        alike = [slot for slot in self._open if slot.item["type"] == item["type"]]
+        if alike:
+            slot = next((slot for slot in alike if slot.index == index), alike[0])
+            slot.item = item
+            self._open.remove(slot)
+        else:
+            self._add(item, index)
+        return self._announce()
+
+    def finish(self, output: list[JsonObject]) -> list[JsonObject]:
+        """The final items: those streamed or, if some are missing, the closing event's `output`.
+
+        The streamed ones are preferred because some servers send `output` empty, and others give
+        its calls new ids.
+        """
+        if not self._open and len(self._slots) >= len(output):
+            return [slot.item for slot in self._slots]
+        calls = [_call_of(item) for item in output if is_call(item)]
+        if not output or calls[: len(self._announced)] != self._announced:
+            raise ProviderError(
+                "The stream's end does not match its items", kind="bad_reply", retryable=True
+            )
+        return output
+
+    def _add(self, item: JsonObject, index: int | None) -> _Slot:
+        self._slots.append(slot := _Slot(item, index))
+        if is_call(item):
+            self._calls.append(slot)
+        return slot
+
+    def _announce(self) -> list[ToolCall]:
+        start = len(self._announced)
+        while self._announcing and len(self._announced) < len(self._calls) - 1:
+            slot = self._calls[len(self._announced)]
+            if slot in self._open:
+                break
+            if (call := _call_of(slot.item)).fault:
+                self._announcing = False
+            else:
+                self._announced.append(call)
+        return self._announced[start:]
+
+
+def is_call(item: JsonObject) -> bool:
+    """Whether the item is a call that the provider leaves to the application."""
+    if item["type"] == "tool_search_call":
+        return item.get("execution") == "client"
+    return bool(item["type"] == "function_call")
+
+
+def _call_of(item: JsonObject, *, cut_off: bool = False) -> ToolCall:
+    """The item as a `ToolCall`. Results refer to its `call_id`, not to the item's `id`."""
+    return parse_call(
+        item.get("call_id") or "",
+        "tool_search" if item["type"] == "tool_search_call" else item.get("name") or "",
+        argument_text(item.get("arguments")),
+        cut_off=cut_off or item.get("status") == "incomplete",
+    )
+
+
+def _text_of(items: Iterable[JsonObject]) -> str:
+    return "".join(part["text"] for part in _message_parts(items, "output_text"))
+
+
+def _reasoning_of(items: Iterable[JsonObject]) -> str:
+    return "\n\n".join(
+        part["text"]
+        for item in items
+        if item["type"] == "reasoning"
+        for part in (*(item.get("content") or ()), *(item.get("summary") or ()))
+        if part.get("text")
+    )
+
+
+def _refuses(items: Iterable[JsonObject]) -> bool:
+    return any(_message_parts(items, "refusal"))
+
+
+def _provider_calls(items: Iterable[JsonObject]) -> tuple[ProviderCall, ...]:
+    return tuple(call for item in items if (call := _provider_call(item)))
+
+
+def _taint(items: Iterable[JsonObject]) -> Taint:
+    """Whether the web or an MCP server was read. A search may show only as citations."""
+    for item in items:
+        if item["type"] == "mcp_call":
+            return Taint(untrusted=item.get("name") or "mcp")
+        if item["type"] == "web_search_call" or _cites_the_web(item):
+            return Taint(untrusted="web_search")
+    return CLEAN
+
+
+def _provider_call(item: JsonObject) -> ProviderCall | None:
+    match item["type"]:
+        case "web_search_call":
+            name, arguments = "web_search", item.get("action") or {}
+        case "code_interpreter_call" | "program":
+            name, arguments = "code_execution", {"code": item.get("code") or ""}
+        case "file_search_call":
+            name, arguments = "file_search", {"queries": item.get("queries") or []}
+        case "tool_search_call" if not is_call(item):
+            name, arguments = "tool_search", _call_of(item).arguments
+        case "mcp_call":
+            name, arguments = item.get("name") or "mcp", _call_of(item).arguments
+        case _:
+            return None
+    return ProviderCall(item.get("id") or "", name, arguments)
+
+
+def _cites_the_web(item: JsonObject) -> bool:
+    return any(
+        annotation.get("type") == "url_citation"
+        for part in _message_parts([item], "output_text")
+        for annotation in part.get("annotations") or ()
+    )
+
+
+def _message_parts(items: Iterable[JsonObject], kind: str) -> Iterator[JsonObject]:
+    for item in items:
+        if item["type"] == "message":
+            yield from (part for part in item.get("content") or () if part["type"] == kind)

@@ -1,4 +1,4 @@
-"""A conversation as a Responses request, which carries all of it and has nothing stored."""
+"""Encodes a Responses request. Each has the whole conversation, as the server stores none."""
 
 from collections.abc import Sequence
 
@@ -13,8 +13,7 @@ from callsheet.providers.openai_style import (
     replayed_arguments,
     result_text,
 )
-from callsheet.providers.responses.items import is_call
-from callsheet.providers.responses.reply import ResponsesDecoder
+from callsheet.providers.responses.reply import ResponsesDecoder, is_call
 from callsheet.text import JsonObject, digest
 from callsheet.tools.definition import Definition
 from callsheet.tools.names import legal_name
@@ -117,7 +116,7 @@ def _definition(tool: Definition, *, programmatic: bool) -> JsonObject:
         "name": tool.name,
         "description": tool.description,
         "parameters": tool.parameters,
-        "strict": tool.strict,  # left out, it would let the server make the schema strict
+        "strict": tool.strict,  # always sent, or the server may make the schema strict itself
     }
     if tool.deferred:
         fields["defer_loading"] = True

@@ -1,4 +1,4 @@
-"""Calls that a model wrote into its text, as happens when a server's parser does not suit it."""
+"""Detects calls that a model wrote as text, as when the server's parser does not suit it."""
 
 import json
 import logging
@@ -18,8 +18,8 @@ _LAYOUT = re.compile(r"\\[nrt]|[\s\\]")
 log = logging.getLogger("callsheet")
 
 
-class ProseCalls:
-    """Watches one model's replies that have no calls."""
+class TextCallDetector:
+    """Checks one model's replies that have no calls, and warns at most once."""
 
     def __init__(self, model: str, *, recover: bool) -> None:
         self._model = model
@@ -27,6 +27,7 @@ class ProseCalls:
         self._warned = False
 
     def review(self, reply: Reply, offered: Set[str], history: Sequence[Message]) -> Reply:
+        """The reply as it is or, if recovery is on and safe, with its text turned into calls."""
         if not (offered and reply.stop == "end" and _looks_like_call(reply.text, offered)):
             return reply
         if not self._warned:
@@ -47,14 +48,14 @@ def _looks_like_call(text: str, offered: Set[str]) -> bool:
 
 
 def _recovered(reply: Reply, offered: Set[str], history: Sequence[Message]) -> Reply:
-    """The reply as calls, if it is nothing but calls of offered tools in the model's own words.
+    """The reply as calls, if its text is nothing but calls to offered tools.
 
-    With any other text beside it a call may be an example, and one that the model has read
-    somewhere may have been planted there.
+    A call with other text around it may be only an example. A call that also appears in a prompt or
+    a result may be a prompt injection that the model is quoting. Neither is recovered.
     """
     bodies = _bodies(reply.text.strip())
     calls = tuple(call for body in bodies if (call := _call(body, offered)))
-    if not calls or len(calls) < len(bodies) or _was_read(bodies, history):
+    if not calls or len(calls) < len(bodies) or _copied_from_history(bodies, history):
         return reply
     return replace(reply, text="", calls=calls, native=None)
 
@@ -78,7 +79,7 @@ def _call(body: str, offered: Set[str]) -> ToolCall | None:
     return None
 
 
-def _was_read(bodies: list[str], history: Sequence[Message]) -> bool:
+def _copied_from_history(bodies: list[str], history: Sequence[Message]) -> bool:
     texts = [message.text for message in history if isinstance(message, Prompt)]
     texts += [
         r.text for message in history if isinstance(message, Results) for r in message.results
