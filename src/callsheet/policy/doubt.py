@@ -35,6 +35,16 @@ def leaves_doubt(error: BaseException) -> bool:
     return any(map(_is_broken, causes))
 
 
+def says_no(error: BaseException) -> bool:
+    """Whether an exception from a tool's `reconcile` is a verdict that the call had no effect."""
+    if not isinstance(error, ToolError) or error.retry_after is not None:
+        return False
+    if error.unknown is not None:
+        return not error.unknown
+    failed = (_is_broken(cause) or _status(cause) not in (None, 404) for cause in _causes(error))
+    return not (leaves_doubt(error) or any(failed))
+
+
 def _without_refusals(chain: list[BaseException]) -> Iterator[BaseException]:
     """Leaves out each refused connection and its wrappers, but not a fallback's own failure."""
     refusal = None
