@@ -6,7 +6,7 @@ from urllib.parse import urlsplit
 import pytest
 
 from callsheet.viewer import approvals
-from callsheet.viewer.spelling import visible_json
+from callsheet.viewer.escaping import escaped_json
 
 
 def verdict_on(ask):
@@ -92,6 +92,6 @@ def test_a_huge_result_is_cut(ask, start):
 @pytest.mark.parametrize("hidden", "\x1b\x7f\x85\xa0\u200b\u202e\u2066\u3164\ufe0f\U000e0041")
 def test_hidden_characters_are_spelled_out_and_read_back_the_same(hidden):
     arguments = {f"é{hidden}": f"日本{hidden}"}
-    text = visible_json(arguments)
+    text = escaped_json(arguments)
     assert hidden not in text and "日本" in text
     assert json.loads(text) == arguments

@@ -1,1 +1,1 @@
-"""A local web page over a store."""
+"""The local web page of `callsheet ui`, for browsing runs and deciding on calls."""

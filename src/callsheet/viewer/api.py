@@ -1,4 +1,4 @@
-"""What the page asks for."""
+"""The JSON endpoints that the page calls."""
 
 from dataclasses import asdict
 from typing import get_args
@@ -11,8 +11,7 @@ from callsheet.journal.state import RunState
 from callsheet.journal.storage import Journal, Storage, journal_of
 from callsheet.journal.summary import Status, Tally
 from callsheet.viewer import approvals
-from callsheet.viewer.details import detail
-from callsheet.viewer.waterfall import waterfall
+from callsheet.viewer.waterfall import detail, waterfall
 from callsheet.workbench.stats import tool_stats
 
 _LISTED_RUNS = 50
@@ -20,7 +19,7 @@ _CHARTED_RUNS = 1_000
 
 
 class Api:
-    """Decisions are recorded under the name `by`."""
+    """One handler for each endpoint. Decisions are recorded under the name `by`."""
 
     def __init__(self, storage: Storage, by: str | None) -> None:
         self._storage = storage
@@ -28,6 +27,7 @@ class Api:
 
     async def runs(self, request: web.Request) -> web.Response:
         status = next((s for s in get_args(Status) if s == request.query.get("status")), None)
+        # One more than a page, to learn whether there are older runs.
         found = await self._storage.runs(status, _LISTED_RUNS + 1, request.query.get("before"))
         runs = found[:_LISTED_RUNS]
         older = runs[-1].id if len(found) > len(runs) else None
@@ -45,7 +45,7 @@ class Api:
             {
                 "run": asdict(run),
                 "taint": state.taint.untrusted,
-                "requests": approvals.requests_of(run, state),
+                "requests": approvals.pending_requests(run, state),
                 "by": self._by,
                 "waterfall": waterfall(records, state, run.status, int(page)),
             }
@@ -65,10 +65,10 @@ class Api:
 
     async def decision(self, request: web.Request) -> web.Response:
         try:
-            verdict = approvals.Verdict.model_validate_json(await request.read())
+            posted = approvals.PostedDecision.model_validate_json(await request.read())
         except ValidationError:
             raise UsageError("A decision is JSON with run, call, request and approve.") from None
-        await approvals.record(self._storage, verdict, self._by)
+        await approvals.record_decision(self._storage, posted, self._by)
         return web.json_response({})
 
     async def _journal(self, request: web.Request) -> Journal:

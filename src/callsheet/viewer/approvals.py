@@ -1,4 +1,4 @@
-"""Requests for approval, and decisions about them."""
+"""Lists the calls that wait for approval, and records the decisions that the page posts."""
 
 from collections.abc import Sequence
 
@@ -13,7 +13,7 @@ from callsheet.journal.storage import Storage
 from callsheet.journal.summary import RunSummary
 from callsheet.policy.approval import decision
 from callsheet.text import JsonObject, clean_text, digest
-from callsheet.viewer.spelling import visible, visible_json
+from callsheet.viewer.escaping import escape_invisible, escaped_json
 
 _REQUESTS_PER_RUN = 20
 _INBOX_RUNS = 50
@@ -21,8 +21,8 @@ _SEARCH_PAGE = 250
 _SEARCH_PAGES = 20
 
 
-class Verdict(BaseModel):
-    """What the page sends. `request` is the key of the request that it showed."""
+class PostedDecision(BaseModel):
+    """A decision from the page. `request` is the key of the request that the reviewer saw."""
 
     model_config = ConfigDict(strict=True)
 
@@ -34,38 +34,47 @@ class Verdict(BaseModel):
     reason: str = ""
 
 
-def requests_of(run: RunSummary, state: RunState) -> list[JsonObject]:
+def pending_requests(run: RunSummary, state: RunState) -> list[JsonObject]:
     return [_request(run, state, call) for call in state.pending[:_REQUESTS_PER_RUN]]
 
 
 async def inbox(storage: Storage, before: str | None) -> JsonObject:
-    """A page of requests, and the run to search on from if there may be older ones."""
+    """Return a page of requests. If there may be more, `older` is the next page's `before`."""
+    # A run that is still running can have pending calls too. Those go on the first page.
     running = [] if before else await storage.runs("running", _SEARCH_PAGE * _SEARCH_PAGES)
-    waiting, older = await _undecided(storage, before)
+    waiting, older = await _runs_with_requests(storage, before)
     requests = []
     for run in [run for run in running if run.pending][:_INBOX_RUNS] + waiting:
         if journal := await storage.read(run.id):  # it may have been deleted since
-            requests += requests_of(run, RunState(journal.records))
+            requests += pending_requests(run, RunState(journal.records))
     return {"requests": requests, "older": older}
 
 
-async def record(storage: Storage, verdict: Verdict, by: str | None) -> None:
-    def judge(records: Sequence[Record]) -> Decided | None:
+async def record_decision(storage: Storage, posted: PostedDecision, by: str | None) -> None:
+    """Record a decision, unless the request has changed since the page showed it."""
+
+    def decide(records: Sequence[Record]) -> Decided | None:
         state = RunState(records)
-        call = state.calls.get(verdict.call)
-        if not (call and call.held and _key(state, call) == verdict.request):
+        call = state.calls.get(posted.call)
+        if not (call and call.held and _request_key(state, call) == posted.request):
             raise UsageError("This request has been replaced. Decide on the newer one instead.")
         edits = None
-        if verdict.approve and verdict.arguments is not None:
-            edits = _changes(call.held.binding.arguments, verdict.arguments)
-        reason = clean_text(verdict.reason) or None
-        return decision(call, approved=verdict.approve, by=by, reason=reason, edits=edits)
+        if posted.approve and posted.arguments is not None:
+            edits = _edited_arguments(call.held.binding.arguments, posted.arguments)
+        reason = clean_text(posted.reason) or None
+        return decision(call, approved=posted.approve, by=by, reason=reason, edits=edits)
 
-    await storage.decide(verdict.run, judge)
+    await storage.decide(posted.run, decide)
 
 
-async def _undecided(storage: Storage, before: str | None) -> tuple[list[RunSummary], str | None]:
-    """A run waits until it is resumed, even with every request decided, so this has to search."""
+async def _runs_with_requests(
+    storage: Storage, before: str | None
+) -> tuple[list[RunSummary], str | None]:
+    """Find a page of waiting runs that have an undecided call, and the id to continue from.
+
+    A run stays "waiting" until it is resumed, even once all its calls are decided, so the status
+    alone is not enough. The search is bounded to keep the response quick.
+    """
     found: list[RunSummary] = []
     for _ in range(_SEARCH_PAGES):
         page = await storage.runs("waiting", _SEARCH_PAGE, before)
@@ -78,28 +87,34 @@ async def _undecided(storage: Storage, before: str | None) -> tuple[list[RunSumm
     return found, before
 
 
-def _key(state: RunState, call: CallState) -> str:
-    """Differs when a call is held again, and when a deleted run's id is reused."""
+def _request_key(state: RunState, call: CallState) -> str:
+    """Identify one request for approval, so that a stale page cannot decide a later one.
+
+    The key changes when the call is held again, and when a deleted run's id is reused.
+    """
     return digest(state.nonce, call.proposal.id, call.holds)
 
 
 def _request(run: RunSummary, state: RunState, call: CallState) -> JsonObject:
     assert call.held is not None
     return {
-        "key": _key(state, call),
+        "key": _request_key(state, call),
         "run": run.id,
         "prompt": run.prompt,
         "call": call.proposal.id,
-        "tool": visible(call.tool_name),
-        "reason": visible(call.held.reason),
+        "tool": escape_invisible(call.tool_name),
+        "reason": escape_invisible(call.held.reason),
         "since": call.held.at,
         "expires": call.held.expires,
-        "arguments": visible_json(call.held.binding.arguments),
+        "arguments": escaped_json(call.held.binding.arguments),
     }
 
 
-def _changes(shown: JsonObject, text: str) -> JsonObject:
-    """Only what was changed, as the form shown of the rest may not be the form that was given."""
+def _edited_arguments(shown: JsonObject, text: str) -> JsonObject:
+    """Parse the reviewer's JSON and return only the arguments that they changed.
+
+    The others are left out because their displayed form may differ from what the model sent.
+    """
     try:
         edited = from_json(clean_text(text), allow_inf_nan=False)
     except ValueError as error:
@@ -108,8 +123,9 @@ def _changes(shown: JsonObject, text: str) -> JsonObject:
         raise UsageError("The arguments must be a JSON object.")
     if removed := ", ".join(name for name in shown if name not in edited):
         raise UsageError(f"An edit cannot remove {removed}. Change the value, or deny the call.")
+    # Digests are compared because Python counts 1 and True as equal.
     return {
         name: value
         for name, value in edited.items()
-        if name not in shown or digest(value) != digest(shown[name])  # as 1 == True
+        if name not in shown or digest(value) != digest(shown[name])
     }

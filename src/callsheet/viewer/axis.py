@@ -1,4 +1,4 @@
-"""A run's time axis, on which a pause, which may last days, is folded."""
+"""The waterfall's time axis. Pauses can last days, so they are compressed to keep work visible."""
 
 import math
 from bisect import bisect_right
@@ -17,10 +17,11 @@ from callsheet.journal.records import (
 )
 from callsheet.text import JsonObject
 
+# The most width that one pause, and all pauses together, may take, relative to the work's width.
 _PAUSE_SHARE = 0.12
 _ALL_PAUSES_SHARE = 0.5
-_MOST_TICKS = 7
-_LEAST_WORK = 0.001
+_MAX_TICKS = 7
+_MIN_WORK_SECONDS = 0.001
 
 
 class Span(NamedTuple):
@@ -33,9 +34,10 @@ class Span(NamedTuple):
 
 
 def find_pauses(records: Sequence[Record], parents: Container[str], end: float) -> list[Span]:
-    """When the run had no process, or nothing to do but wait for a person.
+    """Find the spans in which no process ran the run, or it only waited for a person.
 
-    `parents` are the calls of scripts and sub-agents, which stay open while their own calls wait.
+    `parents` are the ids of script and sub-agent calls. They stay open while their nested calls
+    wait, so they do not count as work.
     """
     pauses: list[Span] = []
     held: set[str] = set()
@@ -63,51 +65,61 @@ def find_pauses(records: Sequence[Record], parents: Container[str], end: float) 
 
 
 def work_in(span: Span, pauses: Sequence[Span]) -> float:
+    """Return the seconds of `span` that are outside any pause."""
     return span.seconds - sum(pause.seconds for pause in _within(span, pauses))
 
 
 class Axis:
-    """Maps the times in `window` to 0..1. Its ticks count seconds of work since `origin`."""
+    """Maps the times in `window` to positions from 0 to 1.
+
+    Ticks are labelled with the seconds of work since `origin`, not counting pauses.
+    """
 
     def __init__(self, origin: float, window: Span, pauses: Sequence[Span]) -> None:
         self._pauses = _within(window, pauses)
         self._earlier_work = work_in(Span(origin, window.began), pauses)
-        self._work = max(work_in(window, pauses), _LEAST_WORK)
-        fold = self._work * min(_PAUSE_SHARE, _ALL_PAUSES_SHARE / max(len(self._pauses), 1))
-        self._times, self._places = [window.began], [0.0]
+        self._work = max(work_in(window, pauses), _MIN_WORK_SECONDS)
+        pause_width = self._work * min(_PAUSE_SHARE, _ALL_PAUSES_SHARE / max(len(self._pauses), 1))
+        # The points of a piecewise linear map. Its segments alternate between work and pause.
+        self._times, self._positions = [window.began], [0.0]
         for pause in self._pauses:
             self._extend(pause.began)
-            self._extend(pause.ended, at_most=fold)
+            self._extend(pause.ended, at_most=pause_width)
         self._extend(window.ended)
 
     def extent(self, span: Span) -> JsonObject:
-        return {"from": self._place(span.began), "to": self._place(span.ended)}
+        return {"from": self._position(span.began), "to": self._position(span.ended)}
 
     def pauses(self) -> list[JsonObject]:
         return [self.extent(pause) | {"seconds": pause.seconds} for pause in self._pauses]
 
     def ticks(self) -> list[JsonObject]:
-        unit = 10 ** math.floor(math.log10(self._work / _MOST_TICKS))
-        step = next(n * unit for n in (1, 2, 5, 10, 20) if n * unit * _MOST_TICKS >= self._work)
+        """Place ticks at round amounts of work: 1, 2 or 5 times a power of ten."""
+        unit = 10 ** math.floor(math.log10(self._work / _MAX_TICKS))
+        step = next(n * unit for n in (1, 2, 5, 10, 20) if n * unit * _MAX_TICKS >= self._work)
         ticks, done = [], self._earlier_work
         for began, ended in zip(self._times[::2], self._times[1::2], strict=True):
             for n in range(math.ceil(done / step), math.ceil((done + ended - began) / step)):
-                ticks.append({"at": self._place(began + n * step - done), "seconds": n * step})
+                ticks.append({"at": self._position(began + n * step - done), "seconds": n * step})
             done += ended - began
         return ticks
 
     def _extend(self, at: float, at_most: float = math.inf) -> None:
-        self._places.append(self._places[-1] + min(at - self._times[-1], at_most))
+        self._positions.append(self._positions[-1] + min(at - self._times[-1], at_most))
         self._times.append(at)
 
-    def _place(self, at: float) -> float:
+    def _position(self, at: float) -> float:
         after = bisect_right(self._times, at)
         if not 0 < after < len(self._times):
             return 1 if after else 0
-        (t0, t1), (p0, p1) = self._times[after - 1 : after + 1], self._places[after - 1 : after + 1]
-        return round((p0 + (p1 - p0) * (at - t0) / (t1 - t0)) / self._places[-1], 5)
+        (t0, t1), (p0, p1) = (
+            self._times[after - 1 : after + 1],
+            self._positions[after - 1 : after + 1],
+        )
+        return round((p0 + (p1 - p0) * (at - t0) / (t1 - t0)) / self._positions[-1], 5)
 
 
 def _within(window: Span, pauses: Sequence[Span]) -> list[Span]:
+    """Clip the pauses to `window`, dropping those outside it."""
     clipped = (Span(max(began, window.began), min(ended, window.ended)) for began, ended in pauses)
     return [pause for pause in clipped if pause.seconds > 0]

@@ -1,4 +1,4 @@
-"""The viewer's HTTP server, and who may talk to it."""
+"""The viewer's HTTP server and its access checks."""
 
 import asyncio
 import secrets
@@ -31,9 +31,9 @@ async def serve(
     storage: Storage, port: int, by: str | None, announce: Callable[[str], None]
 ) -> None:
     """Serve on loopback until cancelled. `announce` gets the page's address, with its token."""
-    await storage.runs(None, 1)  # a store that cannot be read is reported now
+    await storage.runs(None, 1)  # fail at start-up if the store cannot be read
     token = secrets.token_urlsafe(24)
-    # No access log, as the page's address holds the token.
+    # The access log is off because the page's address contains the token.
     runner = web.AppRunner(_application(Api(storage, by), token), access_log=None)
     await runner.setup()
     try:
@@ -89,14 +89,15 @@ def _guard(token: str) -> Middleware:
 
 
 def _refusal(request: web.Request, token: str) -> web.Response | None:
-    # Another site can point its own name at loopback, so the name matters as well as the address.
+    """Return an error response unless the request comes from our own page, with the token."""
+    # Listening on loopback is not enough: another site can point its name there (DNS rebinding).
     host = request.headers.get("Host", "")
     is_local = host.partition(":")[0] in ("127.0.0.1", "localhost")
     if not is_local or request.headers.get("Origin", f"http://{host}") != f"http://{host}":
         return web.json_response({"error": "Only this page may ask."}, status=403)
     if request.path.startswith("/static/"):
         return None
-    # No cookie, as a browser would send one to every port of this machine.
+    # The token is not kept in a cookie, since a browser sends those to every port of a host.
     sent = request.headers.get("Authorization", "").removeprefix("Bearer ")
     sent = sent or request.query.get("token", "")
     if not secrets.compare_digest(sent.encode(errors="replace"), token.encode()):

@@ -1,4 +1,4 @@
-"""A journal as rows with bars on one time axis."""
+"""Lays out a run's journal as a waterfall chart, and gives the details of a clicked row."""
 
 import json
 import math
@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
+from callsheet.errors import UsageError
 from callsheet.journal.calls import CallState
 from callsheet.journal.records import Compacted, Nested, Prompted, Proposed, Record, Started
 from callsheet.journal.state import RunState
@@ -14,15 +15,17 @@ from callsheet.journal.summary import Status
 from callsheet.text import JsonObject
 from callsheet.tools.wording import shorten
 from callsheet.viewer.axis import Axis, Span, find_pauses, work_in
-from callsheet.viewer.spelling import visible
+from callsheet.viewer.escaping import escape_invisible, escaped_json
 
 _PAGE_ROWS = 300
 _LABEL_CHARS = 120
 
+_DETAIL_CHARS = 50_000
+
 
 @dataclass(slots=True)
 class _Row:
-    """`bars` are by kind. `label` is a text, or a call's arguments."""
+    """A row of the chart. `bars` maps a kind of bar to its span. `label` is text, or arguments."""
 
     id: str
     depth: int
@@ -35,11 +38,12 @@ class _Row:
 
 
 def waterfall(records: Sequence[Record], state: RunState, status: Status, page: int) -> JsonObject:
-    """One page of rows, on an axis that fits them."""
+    """Build one page of rows, with a time axis scaled to that page."""
     last = max(record.at for record in records)
     end = max(last, time.time()) if status in ("running", "waiting") else last
     rows = list(_Rows(records, state, end).of(None, depth=0))
-    if status == "running" and not state.pending:  # a reply is recorded only once it is whole
+    if status == "running" and not state.pending:
+        # A reply is recorded only when it is complete, so show a placeholder until then.
         rows.append(_Row("now", 0, "now", "Working…", "", {"open": Span(last, end)}))
     pages = max(math.ceil(len(rows) / _PAGE_ROWS), 1)
     page = min(max(page, 1), pages)
@@ -49,7 +53,7 @@ def waterfall(records: Sequence[Record], state: RunState, status: Status, page: 
     times = [at for row in rows for bar in row.bars.values() for at in bar] or [origin]
     axis = Axis(origin, Span(origin if page == 1 else min(times), max(origin, *times)), pauses)
     return {
-        "rows": [_drawn(row, axis) for row in rows],
+        "rows": [_row_json(row, axis) for row in rows],
         "pauses": axis.pauses(),
         "ticks": axis.ticks(),
         "seconds": work_in(Span(origin, end), pauses),
@@ -59,11 +63,11 @@ def waterfall(records: Sequence[Record], state: RunState, status: Status, page: 
 
 
 class _Rows:
-    """Each reply is followed by its calls, and each call by what happened inside it."""
+    """Orders the rows: each reply is followed by its calls, and each call by its nested steps."""
 
     def __init__(self, records: Sequence[Record], state: RunState, end: float) -> None:
         self._calls, self._end = state.calls, end
-        # A script or a sub-agent starts again after each pause. Its bar runs from the first time.
+        # A script or sub-agent starts again after each pause. Reading in reverse keeps the first.
         self._starts = {r.call_id: r.at for r in reversed(records) if isinstance(r, Started)}
         self._steps: defaultdict[str | None, list[tuple[int, Record]]] = defaultdict(list)
         for position, record in enumerate(records):
@@ -108,7 +112,8 @@ class _Rows:
             bars["wait"] = Span(call.held.at, call.decided.at if call.decided else ended)
         if call.started:
             began = self._starts[call.proposal.id]
-            # A read may be recorded well after it ended, as its reply was still streaming.
+            # A read that started early is recorded only when its reply has finished streaming,
+            # so its duration gives the real end.
             if began == call.started.at and end and end.duration is not None:
                 ended = began + end.duration
             bars[outcome] = Span(began, ended)
@@ -125,30 +130,88 @@ def _step_row(step: Record, row_id: str, depth: int) -> _Row | None:
         case Compacted():
             label = f"A summary replaces all but {step.kept} messages"
             return _Row(row_id, depth, "compaction", "Compaction", label, mark)
-        case Proposed(reply=reply) if step.duration or reply.model:  # a script's batch is no turn
+        # A script's calls are also recorded as `Proposed`, but with no model behind them.
+        case Proposed(reply=reply) if step.duration or reply.model:
             bars = {"model": Span(step.at - step.duration, step.at)}
             badges = ["untrusted"] if reply.taint.untrusted else []
             return _Row(row_id, depth, "turn", "Model", reply.text, bars, step.duration, badges)
     return None
 
 
-def _drawn(row: _Row, axis: Axis) -> JsonObject:
+def _row_json(row: _Row, axis: Axis) -> JsonObject:
     return {
         "id": row.id,
         "depth": row.depth,
         "kind": row.kind,
-        "name": visible(_one_line(row.name)),
-        "label": _one_line(row.label) if isinstance(row.label, str) else _listed(row.label),
+        "name": escape_invisible(_one_line(row.name)),
+        "label": _one_line(row.label)
+        if isinstance(row.label, str)
+        else _arguments_label(row.label),
         "bars": [axis.extent(span) | {"kind": kind} for kind, span in row.bars.items()],
         "seconds": row.seconds,
         "badges": row.badges,
     }
 
 
-def _listed(arguments: JsonObject) -> str:
+def _arguments_label(arguments: JsonObject) -> str:
     pairs = (f"{name}={json.dumps(value, ensure_ascii=False)}" for name, value in arguments.items())
-    return visible(_one_line(" ".join(pairs)))
+    return escape_invisible(_one_line(" ".join(pairs)))
 
 
 def _one_line(text: str) -> str:
     return " ".join(shorten(text, _LABEL_CHARS).split())
+
+
+def detail(records: Sequence[Record], row: str) -> JsonObject:
+    """Return the titled sections shown for a row, whose id is `call:ID` or `record:POSITION`."""
+    kind, _, name = row.partition(":")
+    if kind == "call" and (call := RunState(records).calls.get(name)):
+        parts = _call_detail(call)
+    elif kind == "record" and name in map(str, range(len(records))):
+        parts = _record_detail(records[int(name)])
+    else:
+        raise UsageError(f"The run has no row {row!r}.")
+    return {"parts": [[title, _truncate(text)] for title, text in parts.items() if text]}
+
+
+def _call_detail(call: CallState) -> dict[str, str | None]:
+    asked = call.held.binding.arguments if call.held else call.arguments
+    parts = {"Arguments": escaped_json(asked), "As sent": call.proposal.raw}
+    if call.held:
+        parts["Held because"] = call.held.reason
+    if decided := call.decided:
+        parts["Approved by" if decided.approved else "Denied by"] = decided.by or "someone"
+        parts["Reason"] = decided.reason
+        if decided.arguments is not None:
+            parts["Edited to"] = escaped_json(decided.arguments)
+    if end := call.finished:
+        images = ", ".join(image.media_type for image in end.images)
+        parts |= {"Failure": end.failure, "Note": end.note, "Result": end.text, "Images": images}
+    return parts
+
+
+def _record_detail(record: Record) -> dict[str, str | None]:
+    match record:
+        case Nested():
+            return _record_detail(record.record)
+        case Prompted():
+            return {"Prompt": record.prompt.text}
+        case Compacted():
+            return {"Summary": record.summary.text}
+        case Proposed(reply=reply):
+            used = reply.usage
+            tokens = f"{used.input:,} in ({used.cached:,} cached), {used.output:,} out"
+            own = (f"{call.name} {escaped_json(call.arguments)}" for call in reply.provider_calls)
+            return {
+                "Text": reply.text,
+                "Provider's calls": "\n".join(own),
+                "Model": reply.model,
+                "Stop": reply.stop,
+                "Tokens": tokens,
+            }
+    return {}
+
+
+def _truncate(text: str) -> str:
+    more = len(text) - _DETAIL_CHARS
+    return text if more <= 0 else f"{text[:_DETAIL_CHARS]}\n… and {more:,} more characters"
