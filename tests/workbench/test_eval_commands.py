@@ -13,9 +13,8 @@ from callsheet.cli import output
 from callsheet.cli.commands.evals import case, compare, score
 from callsheet.cli.commands.evals import eval as evaluate
 from callsheet.testing import ScriptedModel, call
-from callsheet.workbench.evals.asking import Asker
 from callsheet.workbench.evals.cases import read_cases
-from callsheet.workbench.evals.runner import ask_all
+from callsheet.workbench.evals.runner import CaseRunner, run_cases
 
 TOOLS = '''
 from pathlib import Path
@@ -184,7 +183,7 @@ async def test_cases_are_asked_at_once_up_to_the_limit():
         return Reply(stop="invalid")
 
     model = ScriptedModel(*[step] * 6)
-    await ask_all(Asker(model), read_cases([Path("c.jsonl")], []), results.append, 3)
+    await run_cases(CaseRunner(model), read_cases([Path("c.jsonl")], []), results.append, 3)
 
     assert max(unanswered) == 3
     assert [result.calls[0].unreadable for result in results] == [True] * 6

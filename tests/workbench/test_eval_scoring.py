@@ -2,10 +2,8 @@ import json
 
 import pytest
 
-from callsheet.workbench.evals.bfcl import BfclCase
-from callsheet.workbench.evals.calls import MadeCall
 from callsheet.workbench.evals.estimates import amount, paired_p_value, rate
-from callsheet.workbench.evals.native import NativeCase
+from callsheet.workbench.evals.formats import BfclCase, MadeCall, NativeCase
 from callsheet.workbench.evals.results import Result
 from callsheet.workbench.evals.scoring import score
 

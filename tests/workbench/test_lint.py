@@ -127,9 +127,9 @@ def test_rules_about_the_whole_set():
 
 
 def test_overlaps_among_1000_tools_take_few_comparisons(monkeypatch):
-    compared, overlaps = [], catalog_rules._Gist.overlaps
+    compared, overlaps = [], catalog_rules._ToolTerms.overlaps
     monkeypatch.setattr(
-        catalog_rules._Gist, "overlaps", lambda a, b: compared.append(a) or overlaps(a, b)
+        catalog_rules._ToolTerms, "overlaps", lambda a, b: compared.append(a) or overlaps(a, b)
     )
     tools = [made(f"get_k{n}x", f"Get the k{n}x row from the main store.") for n in range(1000)]
     found = list(catalog_rules.check_catalog([*tools, made("pull", tools[0].description)]))

@@ -8,9 +8,8 @@ from rich.progress import MofNCompleteColumn, Progress
 
 from callsheet.cli.formatting import one_line
 from callsheet.cli.output import Output
-from callsheet.workbench.evals.comparison import Comparison
 from callsheet.workbench.evals.estimates import Amount, Rate
-from callsheet.workbench.evals.report import Note, Report
+from callsheet.workbench.evals.report import Comparison, Note, Report
 from callsheet.workbench.evals.results import Result, ResultsFile
 from callsheet.workbench.evals.scoring import score
 

@@ -1,1 +1,1 @@
-"""For tool authors: lint, the lock file, evals and statistics."""
+"""Aids for tool authors: lint, the lock file, evals and statistics."""

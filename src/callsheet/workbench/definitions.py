@@ -1,4 +1,4 @@
-"""Tools from definitions in any provider's shape, or MCP's. They have no code to run."""
+"""Reads tool definitions in any provider's JSON format, or MCP's, as tools that cannot run."""
 
 import logging
 from collections.abc import Iterator
@@ -15,6 +15,8 @@ from callsheet.workbench.schemas import schema_of
 
 _log = logging.getLogger("callsheet")
 
+# The keys under which the formats keep a definition, its schema, a list of definitions, and the
+# body of a saved request or response.
 _WRAPPERS = ("function", "toolSpec", "custom")
 _SCHEMAS = (
     *("inputSchema", "input_schema"),
@@ -22,7 +24,8 @@ _SCHEMAS = (
 )
 _LISTS = ("tools", "functions", "functionDeclarations", "function_declarations")
 _ENVELOPES = ("result", "body", "params", "config", "toolConfig")
-_HOSTED = {  # those that are known by their one key, not by a "type"
+# Provider-run tools that have no "type" field and are identified by their only key.
+_HOSTED = {
     *("googlesearch", "googlesearchretrieval", "googlemaps", "codeexecution", "urlcontext"),
     *("filesearch", "computeruse", "retrieval", "cachepoint"),
 }
@@ -30,6 +33,8 @@ _HOSTED = {  # those that are known by their one key, not by a "type"
 
 @dataclass(frozen=True, slots=True)
 class _NoCode:
+    """The handler of a tool that is only a definition."""
+
     is_mcp: bool
 
     def __call__(self, arguments: JsonObject) -> NoReturn:
@@ -37,7 +42,10 @@ class _NoCode:
 
 
 def tool_from_definition(definition: JsonObject, namespace: str | None = None) -> Tool:
-    """A `"server"` beside the name is its namespace, and MCP annotations declare its effect."""
+    """Build a tool from one definition.
+
+    A `"server"` field gives its namespace, and MCP annotations give its effect.
+    """
     entry = next((definition[k] for k in _WRAPPERS if k in definition), definition)
     if not isinstance(entry, dict):
         raise UsageError(f"A definition must be an object, not {quote(entry)}.")
@@ -65,12 +73,12 @@ def can_run(tool: Tool) -> bool:
 
 
 def can_declare_effect(tool: Tool) -> bool:
-    """A provider's definition has no place for one."""
+    """Whether the tool's format can state an effect. Python and MCP can; providers' cannot."""
     return not isinstance(tool.__wrapped__, _NoCode) or tool.__wrapped__.is_mcp
 
 
 def read_definitions(file: JsonFile, *, check_schemas: bool) -> list[Tool]:
-    """Every tool of a file. A faulty definition is refused with its line."""
+    """Read every tool in a file. An invalid definition raises an error that gives its line."""
     tools = []
     for definition, namespace in _definitions_in(file.values, file, near=None, namespace=None):
         try:
@@ -87,6 +95,10 @@ def read_definitions(file: JsonFile, *, check_schemas: bool) -> list[Tool]:
 def _definitions_in(
     value: Any, file: JsonFile, near: object, namespace: str | None
 ) -> Iterator[tuple[JsonObject, str | None]]:
+    """Yield each definition under `value`, with its namespace.
+
+    `near` is the last object seen. An error about a value that is not an object gives its line.
+    """
     if isinstance(value, list):
         for item in value:
             yield from _definitions_in(item, file, near, namespace)
@@ -104,7 +116,7 @@ def _definitions_in(
 
 
 def _contents(value: JsonObject) -> Any:
-    """What a request, a response or a group holds; None for a definition."""
+    """Return what a request, response or tool group contains, or `None` for a definition."""
     if lists := [value[key] for key in _LISTS if value.get(key) is not None]:
         return lists
     if "name" in value:
@@ -113,6 +125,7 @@ def _contents(value: JsonObject) -> Any:
 
 
 def _is_hosted(value: JsonObject) -> bool:
+    """Whether this is a tool that the provider runs, such as web search."""
     if any(value.get(key) is not None for key in (*_SCHEMAS, *_LISTS, *_WRAPPERS)):
         return False
     if isinstance(kind := value.get("type"), str):
@@ -121,6 +134,6 @@ def _is_hosted(value: JsonObject) -> bool:
 
 
 def _is_schema(value: Any, key: str) -> bool:
-    """Whether a field looks like the parameters under a wrong name."""
+    """Whether a field looks like the parameters' schema under the wrong key."""
     is_result = key.lower().startswith(("output", "response", "return"))
     return isinstance(value, dict) and "properties" in value and not is_result

@@ -1,4 +1,4 @@
-"""A tool's parameters in the one draft of JSON Schema that the workbench reads."""
+"""Converts a tool's parameters to the one JSON Schema draft that the workbench reads."""
 
 from callsheet.errors import ToolError, UsageError
 from callsheet.text import JsonObject
@@ -9,13 +9,13 @@ from callsheet.tools.signature import Invalid
 from callsheet.tools.tool import Tool
 
 
-def sound_schema(parameters: JsonObject) -> JsonObject:
-    """Raises a `UsageError` with the fault, if no call could ever pass the schema."""
+def checked_schema(parameters: JsonObject) -> JsonObject:
+    """Return the repaired schema. Raise `UsageError` if no call could ever satisfy it."""
     schema: JsonObject = repair_schema(parameters)
     try:
         RawSignature(schema, lambda arguments: None).validate({})
     except Invalid:
-        pass  # it compiled, and wants arguments
+        pass  # the schema compiled; it only rejected the empty arguments
     except ToolError as error:
         raise UsageError(str(error.__cause__ or error).partition("\n")[0]) from None
     if not takes(shapes(schema, schema), "object"):
@@ -24,8 +24,8 @@ def sound_schema(parameters: JsonObject) -> JsonObject:
 
 
 def schema_of(tool: Tool) -> JsonObject:
-    """`sound_schema`, with the tool named in its error."""
+    """Return a tool's `checked_schema`, naming the tool in any error."""
     try:
-        return sound_schema(tool.parameters)
+        return checked_schema(tool.parameters)
     except UsageError as fault:
         raise UsageError(f"Tool {tool.full_name!r} has a faulty schema: {fault}.") from None

@@ -1,9 +1,10 @@
-"""Statistics over a store's journals: how each tool fares, and what each run used."""
+"""Statistics over a store's runs: calls, errors and latency by tool, and usage by run."""
 
+import re
 import sys
 from bisect import bisect_left
 from collections import Counter, defaultdict
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import accumulate
@@ -14,7 +15,6 @@ from callsheet.journal.state import RunState
 from callsheet.journal.storage import Journal, Storage
 from callsheet.journal.summary import RunSummary
 from callsheet.prices import cost
-from callsheet.workbench.stats_mistakes import mistakes
 
 UNKNOWN_TOOL = "(unknown tool)"
 
@@ -22,10 +22,32 @@ _PAGE = 500
 _MISTAKES_SHOWN = 5
 _MISTAKES_KEPT = 1_000
 
+# A validation error lists its problems as lines of "- parameter: problem".
+_PROBLEM = re.compile(r"^- (.+?): (.*)$", re.MULTILINE)
+_INDEX = re.compile(r"\[\d+]")
+_QUOTED = re.compile(r'"(?:\\.|[^"\\…])*["…]?')  # a long value is cut off at an ellipsis
+_UNKNOWN_PARAMETER = re.compile(f"unknown parameter {_QUOTED.pattern}")
+
+# Patterns for the error messages of pydantic and jsonschema-rs. The first match wins.
+_MISTAKE_KINDS = {
+    "refused by a validator": r"^(Value error|Assertion failed)",
+    "missing": r"^required",
+    "fits none of its forms": r"^fits none",
+    "wrong type": r"not of type|a valid (integer|number|string|boolean|list|array|dict|object)",
+    "out of range": r"(greater|less) than (or|the|-?\d+\b(?! (item|propert)))|multiple of",
+    "wrong length": r"at (least|most) \d|(longer|shorter|more|less) than \d",
+    "not an allowed value": r"must be one of|was expected|should be ('|-?\d)",
+    "wrong format": r"match|a valid |is not a ",
+}
+
 
 @dataclass(frozen=True, slots=True)
 class ToolStats:
-    """`errors` counts the outcomes `error` and `unknown`; `failures` has every kind but success."""
+    """One tool's figures.
+
+    `errors` counts the outcomes `error` and `unknown`. `failures` counts every call that did not
+    succeed, by kind. `mistakes` counts the commonest faults in the model's arguments.
+    """
 
     tool: str
     calls: int
@@ -50,7 +72,7 @@ class RunStats:
 
 
 async def tool_stats(storage: Storage, *, runs: int | None = None) -> list[ToolStats]:
-    """Over the newest `runs` runs, or all. The most called tool is first."""
+    """Summarize each tool over the newest `runs` runs, or all of them, most called first."""
     tallies: defaultdict[str, _Tally] = defaultdict(_Tally)
     async for _, journal in _journals(storage, runs):
         for record in journal.records:
@@ -62,13 +84,14 @@ async def tool_stats(storage: Storage, *, runs: int | None = None) -> list[ToolS
 
 
 async def run_stats(storage: Storage, *, runs: int | None = None) -> list[RunStats]:
+    """Summarize the usage of the newest `runs` runs, or all of them."""
     return [_run_stats(run, journal) async for run, journal in _journals(storage, runs)]
 
 
 async def _journals(
-    storage: Storage, most: int | None
+    storage: Storage, limit: int | None
 ) -> AsyncIterator[tuple[RunSummary, Journal]]:
-    left = sys.maxsize if most is None else most
+    left = sys.maxsize if limit is None else limit
     page = await storage.runs(None, min(_PAGE, left))
     while page:
         for run in page:
@@ -79,7 +102,10 @@ async def _journals(
 
 
 async def _next_page(storage: Storage, page: Sequence[RunSummary], limit: int) -> list[RunSummary]:
-    """Nothing is listed after a deleted run, so go on from the last one that is still there."""
+    """List the runs that are older than `page`.
+
+    Listing from a run that has since been deleted gives nothing, so use the last that still exists.
+    """
     for run in reversed(page):
         older = await storage.runs(None, limit, run.id)
         if older or await storage.read(run.id):
@@ -89,7 +115,7 @@ async def _next_page(storage: Storage, page: Sequence[RunSummary], limit: int) -
 
 def _run_stats(run: RunSummary, journal: Journal) -> RunStats:
     usage, dollars = run.usage, None
-    with suppress(UsageError):  # the extra is missing
+    with suppress(UsageError):  # the extra that has the prices is not installed
         dollars = cost(RunState(journal.records).billed)
     hit_rate = usage.cached / usage.input if usage.input else None
     price = None if dollars is None else float(dollars)
@@ -99,6 +125,8 @@ def _run_stats(run: RunSummary, journal: Journal) -> RunStats:
 
 
 class _Tally:
+    """Running totals for one tool."""
+
     def __init__(self) -> None:
         self._calls = self._errors = 0
         self._failures: Counter[str] = Counter()
@@ -114,7 +142,7 @@ class _Tally:
             self._sizes.add(len(end.text))
             return
         self._failures[end.failure or end.outcome] += 1
-        for mistake in mistakes(end):
+        for mistake in _argument_mistakes(end):
             if mistake in self._mistakes or len(self._mistakes) < _MISTAKES_KEPT:
                 self._mistakes[mistake] += 1
 
@@ -132,7 +160,7 @@ class _Tally:
 
 
 class _Histogram:
-    """Values are rounded to three significant digits, so its size does not follow their number."""
+    """Counts values rounded to three significant digits, which keeps its memory use bounded."""
 
     def __init__(self) -> None:
         self._counts: Counter[float] = Counter()
@@ -147,3 +175,24 @@ class _Histogram:
         values = sorted(self._counts)
         ranks = list(accumulate(self._counts[value] for value in values))
         return values[bisect_left(ranks, ranks[-1] * share / 100)] if values else None
+
+
+def _argument_mistakes(end: Finished) -> Iterator[str]:
+    """Yield what the model got wrong in a call, as parameter and kind, without the values.
+
+    These are parsed from the error text that the model was sent, which is already scrubbed.
+    """
+    if end.failure == "unknown_tool":
+        yield f"called {end.tool}"
+    elif end.failure == "invalid_arguments":
+        for place, problem in _PROBLEM.findall(end.text):
+            yield f"{_INDEX.sub('[]', place)}: {_mistake_kind(problem)}"
+
+
+def _mistake_kind(problem: str) -> str:
+    if unknown := _UNKNOWN_PARAMETER.match(problem):
+        return unknown[0]
+    words = _QUOTED.sub("", problem)
+    return next(
+        (kind for kind, pattern in _MISTAKE_KINDS.items() if re.search(pattern, words)), "invalid"
+    )

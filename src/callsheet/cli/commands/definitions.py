@@ -71,8 +71,8 @@ def _profile_table(profiles: "list[Profile]") -> Iterator[str]:
         if profile.sent_as != profile.name:
             yield f"  sent as {profile.sent_as}"
         providers = defaultdict(list)
-        for provider, treatment in profile.dialects.items():
-            for note in treatment.notes:
+        for provider, result in profile.dialects.items():
+            for note in result.notes:
                 providers[note].append(provider)
         yield from (f"  {', '.join(names)}: {one_line(note)}" for note, names in providers.items())
 

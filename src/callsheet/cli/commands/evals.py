@@ -65,16 +65,15 @@ def eval(
         from callsheet.cli.catalogs import read_tools
         from callsheet.cli.eval_report import recording, report_text
         from callsheet.concurrency.blocking import block
-        from callsheet.workbench.evals.asking import Asker
-        from callsheet.workbench.evals.cases import read_cases, require_code, sample
+        from callsheet.workbench.evals.cases import read_cases, require_runnable, sample
         from callsheet.workbench.evals.report import report
         from callsheet.workbench.evals.results import Header, ResultsFile
-        from callsheet.workbench.evals.runner import ask_all, remaining
+        from callsheet.workbench.evals.runner import CaseRunner, remaining, run_cases
 
         cases = read_cases(files, read_tools(tools) if tools else [])
         cases = sample(cases, size, seed) if size else cases
         if execute:
-            require_code(cases)
+            require_runnable(cases)
         name = model or "local"
         one_at_a_time = execute or name.partition(":")[0] == "local"
         concurrency = concurrency or (1 if one_at_a_time else _HOSTED_CONCURRENCY)
@@ -84,7 +83,9 @@ def eval(
             left = remaining(cases, file)
             output.note((f"Asking {len(left)} of {len(cases)} cases, into {file.path}", "dim"))
             with recording(file, len(left), output) as record:
-                block(ask_all(Asker(opened, instructions, execute), left, record, concurrency))
+                block(
+                    run_cases(CaseRunner(opened, instructions, execute), left, record, concurrency)
+                )
         figures = report(file)
         output.write(report_text(figures))
         output.write_json(asdict(figures))
@@ -120,10 +121,10 @@ def compare(
 
     with command_output(as_json=as_json) as output:
         from callsheet.cli.eval_report import comparison_text
-        from callsheet.workbench.evals import comparison
+        from callsheet.workbench.evals.report import compare as compare_results
         from callsheet.workbench.evals.results import ResultsFile
 
-        found = comparison.compare(ResultsFile.read(before), ResultsFile.read(after))
+        found = compare_results(ResultsFile.read(before), ResultsFile.read(after))
         output.write(comparison_text(found))
         output.write_json(asdict(found))
 
@@ -143,7 +144,7 @@ def case(
         from callsheet.cli.stores import locate_store
         from callsheet.concurrency.blocking import block
         from callsheet.store import Store, storage_behind
-        from callsheet.workbench.evals.stored import as_case
+        from callsheet.workbench.evals.stored_runs import as_case
 
         with Store(locate_store(store)) as opened:
             document = block(as_case(storage_behind(opened), run_id, all_calls=all_calls))

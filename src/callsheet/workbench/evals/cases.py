@@ -1,4 +1,4 @@
-"""Cases from files, each with the tools that it offers."""
+"""Reads eval cases from files, and gives each the tools that it offers the model."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,10 +11,9 @@ from callsheet.tools.catalog import Catalog
 from callsheet.tools.tool import Tool
 from callsheet.tools.wording import listing, quote
 from callsheet.workbench.definitions import can_run, tool_from_definition
-from callsheet.workbench.evals.bfcl import BfclCase
-from callsheet.workbench.evals.files import blaming, read_entries
-from callsheet.workbench.evals.native import NativeCall, NativeCase
-from callsheet.workbench.evals.slips import slips
+from callsheet.workbench.evals.case_validation import case_errors
+from callsheet.workbench.evals.files import located_errors, read_entries
+from callsheet.workbench.evals.formats import BfclCase, NativeCall, NativeCase
 from callsheet.workbench.schemas import schema_of
 
 Spec: TypeAlias = NativeCase | BfclCase
@@ -22,13 +21,15 @@ Spec: TypeAlias = NativeCase | BfclCase
 
 @dataclass(frozen=True, slots=True)
 class Case:
+    """A case as it was written (`spec`), with its tools resolved (`catalog`)."""
+
     id: str
     spec: Spec
     catalog: Catalog
 
 
 def read_cases(paths: Sequence[Path], tools: Sequence[Tool]) -> list[Case]:
-    """`tools` are for the cases that define none of their own."""
+    """Read and validate the cases. Those that list no tools of their own are given `tools`."""
     shared = Catalog(tools)
     cases: dict[str, Case] = {}
     for path in paths:
@@ -36,8 +37,8 @@ def read_cases(paths: Sequence[Path], tools: Sequence[Tool]) -> list[Case]:
         if not entries:
             raise UsageError(f"{path} has no cases.")
         for entry, locate in entries:
-            with blaming(locate):
-                case = _case(_spec(entry), shared)
+            with located_errors(locate):
+                case = _build_case(_parse_spec(entry), shared)
                 if case.id in cases:
                     raise UsageError(f"an earlier case is also {quote(case.id)}. Give it an id.")
             cases[case.id] = case
@@ -45,13 +46,14 @@ def read_cases(paths: Sequence[Path], tools: Sequence[Tool]) -> list[Case]:
 
 
 def sample(cases: Sequence[Case], size: int, seed: int) -> list[Case]:
-    """A uniform sample, in random order, that depends only on the ids and the seed."""
+    """Draw a uniform sample, in random order. It depends only on the cases' ids and the seed."""
     if size > len(cases):
         raise UsageError(f"Cannot sample {size} of {len(cases)} cases. Ask for fewer.")
     return sorted(cases, key=lambda case: digest(seed, case.id))[:size]
 
 
-def require_code(cases: Sequence[Case]) -> None:
+def require_runnable(cases: Sequence[Case]) -> None:
+    """Raise `UsageError` if any case has a tool that is only a definition."""
     for case in cases:
         for tool in case.catalog.tools:
             if not can_run(tool):
@@ -61,31 +63,33 @@ def require_code(cases: Sequence[Case]) -> None:
                 )
 
 
-def _spec(entry: object) -> Spec:
+def _parse_spec(entry: object) -> Spec:
     if not isinstance(entry, dict):
         raise UsageError(f"a case is an object with a prompt and expect, not {quote(entry)}.")
     return (BfclCase if "messages" in entry else NativeCase).model_validate(entry)
 
 
-def _case(spec: Spec, shared: Catalog) -> Case:
+def _build_case(spec: Spec, shared: Catalog) -> Case:
     catalog = shared
     if spec.tools is not None:
         catalog = Catalog(
-            _named(entry, shared) if isinstance(entry, str) else tool_from_definition(entry)
+            _find_tool(entry, shared) if isinstance(entry, str) else tool_from_definition(entry)
             for entry in spec.tools
         )
     if not catalog.tools:
         raise UsageError("the case has no tools. Pass --tools, or list them under tools.")
     for expected in spec.expected():
-        tool = _named(expected.name, catalog)
-        if isinstance(expected, NativeCall):  # the leaderboard's cases are taken as they are
+        tool = _find_tool(expected.name, catalog)
+        if isinstance(expected, NativeCall):  # BFCL's cases are not the user's to correct
             schema = schema_of(tool)
-            if slip := next(slips(expected.arguments, [schema], schema, (expected.name,)), None):
-                raise UsageError(slip)
+            if error := next(
+                case_errors(expected.arguments, [schema], schema, (expected.name,)), None
+            ):
+                raise UsageError(error)
     return Case(spec.id or spec.prompt, spec, catalog)
 
 
-def _named(name: str, catalog: Catalog) -> Tool:
+def _find_tool(name: str, catalog: Catalog) -> Tool:
     for tool in catalog.tools:
         if tool.full_name == name:
             return tool

@@ -1,4 +1,4 @@
-"""The entries of a YAML or JSON Lines file, each able to say where it starts."""
+"""Reads the entries of a YAML or JSON Lines file, keeping each one's line for error messages."""
 
 import json
 import re
@@ -17,7 +17,7 @@ from callsheet.json_files import JsonFile
 from callsheet.tools.wording import place
 
 _FAULTS_SHOWN = 3
-_PLAINLY = {"missing": "it is missing", "extra_forbidden": "there is no such field"}
+_PLAIN_MESSAGES = {"missing": "it is missing", "extra_forbidden": "there is no such field"}
 
 
 class _Loader(yaml.SafeLoader):
@@ -46,11 +46,12 @@ for _tag, _pattern in {
 
 
 Locate: TypeAlias = Callable[[str], UsageError]
-"""Makes the error for a cause, with the file and line of one entry."""
+"""Turns a message into an error that gives one entry's file and line."""
 
 
 @contextmanager
-def blaming(locate: Locate) -> Iterator[None]:
+def located_errors(locate: Locate) -> Iterator[None]:
+    """Re-raise a parsing or validation error as a `UsageError` with the entry's file and line."""
     try:
         yield
     except ValidationError as error:
@@ -65,7 +66,7 @@ def at_line(path: Path, line: int) -> Locate:
 
 
 def read_entries(path: Path) -> list[tuple[Any, Locate]]:
-    """Each JSON value or YAML document is one entry or a list of them."""
+    """Read a file's entries. Each JSON value or YAML document is one entry or a list of them."""
     if path.suffix.lower() in (".yaml", ".yml"):
         return list(_yaml_entries(path))
     file = JsonFile(path)
@@ -84,7 +85,7 @@ def read_text(path: Path) -> str:
 
 
 def _cause(fault: ErrorDetails) -> str:
-    return _PLAINLY.get(fault["type"]) or fault["msg"].removeprefix("Value error, ")
+    return _PLAIN_MESSAGES.get(fault["type"]) or fault["msg"].removeprefix("Value error, ")
 
 
 def _yaml_entries(path: Path) -> Iterator[tuple[Any, Locate]]:

@@ -1,6 +1,6 @@
-"""A results file: a line that says what is measured, then a line for each case as it ends.
+"""The results file of an eval: a header line, then one line for each case as it finishes.
 
-It holds the cases and the replies but no verdicts, so it can be scored again with no model.
+It stores cases and replies but no scores, so it can be scored again without a model.
 """
 
 import json
@@ -15,13 +15,16 @@ from pydantic import BaseModel, ValidationError
 from callsheet.errors import StoreError, UsageError
 from callsheet.messages import Usage
 from callsheet.text import clean_json, digest
-from callsheet.workbench.evals.calls import MadeCall
 from callsheet.workbench.evals.cases import Case, Spec
-from callsheet.workbench.evals.files import at_line, blaming, read_text
+from callsheet.workbench.evals.files import at_line, located_errors, read_text
+from callsheet.workbench.evals.formats import MadeCall
 
 
 class Header(BaseModel):
-    """`cases`, `tools` and `settings` are digests."""
+    """Identifies the eval, so that only the same one resumes the file.
+
+    `cases`, `tools` and `settings` are digests.
+    """
 
     callsheet_eval: Literal[1]
     model: str
@@ -51,7 +54,7 @@ class Header(BaseModel):
 
 
 class Result(BaseModel):
-    """What came of one case. With a `failure`, the provider gave no reply."""
+    """The model's reply to one case. If the provider gave none, `failure` says why."""
 
     id: str
     calls: list[MadeCall] = []
@@ -64,7 +67,7 @@ class Result(BaseModel):
 
 @dataclass(slots=True)
 class ResultsFile:
-    """`results` has the latest of each case, by id."""
+    """An append-only results file. `results` has the latest result of each case, by id."""
 
     path: Path
     header: Header
@@ -82,14 +85,14 @@ class ResultsFile:
             raise UsageError(f"{path} is not a results file of callsheet eval.") from error
         results = {}
         for number, line in entries:
-            with blaming(at_line(path, number)):
+            with located_errors(at_line(path, number)):
                 result = Result.model_validate(json.loads(line))
             results[result.id] = result
         return cls(path, header, results)
 
     @classmethod
     def open(cls, path: Path, header: Header) -> Self:
-        """Begin a file, or take up one that measures the same thing."""
+        """Create the file, or resume an existing one if it has the same header."""
         if not path.exists() or not path.stat().st_size:
             file = cls(path, header, {})
             file._append(header)
@@ -111,7 +114,7 @@ class ResultsFile:
         self.results[result.id] = result
 
     def _end_last_line(self) -> None:
-        """Drop a line that a crash cut short, or end one that an editor left open."""
+        """Prepare to append: drop a last line that a crash cut short, or add a missing newline."""
         whole, newline, last = self.path.read_bytes().rpartition(b"\n")
         if _is_json(last):
             self._write("\n")

@@ -1,4 +1,4 @@
-"""The verdict on one reply."""
+"""Scores a model's reply against the calls that its case expects."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import zip_longest
 from typing import TypeAlias
 
-from callsheet.workbench.evals.calls import ExpectedCall, MadeCall
+from callsheet.workbench.evals.formats import ExpectedCall, MadeCall
 from callsheet.workbench.evals.results import Result
 
 Pairing: TypeAlias = tuple[str | None, str | None]
@@ -14,7 +14,7 @@ Pairing: TypeAlias = tuple[str | None, str | None]
 
 @dataclass(frozen=True, slots=True)
 class Verdict:
-    """`pairings` sets each expected tool against the one called; `None` is no call."""
+    """One case's score. `pairings` has (expected tool, called tool), with `None` for no call."""
 
     result: Result
     expected: int
@@ -61,9 +61,10 @@ def _tool_mistake(pairings: list[Pairing]) -> str | None:
 
 
 def _argument_mistake(expected: Sequence[ExpectedCall], made: Sequence[MadeCall]) -> str | None:
-    """Give each expected call one that was made, by augmenting paths.
+    """Match expected calls to made ones, and describe the first that is left unmatched.
 
-    Taking the first that fits would let a loose expectation use up a strict one's call.
+    This is bipartite matching by augmenting paths. A greedy match could give a loose expectation
+    the only call that satisfies a strict one.
     """
     owners: dict[int, ExpectedCall] = {}
 

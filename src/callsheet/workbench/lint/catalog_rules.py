@@ -1,4 +1,4 @@
-"""Rules about tools beside each other."""
+"""Lint rules that check a set of tools as a whole."""
 
 import re
 from collections import Counter, defaultdict, deque
@@ -7,16 +7,16 @@ from dataclasses import dataclass
 
 from callsheet.tools.tool import Tool
 from callsheet.workbench.lint.findings import Finding
-from callsheet.workbench.lint.tool_rules import prose
-from callsheet.workbench.lint.words import READS, WRITES, meaning, name_words, words
+from callsheet.workbench.lint.tool_rules import own_description
+from callsheet.workbench.lint.words import READS, WRITES, key_terms, name_words, words
 
-_MOST_TOOLS = 30
+_MAX_TOOLS = 30
 _FEW_TOOLS = 5
 _BARE_VERBS = READS | WRITES | {"query", "run", "execute", "status"}
-_ALIKE = 0.75
-_ALIKE_UNDER_ONE_NAME = 0.3
-_NEIGHBOURS = 25
-_EDITION = re.compile(r"v?\d+|new|old")
+_MIN_SIMILARITY = 0.75
+_MIN_SIMILARITY_SAME_NAME = 0.3
+_BUCKET_SIZE = 25
+_VERSION_WORD = re.compile(r"v?\d+|new|old")
 
 
 def check_catalog(tools: Sequence[Tool]) -> Iterator[Finding]:
@@ -42,37 +42,41 @@ def _namespaces(tools: Sequence[Tool]) -> Iterator[Finding]:
 
 
 def _size(tools: Sequence[Tool]) -> Iterator[Finding]:
-    if (count := sum(not tool.options.defer for tool in tools)) > _MOST_TOOLS:
-        problem = f"{count} tools are too many to offer at once; the limit is {_MOST_TOOLS}."
+    if (count := sum(not tool.options.defer for tool in tools)) > _MAX_TOOLS:
+        problem = f"{count} tools are too many to offer at once; the limit is {_MAX_TOOLS}."
         fix = "Merge or drop some, or leave the rarer ones to tool search with defer=True."
         yield Finding("too-many-tools", None, problem, fix)
 
 
 @dataclass(frozen=True, slots=True)
-class _Gist:
+class _ToolTerms:
+    """The key terms of a tool's name and description, for finding tools that overlap."""
+
     tool: Tool
     name: tuple[str, ...]
     text: frozenset[str]
 
     @classmethod
-    def of(cls, tool: Tool) -> "_Gist":
-        name = [word for word in name_words(tool.name) if not _EDITION.fullmatch(word)]
-        in_order = tuple(meant for word in name for meant in meaning([word]))
-        return cls(tool, in_order, meaning(words(prose(tool))))
+    def of(cls, tool: Tool) -> "_ToolTerms":
+        name = [word for word in name_words(tool.name) if not _VERSION_WORD.fullmatch(word)]
+        in_order = tuple(term for word in name for term in key_terms([word]))
+        return cls(tool, in_order, key_terms(words(own_description(tool))))
 
-    def overlaps(self, other: "_Gist") -> bool:
+    def overlaps(self, other: "_ToolTerms") -> bool:
         mine, theirs = self.tool.name, other.tool.name
         if mine.removesuffix("s") == theirs.removesuffix("s"):
-            return False  # one and many, or else a duplicate, which has a rule of its own
-        likeness = len(self.text & other.text) / len(self.text | other.text)
+            return False  # singular and plural, or a duplicate, which another rule reports
+        similarity = len(self.text & other.text) / len(self.text | other.text)
         if self.name == other.name:
-            is_alike = likeness >= _ALIKE_UNDER_ONE_NAME
-        else:  # siblings, like "push left" and "push right", each say something of their own
-            is_alike = likeness >= _ALIKE and (self.text <= other.text or other.text <= self.text)
-        return is_alike and not (self._stands_out_from(other) or other._stands_out_from(self))
+            is_similar = similarity >= _MIN_SIMILARITY_SAME_NAME
+        else:  # if each has a term of its own, like "push left" and "push right", they differ
+            is_similar = similarity >= _MIN_SIMILARITY and (
+                self.text <= other.text or other.text <= self.text
+            )
+        return is_similar and not (self._is_distinct_from(other) or other._is_distinct_from(self))
 
-    def _stands_out_from(self, other: "_Gist") -> bool:
-        """It points to the other, or its name and description agree on what the other lacks."""
+    def _is_distinct_from(self, other: "_ToolTerms") -> bool:
+        """Whether the description explains the difference in name, or mentions the other tool."""
         own_name, own_text = set(self.name) - set(other.name), self.text - other.text
         if any(word.startswith(start) for word in own_text for start in own_name):
             return True
@@ -80,22 +84,26 @@ class _Gist:
 
 
 def _overlaps(tools: Sequence[Tool]) -> Iterator[Finding]:
-    """A tool meets only its nearest neighbours under each of its rarest words: linear time."""
-    gists = [_Gist.of(tool) for tool in tools]
-    frequency = Counter(word for gist in gists for word in gist.text)
-    index: defaultdict[object, deque[_Gist]] = defaultdict(lambda: deque(maxlen=_NEIGHBOURS))
-    for gist in (gist for gist in gists if gist.text):
-        # Two texts that are alike must share a word within this many of their rarest.
-        enough = int(len(gist.text) * (1 - _ALIKE)) + 1
-        rarest = sorted(gist.text, key=lambda word: (frequency[word], word))[:enough]
-        shelves = [index[gist.tool.namespace, key] for key in (gist.name, *rarest)]
-        neighbours = {id(other): other for shelf in shelves for other in shelf}.values()
-        if twin := next(filter(gist.overlaps, neighbours), None):
+    """Flag tools that a model could confuse with an earlier one.
+
+    Comparing every pair would take quadratic time. Instead, tools are indexed by name and by their
+    rarest terms, and each is compared only with the latest few in the same buckets.
+    """
+    all_terms = [_ToolTerms.of(tool) for tool in tools]
+    frequency = Counter(word for terms in all_terms for word in terms.text)
+    index: defaultdict[object, deque[_ToolTerms]] = defaultdict(lambda: deque(maxlen=_BUCKET_SIZE))
+    for terms in (terms for terms in all_terms if terms.text):
+        # Prefix filtering: two similar texts must share one of their `enough` rarest terms.
+        enough = int(len(terms.text) * (1 - _MIN_SIMILARITY)) + 1
+        rarest = sorted(terms.text, key=lambda word: (frequency[word], word))[:enough]
+        buckets = [index[terms.tool.namespace, key] for key in (terms.name, *rarest)]
+        neighbours = {id(other): other for bucket in buckets for other in bucket}.values()
+        if similar := next(filter(terms.overlaps, neighbours), None):
             yield Finding(
                 "overlapping-tools",
-                gist.tool.full_name,
-                f"It reads much like {twin.tool.full_name}.",
+                terms.tool.full_name,
+                f"It reads much like {similar.tool.full_name}.",
                 "Merge the two, or say in each when to use it and when the other.",
             )
-        for shelf in shelves:
-            shelf.append(gist)
+        for bucket in buckets:
+            bucket.append(terms)

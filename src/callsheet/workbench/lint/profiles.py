@@ -1,4 +1,4 @@
-"""What a definition costs, and what becomes of it on the way to each provider."""
+"""Estimates each tool's size in tokens, and reports how each provider would be sent its schema."""
 
 import json
 import math
@@ -13,52 +13,60 @@ from callsheet.workbench.lint.findings import Finding
 
 PROVIDERS = ("anthropic", "openai", "gemini")
 _ASCII_PER_TOKEN = 4
+# How a dialect's note begins when part of the schema could not be sent.
 _LOSSES = ("set aside:", "only the schema's outline")
 
 
 @dataclass(frozen=True, slots=True)
-class Treatment:
+class DialectResult:
+    """Whether a provider gets the schema in strict mode, and what was changed to suit it."""
+
     strict: bool
     notes: tuple[str, ...]
 
 
 @dataclass(frozen=True, slots=True)
 class Profile:
+    """One tool's wire name, estimated size and result for each provider."""
+
     name: str
     sent_as: str
     estimated_tokens: int
-    dialects: dict[str, Treatment]
+    dialects: dict[str, DialectResult]
 
     def losses(self) -> Iterator[Finding]:
-        notes = (note for treatment in self.dialects.values() for note in treatment.notes)
+        """Yield a finding if some provider cannot be sent the whole schema."""
+        notes = (note for result in self.dialects.values() for note in result.notes)
         if loss := next((note for note in notes if note.startswith(_LOSSES)), None):
             problem = f"Not every provider gets its schema: {loss}."
             yield Finding("unsendable-schema", self.name, problem, "Simplify the schema.")
 
 
 def profiles(tools: Sequence[Tool]) -> list[Profile]:
-    """As if all were sent in one request, since they share a provider's budget for strict mode."""
+    """Profile the tools together, since one request's tools share the limits of strict mode."""
     by_name = {tool.full_name: tool for tool in tools}
     names = wire_names(by_name)
     sent = {n: Definition(names[n], t.description, t.parameters) for n, t in by_name.items()}
-    treated = {provider: _treatments([*sent.values()], provider) for provider in PROVIDERS}
+    results = {provider: _dialect_results([*sent.values()], provider) for provider in PROVIDERS}
     return [
-        Profile(name, each.name, _tokens(each), {p: treated[p][each.name] for p in PROVIDERS})
+        Profile(
+            name, each.name, _estimate_tokens(each), {p: results[p][each.name] for p in PROVIDERS}
+        )
         for name, each in sent.items()
     ]
 
 
-def _treatments(definitions: list[Definition], provider: str) -> dict[str, Treatment]:
+def _dialect_results(definitions: list[Definition], provider: str) -> dict[str, DialectResult]:
     adapted = adapt(definitions, DIALECTS[provider])
     strict = {each.name for each in adapted.definitions if each.strict}
     return {
-        each.name: Treatment(each.name in strict, adapted.notes.get(each.name, ()))
+        each.name: DialectResult(each.name in strict, adapted.notes.get(each.name, ()))
         for each in definitions
     }
 
 
-def _tokens(definition: Definition) -> int:
-    """Providers differ in tokenizer and in how they present a tool, so this is only a guide."""
+def _estimate_tokens(definition: Definition) -> int:
+    """Estimate roughly, since providers differ in tokenizer and in how they present a tool."""
     fields = {key: getattr(definition, key) for key in ("name", "description", "parameters")}
     text = json.dumps(fields, ensure_ascii=False)
     ascii_chars = len(text.encode("ascii", "ignore"))

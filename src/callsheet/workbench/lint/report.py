@@ -1,4 +1,4 @@
-"""Every rule, over a set of tools."""
+"""Runs every lint rule over a set of tools."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -7,17 +7,16 @@ from itertools import chain
 from callsheet.errors import UsageError
 from callsheet.tools.tool import Tool
 from callsheet.workbench.lint.catalog_rules import check_catalog
-from callsheet.workbench.lint.findings import Finding
-from callsheet.workbench.lint.ignores import Ignores
+from callsheet.workbench.lint.findings import Finding, Ignores
 from callsheet.workbench.lint.parameter_rules import check_parameters
 from callsheet.workbench.lint.profiles import Profile, profiles
 from callsheet.workbench.lint.tool_rules import check_tool
-from callsheet.workbench.schemas import sound_schema
+from callsheet.workbench.schemas import checked_schema
 
 
 @dataclass(frozen=True, slots=True)
 class Report:
-    """`findings` are in the order of the tools, and leave out the number `ignored`."""
+    """`findings` are in the order of the tools. `ignored` counts those that were left out."""
 
     profiles: list[Profile]
     findings: list[Finding]
@@ -25,6 +24,7 @@ class Report:
 
 
 def lint(tools: Sequence[Tool], ignore: Sequence[str] = ()) -> Report:
+    """Check the tools. Each entry of `ignore` is `CODE` or `TOOL:CODE`."""
     ignores, measured = Ignores(tools, ignore), profiles(tools)
     found = list(chain(*map(check_tool, tools), *map(_check_schema, tools), check_catalog(tools)))
     invalid = {finding.tool for finding in found if finding.code == "invalid-schema"}
@@ -37,7 +37,7 @@ def lint(tools: Sequence[Tool], ignore: Sequence[str] = ()) -> Report:
 
 def _check_schema(tool: Tool) -> Iterator[Finding]:
     try:
-        schema = sound_schema(tool.parameters)
+        schema = checked_schema(tool.parameters)
     except UsageError as fault:
         problem = f"No call can pass its schema: {fault}."
         yield Finding("invalid-schema", tool.full_name, problem, "Correct the JSON Schema.")

@@ -1,4 +1,4 @@
-"""Rules about one tool's name, description and effect."""
+"""Lint rules that check one tool's name, description and effect."""
 
 import re
 from collections.abc import Iterator
@@ -11,16 +11,16 @@ from callsheet.workbench.lint.words import (
     READS,
     WRITES,
     is_cryptic,
-    meaning,
+    key_terms,
     name_words,
     vocabulary,
     words,
 )
 
-_FEWEST_WORDS = 3
-_ONE_SENTENCE = 15
+_MIN_WORDS = 3
+_SENTENCE_WORDS = 15
 _DESCRIBE = "Say what it does, when to use it and what it returns."
-_EMPTY_WORDS = meaning(
+_FILLER_WORDS = key_terms(
     words(
         """do does stuff thing something helper utility handle process perform run manage various
         misc general generic useful data input output request operation action task work get info
@@ -30,8 +30,9 @@ _EMPTY_WORDS = meaning(
 _PLACEHOLDERS = vocabulary(
     "do my it tool func function helper handler handle process util stuff thing foo bar data"
 )
-_ALSO_PURE = vocabulary("add create remove set write")  # numbers, a chart, duplicates, a union
-_OPEN_VERBS = vocabulary("process handle manage analyze analyse evaluate inspect assess")
+# Write verbs that also name pure functions: add_numbers, create_chart, remove_duplicates.
+_MAYBE_READS = vocabulary("add create remove set write")
+_VAGUE_VERBS = vocabulary("process handle manage analyze analyse evaluate inspect assess")
 _RESULT = re.compile(
     r"\b(?:return|give|get|report|list|show|output|produc|provid|result|extract|generat|identif"
     r"|detect|find|suggest|whether|for\b|to\b)|[:(]",
@@ -44,30 +45,30 @@ def check_tool(tool: Tool) -> Iterator[Finding]:
         yield from rule(tool)
 
 
-def prose(tool: Tool) -> str:
-    """The description as its author wrote it, without the examples that we add."""
+def own_description(tool: Tool) -> str:
+    """Return the description as its author wrote it, without the examples that we append."""
     return tool.description.partition("Example arguments:\n")[0].strip()
 
 
 def _description(tool: Tool) -> Iterator[Finding]:
-    text, name = prose(tool), name_words(tool.name)
+    text, name = own_description(tool), name_words(tool.name)
     said = words(text)
     if not said:
         yield Finding("missing-description", tool.full_name, "It has no description.", _DESCRIBE)
-    elif len(said) < _FEWEST_WORDS or meaning(said) <= _EMPTY_WORDS:
+    elif len(said) < _MIN_WORDS or key_terms(said) <= _FILLER_WORDS:
         problem = f"{quote(text)} is too little to choose a tool by."
         yield Finding("vague-description", tool.full_name, problem, _DESCRIBE)
-    elif meaning(said) <= meaning(name) and len(meaning(said)) < _FEWEST_WORDS:
+    elif key_terms(said) <= key_terms(name) and len(key_terms(said)) < _MIN_WORDS:
         problem = f"{quote(text)} only repeats the name."
         yield Finding("thin-description", tool.full_name, problem, _DESCRIBE)
-    elif said[0] in _OPEN_VERBS and len(said) <= _ONE_SENTENCE and not _RESULT.search(text):
+    elif said[0] in _VAGUE_VERBS and len(said) <= _SENTENCE_WORDS and not _RESULT.search(text):
         problem = f"{quote(text)} leaves open what comes back."
         yield Finding("unstated-result", tool.full_name, problem, 'Add "Returns ...".')
 
 
 def _name(tool: Tool) -> Iterator[Finding]:
     name = name_words(tool.name)
-    # A word that the description uses is the field's own, however odd it looks.
+    # An odd word that the description also uses is taken to be a term of the tool's domain.
     explained = {*words(tool.description), *name_words(tool.namespace or "")}
     fix = "Use a verb and a noun in whole words, like get_weather."
     subject = [word for word in name if word not in READS | WRITES]
@@ -84,7 +85,7 @@ def _name(tool: Tool) -> Iterator[Finding]:
 def _effect(tool: Tool) -> Iterator[Finding]:
     name, effect = name_words(tool.name), tool.options.effect
     verb = next((word for word in name[:2] if word in READS | WRITES), None)
-    if effect == "read" and verb in WRITES - _ALSO_PURE and verb == name[0]:
+    if effect == "read" and verb in WRITES - _MAYBE_READS and verb == name[0]:
         yield Finding(
             "wrong-effect",
             tool.full_name,

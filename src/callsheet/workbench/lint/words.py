@@ -1,13 +1,14 @@
-"""What the words of a name or a description give away. The word lists are English."""
+"""Splits names and descriptions into words for the lint rules. The word lists are English."""
 
 import re
 
 from callsheet.tools.search.words import spelled_out
 
-# Thai, Lao, Burmese, Khmer, Japanese, Chinese and Korean: two characters count as a word.
+# Thai, Lao, Burmese, Khmer, Japanese, Chinese and Korean cannot be split into words at spaces, so
+# every two characters count as a word.
 _UNSPACED = "\u0e01-\u0eff\u1000-\u109f\u1780-\u17ff\u3041-\u30ff\u3400-\u9fff\uac00-\ud7a3"
 _WORD = re.compile(rf"[{_UNSPACED}]{{1,2}}|[^\W_{_UNSPACED}]+")
-_ENDING = re.compile(r"(?<=...)(?:ies|ing|ed|es|(?<!s)s|e|y)$")
+_SUFFIX = re.compile(r"(?<=...)(?:ies|ing|ed|es|(?<!s)s|e|y)$")
 _CONSONANTS = re.compile(r"[b-df-hj-np-tv-xz]+")
 
 
@@ -24,7 +25,7 @@ def name_words(name: str) -> list[str]:
 
 
 def stem(word: str) -> str:
-    return _ENDING.sub("", word)
+    return _SUFFIX.sub("", word)
 
 
 READS = vocabulary("get fetch retrieve read list search find lookup show view describe count")
@@ -32,7 +33,7 @@ WRITES = vocabulary(
     """create add insert update edit modify set write save delete remove drop send cancel refund
     pay transfer upload deploy kill purge revoke rename move"""
 )
-_GRAMMAR = vocabulary(
+_STOP_WORDS = vocabulary(
     """a an the and or of to for in on at by with from as is are be it its this that these those
     you your can will use used using any some given specific specified tool function"""
 )
@@ -62,14 +63,14 @@ _WELL_KNOWN = vocabulary(
 )
 
 
-def meaning(some_words: list[str]) -> frozenset[str]:
-    """The words that carry it, with endings and common synonyms levelled."""
-    stems = (stem(word) for word in some_words if word not in _GRAMMAR)
+def key_terms(some_words: list[str]) -> frozenset[str]:
+    """Drop stop words, stem the rest, and map common synonyms to one term."""
+    stems = (stem(word) for word in some_words if word not in _STOP_WORDS)
     return frozenset(_SYNONYMS.get(word, word) for word in stems)
 
 
 def is_cryptic(word: str) -> bool:
-    """Whether it is an abbreviation that a reader would have to guess at."""
+    """Whether a word is an abbreviation that a reader would have to guess at."""
     letters = word.rstrip("0123456789")
     if not (letters.isascii() and letters.isalpha()):
         return False

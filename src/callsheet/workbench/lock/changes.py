@@ -1,4 +1,4 @@
-"""What has changed since the lock was written, and whether stored calls survive it."""
+"""Compares tools with the lock, and decides whether each change would break stored calls."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -6,17 +6,17 @@ from typing import Literal
 
 from callsheet.errors import UsageError
 from callsheet.text import digest
-from callsheet.workbench.lock.entries import Entry
+from callsheet.workbench.lock.file import Entry
 from callsheet.workbench.lock.narrowing import narrowings
 
-_EFFECTS = ("read", "idempotent", "write")  # each is handled with more care than the last
+_EFFECTS = ("read", "idempotent", "write")  # from the least protected to the most
 _GUARDS = ("untrusted", "private", "approval", "authorize", "once")
 _RESTORE = "Restore it or, if you mean it, run `callsheet lock --allow-breaking`."
 
 
 @dataclass(frozen=True, slots=True)
 class Change:
-    """A "migrated" change would break calls, but the tool has provided for them."""
+    """One change. It is "migrated" if it would break calls but the tool has a migration for it."""
 
     tool: str
     kind: Literal["safe", "migrated", "breaking"]
@@ -49,15 +49,16 @@ def _changes_in(name: str, old: Entry, new: Entry) -> Iterator[Change]:
             yield Change(name, "migrated", what)
         else:
             yield Change(name, "breaking", what, migrate if field == "parameters" else _RESTORE)
-    stranded = dict(_stranded(name, old, new))
-    yield from stranded.values()
+    migration_breaks = dict(_migration_breaks(name, old, new))
+    yield from migration_breaks.values()
     for field in Entry.model_fields:
         is_changed = digest(getattr(old, field)) != digest(getattr(new, field))
-        if is_changed and not (breaks.get(field) or field in stranded):
-            yield Change(name, "safe", _described(field, old, new))
+        if is_changed and not (breaks.get(field) or field in migration_breaks):
+            yield Change(name, "safe", _describe_change(field, old, new))
 
 
 def _narrowed(old: Entry, new: Entry) -> list[str]:
+    """Describe each place where the new schema rejects arguments that the old one accepted."""
     try:
         found = narrowings(old.parameters, new.parameters)
     except (UsageError, RecursionError) as error:
@@ -70,23 +71,24 @@ def _narrowed(old: Entry, new: Entry) -> list[str]:
 
 
 def _loosened(old: Entry, new: Entry) -> dict[str, list[str]]:
-    """The declarations under which a call may now run with less care than before."""
+    """Describe, by field, the options that now give a call less protection than before."""
     is_looser = {guard: getattr(old, guard) and not getattr(new, guard) for guard in _GUARDS}
-    is_looser["once"] = old.once and new.once != old.once  # other keys forget the calls made
+    # With a different key, a repeat of an earlier call would no longer be recognized.
+    is_looser["once"] = old.once and new.once != old.once
     is_looser["effect"] = _EFFECTS.index(new.effect) < _EFFECTS.index(old.effect)
     is_looser["allow_tainted"] = new.allow_tainted and not old.allow_tainted
     # A tool that names no resource conflicts with every other.
     keeps_all = old.resource and set(old.resource) <= set(new.resource)
     is_looser["resource"] = new.resource and not keeps_all
     fields = (field for field, looser in is_looser.items() if looser)
-    return {field: [f"{_described(field, old, new)}, which is looser"] for field in fields}
+    return {field: [f"{_describe_change(field, old, new)}, which is looser"] for field in fields}
 
 
-def _stranded(name: str, old: Entry, new: Entry) -> Iterator[tuple[str, Change]]:
-    """Changes after which stored calls cannot be resumed, whatever their arguments."""
+def _migration_breaks(name: str, old: Entry, new: Entry) -> Iterator[tuple[str, Change]]:
+    """Yield changes to versions and former names that stop stored calls from being resumed."""
 
     def breaking(field: str, fix: str) -> tuple[str, Change]:
-        return field, Change(name, "breaking", _described(field, old, new), fix)
+        return field, Change(name, "breaking", _describe_change(field, old, new), fix)
 
     if new.version < old.version:
         yield breaking("version", f"Keep it at {old.version} or above.")
@@ -98,7 +100,7 @@ def _stranded(name: str, old: Entry, new: Entry) -> Iterator[tuple[str, Change]]
         yield breaking("former_names", "Keep them while calls under them may be stored.")
 
 
-def _described(field: str, old: Entry, new: Entry) -> str:
+def _describe_change(field: str, old: Entry, new: Entry) -> str:
     if field == "description":
         return "the description changed"
     if field == "parameters":

@@ -1,7 +1,7 @@
-"""A schema as a list of alternatives, each of one type and free of references and unions.
+"""Normalizes a schema into "forms": alternatives that each have one type and no union or `$ref`.
 
-`tools.schemas.shapes` may allow more than a schema does, which would hide a narrowing. Here every
-constraint is kept.
+`tools.schemas.shapes` is similar, but may allow more than the schema does, which would hide a
+narrowing. A form keeps every constraint.
 """
 
 from collections.abc import Callable
@@ -22,7 +22,8 @@ KEYWORDS = {
     "array": ("minItems", "maxItems", "items", "prefixItems"),
     "object": ("minProperties", "maxProperties", "properties", "required", "additionalProperties"),
 }
-# Compared whole, in the groups that act together. They are gathered under a form's "rules".
+# Keywords that are too hard to compare by meaning, and the types they apply to. Those that act
+# together are grouped. A form keeps them under "rules", where they are compared for equality.
 _RULES = {
     ("multipleOf",): ("integer", "number"),
     ("pattern",): ("string",),
@@ -37,10 +38,11 @@ _RULES = {
     ("not",): tuple(KEYWORDS),
     ("if", "then", "else"): tuple(KEYWORDS),
 }
-_MOST_FORMS = 2_000
+_MAX_FORMS = 2_000
 
 
 def forms(schema: Any, root: JsonObject, following: tuple[str, ...] = ()) -> list[JsonObject]:
+    """List a schema's forms. `following` has the references being expanded, to stop at a cycle."""
     if not isinstance(schema, dict):
         return [] if schema is False else forms({}, root)
     parts = [forms(part, root, following) for part in schema.get("allOf", ())]
@@ -51,9 +53,9 @@ def forms(schema: Any, root: JsonObject, following: tuple[str, ...] = ()) -> lis
         parts.append(forms(resolve(reference, root), root, (*following, reference)))
     found = [_form(schema, kind) for kind in _types(schema)]
     for part in parts:
-        found = [both for form in found for other in part if (both := _both(form, other))]
-        if len(found) > _MOST_FORMS:
-            raise UsageError(f"its unions combine in over {_MOST_FORMS:,} ways. Simplify them.")
+        found = [both for form in found for other in part if (both := _intersect(form, other))]
+        if len(found) > _MAX_FORMS:
+            raise UsageError(f"its unions combine in over {_MAX_FORMS:,} ways. Simplify them.")
     return found
 
 
@@ -72,11 +74,11 @@ def _form(schema: JsonObject, kind: str) -> JsonObject:
     return form | {"type": kind, "rules": [r for r in rules if r and r != {"uniqueItems": False}]}
 
 
-def _both(form: JsonObject, other: JsonObject) -> JsonObject | None:
-    """What two forms both allow; None if their types exclude each other."""
+def _intersect(form: JsonObject, other: JsonObject) -> JsonObject | None:
+    """Return the form that allows what both allow, or `None` if their types are incompatible."""
     if form["type"] != other["type"] and {form["type"], other["type"]} != {"integer", "number"}:
         return None
-    shared = {key: _MEETS[key](form[key], other[key]) for key in form.keys() & other.keys()}
+    shared = {key: _INTERSECTIONS[key](form[key], other[key]) for key in form.keys() & other.keys()}
     return form | other | shared
 
 
@@ -84,7 +86,8 @@ def _all_of(first: Any, second: Any) -> JsonObject:
     return {"allOf": [first, second]}
 
 
-_MEETS: dict[str, Callable[[Any, Any], Any]] = {
+# How to combine two values of each keyword so that both hold.
+_INTERSECTIONS: dict[str, Callable[[Any, Any], Any]] = {
     **dict.fromkeys(LOWER_BOUNDS, max),
     **dict.fromkeys(UPPER_BOUNDS, min),
     **dict.fromkeys(("items", "additionalProperties"), _all_of),

@@ -1,4 +1,4 @@
-"""What a stored run was asked, and which calls the model chose."""
+"""Turns a stored run into an eval case."""
 
 from dataclasses import replace
 
@@ -13,12 +13,12 @@ from callsheet.runtime.deferral import search_tools
 from callsheet.runtime.output import FINAL_ANSWER
 from callsheet.text import JsonObject
 
-# The runtime's own tools are a means to the author's, and no case expects them.
+# Cases test the author's tools, so calls to the runtime's built-in ones are left out.
 _BUILT_IN = (search_tools.name, read_result.name, FINAL_ANSWER)
 
 
 async def first_exchange(storage: Storage, run_id: str) -> tuple[Prompt, list[list[ToolCall]]]:
-    """A run's first prompt, and the calls of each reply to it, with their arguments as sent."""
+    """Return a run's first prompt, and the calls in each reply to it as the model sent them."""
     journal = await journal_of(storage, run_id)
     calls = RunState(journal.records).calls
     prompts, replies = [], []
@@ -37,7 +37,7 @@ async def first_exchange(storage: Storage, run_id: str) -> tuple[Prompt, list[li
 
 
 async def as_case(storage: Storage, run_id: str, *, all_calls: bool) -> JsonObject:
-    """A case, without secrets, that expects the run's first calls or all of them."""
+    """Build a scrubbed case that expects the run's first batch of calls, or all of its calls."""
     prompt, replies = await first_exchange(storage, run_id)
     if prompt.images:
         raise UsageError(f"The prompt of run {run_id} has an image, which a case cannot hold.")
