@@ -5,11 +5,12 @@ from urllib.parse import urlsplit
 
 import pytest
 
+from callsheet.store import storage_behind
 from callsheet.viewer import approvals
 from callsheet.viewer.escaping import escaped_json
 
 
-def verdict_on(ask):
+def decision_on(ask):
     (shown,) = ask("/api/inbox").data["requests"]
     return {"run": shown["run"], "call": shown["call"], "request": shown["key"], "approve": True}
 
@@ -55,18 +56,18 @@ def test_every_answer_has_the_policy_and_keeps_the_token_to_itself(viewer, ask, 
 )
 def test_a_faulty_decision_records_nothing(ask, start, change, headers, cause):
     agent, run = start("ada")
-    assert cause in ask("/api/decision", verdict_on(ask) | change, **headers).data["error"]
+    assert cause in ask("/api/decision", decision_on(ask) | change, **headers).data["error"]
     assert len(agent.load(run).pending) == 1
 
 
 def test_a_decision_does_not_pass_to_a_new_run_with_the_same_id(ask, start, store):
     start("ada", run_id="reused")
-    stale = verdict_on(ask)
+    stale = decision_on(ask)
     store.delete("reused")
     agent, run = start("eve", run_id="reused")
     assert run.pending[0].id == stale["call"]
     assert "replaced" in ask("/api/decision", stale).data["error"]
-    assert ask("/api/decision", verdict_on(ask)).status == 200
+    assert ask("/api/decision", decision_on(ask)).status == 200
     assert agent.resume(run).status == "done"
 
 
@@ -77,9 +78,9 @@ async def test_the_inbox_pages_past_decided_runs_to_every_request(start, store, 
         _, run = start("ada", run_id=name)
         if name in "de":
             store.deny(name, run.pending[0].id)
-    pages = [await approvals.inbox(store._storage, None)]
+    pages = [await approvals.inbox(storage_behind(store), None)]
     while older := pages[-1]["older"]:
-        pages.append(await approvals.inbox(store._storage, older))
+        pages.append(await approvals.inbox(storage_behind(store), older))
     assert [request["run"] for page in pages for request in page["requests"]] == ["c", "b", "a"]
 
 

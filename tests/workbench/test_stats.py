@@ -10,6 +10,7 @@ from play import play
 from pydantic import AfterValidator, Field
 
 from callsheet import Reply, Store, Tool, ToolError, Usage
+from callsheet.store import storage_behind
 from callsheet.testing import call
 from callsheet.workbench import stats
 
@@ -63,7 +64,7 @@ def test_by_run(store):
 async def test_paging_misses_no_run(store, monkeypatch):
     monkeypatch.setattr(stats, "_PAGE", 2)
     async with Store(store) as opened:
-        assert [row.calls for row in await stats.run_stats(opened._storage)] == [1, 3, 13]
+        assert [row.calls for row in await stats.run_stats(storage_behind(opened))] == [1, 3, 13]
 
 
 async def test_paging_outlasts_the_deletion_of_a_pages_last_run(tmp_path, monkeypatch):
@@ -71,17 +72,17 @@ async def test_paging_outlasts_the_deletion_of_a_pages_last_run(tmp_path, monkey
     ids = [play([], store=tmp_path / "runs.db").id for _ in range(4)]
     seen = []
     async with Store(tmp_path / "runs.db") as opened:
-        async for run, _ in stats._journals(opened._storage, None):
+        async for run, _ in stats._journals(storage_behind(opened), None):
             seen.append(run.id)
             if len(seen) == 2:
-                await opened._storage.delete(run.id)
+                await storage_behind(opened).delete(run.id)
     assert seen == ids[::-1]
 
 
 async def mistakes_of(tool, values, path):
     play([tool], [call("send", x=value) for value in values], store=path / "runs.db")
     async with Store(path / "runs.db") as opened:
-        (row,) = await stats.tool_stats(opened._storage)
+        (row,) = await stats.tool_stats(storage_behind(opened))
     return row.mistakes
 
 
@@ -135,6 +136,6 @@ async def test_an_unknown_parameter_is_named_without_the_advice(name, shown, tmp
 
     play([send], [call("send", **{name: 1})], store=tmp_path / "runs.db")
     async with Store(tmp_path / "runs.db") as opened:
-        (row,) = await stats.tool_stats(opened._storage)
+        (row,) = await stats.tool_stats(storage_behind(opened))
     (mistake,) = row.mistakes
     assert re.fullmatch(f"arguments: unknown parameter {shown}", mistake)

@@ -17,6 +17,7 @@ from callsheet.toolsets.skills import Skills
 
 @contextmanager
 def open_agent(options: AgentOptions) -> Iterator[Agent]:
+    """Build the agent, and close it and its model on exit."""
     tools = _tools(options)
     limits = Limits() if options.max_turns is None else Limits(turns=options.max_turns)
     store = locate_store(options.store)
@@ -34,6 +35,7 @@ def _tools(options: AgentOptions) -> list[ToolSource]:
 
 
 def open_model(name: str | None, base_url: str | None) -> Model:
+    """Open the named model, or the embedded one if there is no name."""
     if name is not None:
         return Model(name, base_url=base_url)
     try:

@@ -82,6 +82,7 @@ def only_pending(run: Run) -> str:
 
 
 def user_name() -> str | None:
+    """Return the login name, which a decision is recorded under by default."""
     with suppress(KeyError, OSError):  # a container's user may have no name
         return getpass.getuser()
     return None

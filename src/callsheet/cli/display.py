@@ -39,6 +39,7 @@ class Display:
         self._spinner = output.console.status("")
 
     def show(self, event: events.Event | Run) -> None:
+        """Print one event, or the outcome of the finished run."""
         match event:
             case events.TextDelta(text) if self._streams:
                 self._write(text)
@@ -61,6 +62,7 @@ class Display:
                 self._ended(event)
 
     def close(self) -> None:
+        """Stop the spinner and end any unfinished line."""
         self._spinner.stop()
         self._end_line()
 

@@ -46,6 +46,7 @@ def recording(file: ResultsFile, left: int, output: Output) -> Iterator[Callable
 
 
 def report_text(report: Report) -> str:
+    """Format an eval's figures as tables."""
     summary = f"{report.model}: {report.scored} of {report.planned} cases scored"
     rates = {_label(name): rate for name, rate in report.rates.items()}
     confusion = [
@@ -64,6 +65,7 @@ def report_text(report: Report) -> str:
 
 
 def comparison_text(comparison: Comparison) -> str:
+    """Format a comparison, and say whether the difference is significant."""
     left_out = f"; {comparison.unpaired} not scored in both" if comparison.unpaired else ""
     fixed, broken, p = len(comparison.fixed), len(comparison.broken), comparison.p_value
     finding = "better" if fixed > broken else "worse"

@@ -31,6 +31,7 @@ class Failure:
 
     @classmethod
     def of(cls, error: BaseException) -> "Failure":
+        """Classify one of `EXPECTED_ERRORS`."""
         match error:
             case KeyboardInterrupt():
                 return cls("interrupted", "Interrupted.")
@@ -42,8 +43,10 @@ class Failure:
 
     @property
     def document(self) -> JsonObject:
+        """The object that `--json` prints."""
         return {"status": "failed", "error": asdict(self)}
 
     @property
     def exit(self) -> Exit:
+        """The exit code for this kind of failure."""
         return {"usage": Exit.USAGE, "interrupted": Exit.INTERRUPTED}.get(self.kind, Exit.FAILED)

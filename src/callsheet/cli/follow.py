@@ -35,6 +35,7 @@ class FollowResult:
 
     @property
     def exit(self) -> Exit:
+        """The failure's exit code, or else the one for the run's status."""
         if self.failure:
             return self.failure.exit
         assert self.run is not None

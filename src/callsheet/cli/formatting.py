@@ -48,6 +48,7 @@ def scrubbed(value: object) -> Any:
 
 
 def scrubbed_arguments(call: Call) -> Any:
+    """Convert a call's arguments to JSON data, with secrets masked."""
     return _SCRUBBER.data(_plain_arguments(call))
 
 

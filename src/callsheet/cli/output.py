@@ -56,6 +56,7 @@ class Output:
         self.console.print(line, soft_wrap=True)
 
     def report(self, failure: Failure) -> None:
+        """Print a failure on stderr, without exiting."""
         if failure.kind == "interrupted":
             self.note((f"\n{failure.message}", "yellow"))  # below the terminal's own ^C
         else:

@@ -26,6 +26,7 @@ class Api:
         self._by = by
 
     async def runs(self, request: web.Request) -> web.Response:
+        """List a page of runs, newest first."""
         status = next((s for s in get_args(Status) if s == request.query.get("status")), None)
         # One more than a page, to learn whether there are older runs.
         found = await self._storage.runs(status, _LISTED_RUNS + 1, request.query.get("before"))
@@ -34,6 +35,7 @@ class Api:
         return web.json_response({"runs": [asdict(run) for run in runs], "older": older})
 
     async def run(self, request: web.Request) -> web.Response:
+        """Return a run's summary, its requests for approval and a page of its waterfall."""
         page = request.query.get("page", "1")
         if not page.isdecimal() or len(page) > 9:
             raise UsageError(f"{page!r} is not a page. Give a whole number.")
@@ -52,18 +54,22 @@ class Api:
         )
 
     async def detail(self, request: web.Request) -> web.Response:
+        """Return the details of one waterfall row."""
         records, _ = await self._journal(request)
         return web.json_response(detail(records, request.query.get("row", "")))
 
     async def tools(self, _: web.Request) -> web.Response:
+        """Return each tool's statistics over the newest runs."""
         rows = await tool_stats(self._storage, runs=_CHARTED_RUNS)
         return web.json_response({"runs": _CHARTED_RUNS, "tools": [asdict(row) for row in rows]})
 
     async def inbox(self, request: web.Request) -> web.Response:
+        """List a page of requests for approval, across runs."""
         page = await approvals.inbox(self._storage, request.query.get("before"))
         return web.json_response(page | {"by": self._by})
 
     async def decision(self, request: web.Request) -> web.Response:
+        """Record the posted approval or denial."""
         try:
             posted = approvals.PostedDecision.model_validate_json(await request.read())
         except ValidationError:

@@ -35,6 +35,7 @@ class PostedDecision(BaseModel):
 
 
 def pending_requests(run: RunSummary, state: RunState) -> list[JsonObject]:
+    """Describe a run's first few calls that wait for approval."""
     return [_request(run, state, call) for call in state.pending[:_REQUESTS_PER_RUN]]
 
 

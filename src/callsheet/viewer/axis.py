@@ -25,11 +25,14 @@ _MIN_WORK_SECONDS = 0.001
 
 
 class Span(NamedTuple):
+    """An interval between two Unix times."""
+
     began: float
     ended: float
 
     @property
     def seconds(self) -> float:
+        """The length of the interval."""
         return self.ended - self.began
 
 
@@ -88,9 +91,11 @@ class Axis:
         self._extend(window.ended)
 
     def extent(self, span: Span) -> JsonObject:
+        """Return the positions at which a span starts and ends."""
         return {"from": self._position(span.began), "to": self._position(span.ended)}
 
     def pauses(self) -> list[JsonObject]:
+        """Return each pause's extent on the axis, and its real length in seconds."""
         return [self.extent(pause) | {"seconds": pause.seconds} for pause in self._pauses]
 
     def ticks(self) -> list[JsonObject]:

@@ -69,6 +69,7 @@ def tool_from_definition(definition: JsonObject, namespace: str | None = None) -
 
 
 def can_run(tool: Tool) -> bool:
+    """Whether the tool has code behind it, unlike one that was read from JSON."""
     return not isinstance(tool.__wrapped__, _NoCode)
 
 

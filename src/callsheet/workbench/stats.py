@@ -61,6 +61,8 @@ class ToolStats:
 
 @dataclass(frozen=True, slots=True)
 class RunStats:
+    """One run's usage. `cost` is in dollars, or `None` if prices are not available."""
+
     id: str
     status: str
     calls: int

@@ -62,6 +62,7 @@ def located_errors(locate: Locate) -> Iterator[None]:
 
 
 def at_line(path: Path, line: int) -> Locate:
+    """Return a `Locate` for one line of a file."""
     return lambda cause: UsageError(f"{path}, line {line}: {cause}")
 
 
@@ -75,6 +76,7 @@ def read_entries(path: Path) -> list[tuple[Any, Locate]]:
 
 
 def read_text(path: Path) -> str:
+    """Read a UTF-8 file. Raise `UsageError` if it is unreadable or in another encoding."""
     try:
         return path.read_text("utf-8-sig")
     except OSError as error:

@@ -43,7 +43,9 @@ class ExpectedCall(Protocol):
     """A call that a case expects, in either format."""
 
     @property
-    def name(self) -> str: ...
+    def name(self) -> str:
+        """The tool's full name."""
+        ...
 
     def mistake(self, call: MadeCall) -> str | None:
         """Say what is wrong with the arguments of `call`, or return `None` if they match."""
@@ -74,6 +76,7 @@ class NativeCall(BaseModel):
         return arguments
 
     def mistake(self, call: MadeCall) -> str | None:
+        """Describe the first argument that differs, or else the tool's validation error."""
         for key, wanted in self.arguments.items():
             if not _native_matches(wanted, call.arguments.get(key)):
                 given = quote(call.arguments[key]) if key in call.arguments else "missing"
@@ -82,6 +85,8 @@ class NativeCall(BaseModel):
 
 
 class NativeCase(BaseModel):
+    """A case in callsheet's format: a prompt and the calls that should answer it."""
+
     model_config = ConfigDict(extra="forbid", coerce_numbers_to_str=True)
 
     id: Text | None = None
@@ -92,6 +97,7 @@ class NativeCase(BaseModel):
     expect: list[NativeCall]
 
     def expected(self) -> Sequence[NativeCall]:
+        """Return the calls that a correct reply makes."""
         return self.expect
 
 
@@ -140,6 +146,7 @@ class BfclCall:
     schema: JsonObject
 
     def mistake(self, call: MadeCall) -> str | None:
+        """Describe the first argument that BFCL's rules reject, if there is one."""
         for key in self.schema.get("required", ()):
             if key not in call.arguments:
                 return f"{key} is missing"
@@ -158,6 +165,8 @@ class _BfclMessage(BaseModel):
 
 
 class BfclCase(BaseModel):
+    """A case in BFCL's format, with its tools and accepted answers."""
+
     model_config = ConfigDict(coerce_numbers_to_str=True)
 
     id: Text | None = None
@@ -176,13 +185,16 @@ class BfclCase(BaseModel):
 
     @property
     def prompt(self) -> str:
+        """The user message."""
         return self.messages[-1].content
 
     @property
     def instructions(self) -> str | None:
+        """The system message, if there is one."""
         return self.messages[0].content if len(self.messages) > 1 else None
 
     def expected(self) -> Sequence[BfclCall]:
+        """Return the calls that a correct reply makes."""
         schemas: JsonObject = {str(tool.get("name")): tool.get("parameters") for tool in self.tools}
         return [
             BfclCall(name, accepted, schemas.get(name) or {})

@@ -35,6 +35,7 @@ class Header(BaseModel):
 
     @classmethod
     def of(cls, model: str, cases: Sequence[Case], settings: object) -> Self:
+        """Build the header. It does not depend on the order of the cases."""
         ordered = sorted(cases, key=lambda case: case.id)
         offered = [
             digest([(t.full_name, t.description, t.parameters) for t in case.catalog.tools])
@@ -50,6 +51,7 @@ class Header(BaseModel):
         )
 
     def default_path(self) -> Path:
+        """Name the file after the header, so that running the same eval again resumes it."""
         return Path(f"eval-{digest(self.model_dump())[:8]}.jsonl")
 
 
@@ -75,6 +77,7 @@ class ResultsFile:
 
     @classmethod
     def read(cls, path: Path) -> Self:
+        """Read a file without changing it. An incomplete last line is ignored."""
         lines = read_text(path).split("\n")
         if not _is_json(lines[-1]):  # being written now, or cut short by a crash
             lines.pop()
@@ -110,6 +113,7 @@ class ResultsFile:
         return file
 
     def add(self, result: Result) -> None:
+        """Append a result. It supersedes any earlier one for the same case."""
         self._append(result)
         self.results[result.id] = result
 

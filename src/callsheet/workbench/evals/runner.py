@@ -41,6 +41,7 @@ class CaseRunner:
     execute: bool = False
 
     async def run(self, case: Case) -> Result:
+        """Ask the model. A provider's error is returned as the result's `failure`."""
         respond = self._whole_run if self.execute else self._first_reply
         started = time.perf_counter()
         try:

@@ -23,14 +23,17 @@ class Verdict:
 
     @property
     def passed(self) -> bool:
+        """Whether the tools and their arguments were all correct."""
         return self.mistake is None
 
     @property
     def right_tools(self) -> bool:
+        """Whether exactly the expected tools were called, whatever their arguments."""
         return all(wanted == called for wanted, called in self.pairings)
 
     @property
     def has_surplus(self) -> bool:
+        """Whether the model made more calls than expected."""
         return len(self.result.calls) > self.expected
 
 

@@ -20,6 +20,7 @@ _VERSION_WORD = re.compile(r"v?\d+|new|old")
 
 
 def check_catalog(tools: Sequence[Tool]) -> Iterator[Finding]:
+    """Yield findings on duplicate names, overlaps, namespaces and the number of tools."""
     for rule in (_duplicates, _overlaps, _namespaces, _size):
         yield from rule(tools)
 

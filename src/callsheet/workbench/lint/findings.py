@@ -47,6 +47,7 @@ class Finding:
 
     @property
     def severity(self) -> Severity:
+        """The severity of the rule that found it."""
         return SEVERITIES[self.code]
 
 

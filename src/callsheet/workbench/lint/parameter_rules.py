@@ -79,12 +79,15 @@ class Parameter:
 
     @property
     def is_nested(self) -> bool:
+        """Whether it is a property of another parameter."""
         return self.path != self.name
 
     def has(self, *keywords: str) -> bool:
+        """Whether any of its forms sets one of these schema keywords."""
         return any(form.get(keyword) is not None for form in self.forms for keyword in keywords)
 
     def is_a(self, *types: str) -> bool:
+        """Whether any of its forms has one of these JSON types."""
         return any(
             form.get("type") in (kind, [kind, "null"]) for form in self.forms for kind in types
         )
@@ -119,6 +122,7 @@ def _is_described(schema: object) -> bool:
 
 
 def check_parameters(tool: Tool, schema: JsonObject) -> Iterator[Finding]:
+    """Yield findings on every parameter in `schema`, the tool's checked schema."""
     for parameter in _parameters_of(schema):
         for rule in (_undocumented, _prose_enum, _guessing, _identity):
             if found := rule(parameter, tool):

@@ -16,7 +16,7 @@ from callsheet.workbench.schemas import checked_schema
 
 @dataclass(frozen=True, slots=True)
 class Report:
-    """`findings` are in the order of the tools. `ignored` counts those that were left out."""
+    """The result of linting. `findings` are in tool order; `ignored` counts those left out."""
 
     profiles: list[Profile]
     findings: list[Finding]

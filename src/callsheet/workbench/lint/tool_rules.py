@@ -41,6 +41,7 @@ _RESULT = re.compile(
 
 
 def check_tool(tool: Tool) -> Iterator[Finding]:
+    """Yield findings on a tool's description, name and effect."""
     for rule in (_description, _name, _effect):
         yield from rule(tool)
 

@@ -13,18 +13,22 @@ _CONSONANTS = re.compile(r"[b-df-hj-np-tv-xz]+")
 
 
 def vocabulary(text: str) -> frozenset[str]:
+    """Make a set from words separated by whitespace."""
     return frozenset(text.split())
 
 
 def words(text: str) -> list[str]:
+    """Split prose into case-folded words."""
     return _WORD.findall(text.casefold())
 
 
 def name_words(name: str) -> list[str]:
+    """Split an identifier, in snake case or camel case, into words."""
     return words(spelled_out(name))
 
 
 def stem(word: str) -> str:
+    """Strip a common English suffix, so that forms of one word compare equal."""
     return _SUFFIX.sub("", word)
 
 

@@ -25,6 +25,7 @@ class Change:
 
 
 def changes(locked: dict[str, Entry], current: dict[str, Entry]) -> list[Change]:
+    """List the changes from `locked` to `current`, sorted by tool."""
     renamed = {former: name for name, entry in current.items() for former in entry.former_names}
     found: list[Change] = []
     for name, old in locked.items():

@@ -80,6 +80,7 @@ def _sorted_schema(value: Any, key: str = "") -> Any:
 
 
 def read_lock(path: Path) -> dict[str, Entry]:
+    """Read the entries, by full name. A damaged or newer file raises `UsageError`."""
     file = JsonFile(path)
     match file.values:
         case [{"callsheet_lock": int(number)} as document] if number > FORMAT:

@@ -20,7 +20,7 @@ _VALUE_KEYWORDS |= {*LOWER_BOUNDS, *UPPER_BOUNDS}
 
 
 class Narrowing(NamedTuple):
-    """One such way. `path` locates it, as in `.boxes[].size`."""
+    """A place where the new schema is stricter. `path` locates it, as in `.boxes[].size`."""
 
     path: str
     what: str
