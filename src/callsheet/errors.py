@@ -28,8 +28,9 @@ class ToolError(CallsheetError):
         message: What was wrong and what to do next.
         retry_after: Marks the failure as transient: the seconds until another try may succeed.
         fixable: Whether other arguments can help. The model is told so, if this is given.
-        unknown: The effect may have happened. Unless this is given, that is assumed when the error
-            is raised while handling a timeout or a lost connection.
+        unknown: Whether the effect may have happened. Unless this is given, that is assumed when
+            the error is raised while handling one from a network, database or subprocess client
+            that does not prove a refusal.
     """
 
     def __init__(

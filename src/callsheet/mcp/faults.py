@@ -1,5 +1,6 @@
 """What a failed request means for the call, and for its connection."""
 
+import re
 from dataclasses import dataclass
 
 import httpx2
@@ -8,9 +9,27 @@ from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFou
 
 from callsheet.errors import describe, unwrapped
 from callsheet.mcp.http import Refused
+from callsheet.policy.doubt import is_refusal
 
 _SOON = 0.25
 _NEVER_SENT = (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.PoolTimeout)
+
+# The errors with which a server turns a request away. Any other, such as an internal error or a
+# proxy's timeout, may come after the tool has run.
+_REFUSAL_CODES = (
+    types.INVALID_REQUEST,
+    types.METHOD_NOT_FOUND,
+    types.INVALID_PARAMS,
+    types.HEADER_MISMATCH,
+    types.MISSING_REQUIRED_CLIENT_CAPABILITY,
+    types.UNSUPPORTED_PROTOCOL_VERSION,
+    types.URL_ELICITATION_REQUIRED,
+)
+# The SDKs also use those codes for a fault in the answer, which only the message tells apart.
+_BAD_ANSWER = re.compile(
+    r"202 Accepted|Unexpected content type|Invalid [\w/ ]+ result|Output validation error"
+    "|[Ss]tructured content"
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,7 +48,7 @@ def diagnose(raised: BaseException) -> Fault:
         case ConnectionClosedError(), Refused(status=401 | 403 as status):
             return Fault(f"HTTP {status}. Check the credentials in its headers.")
         case ConnectionClosedError(), Refused(status=status):
-            return Fault(f"HTTP {status}.", leaves_doubt=status in (502, 504), retry_after=1)
+            return Fault(f"HTTP {status}.", leaves_doubt=not is_refusal(status), retry_after=1)
         case ConnectionClosedError(), cause if isinstance(cause, _NEVER_SENT):
             return Fault(describe(cause), retry_after=_SOON, ends_connection=True)
         case ConnectionClosedError(), _:
@@ -40,7 +59,10 @@ def diagnose(raised: BaseException) -> Fault:
         case MCPError(code=types.CONNECTION_CLOSED), _:
             # Servers use this code for a session that they forgot, and the SDK for a broken stream.
             return Fault(str(error), leaves_doubt=True, retry_after=_SOON, ends_connection=True)
+        case MCPError(code=types.REQUEST_TIMEOUT), _:
+            return Fault(str(error), leaves_doubt=True, retry_after=_SOON)
         case MCPError(code=code), _:
-            return Fault(str(error), leaves_doubt=code == types.PARSE_ERROR)
+            was_refused = code in _REFUSAL_CODES and not _BAD_ANSWER.search(str(error))
+            return Fault(str(error), leaves_doubt=not was_refused)
         case _:  # such as an answer that cannot be read
             return Fault(describe(error), leaves_doubt=True)
