@@ -21,10 +21,15 @@ _EXPLAINED = 20  # near matches are slow to find, and a message shows no more pr
 class RepairedArguments:
     """The repaired copy of some `arguments`, with the `repairs` made and the `problems` found.
 
-    With `nested`, unknown keys are problems at any depth; without, at the top only.
+    With `nested`, unknown keys are problems at any depth; without, at the top only. With
+    `check_arrays`, a string or an object in place of an array is a problem: pydantic would accept
+    it for an `Iterable`, and yield its characters or keys.
     """
 
-    def __init__(self, arguments: JsonObject, schema: JsonObject, *, nested: bool) -> None:
+    def __init__(
+        self, arguments: JsonObject, schema: JsonObject, *, nested: bool, check_arrays: bool = False
+    ) -> None:
+        self._check_arrays = check_arrays
         self._root = schema
         self._nested = nested
         self.repairs: list[str] = []
@@ -41,6 +46,8 @@ class RepairedArguments:
                 value = self._decoded(value, path)
         if isinstance(value, float) and not math.isfinite(value):
             self.problems.append(f"{place(path)}: must be a finite number.")
+        if self._check_arrays and isinstance(value, str | dict) and _takes_only_arrays(choices):
+            self.problems.append(f"{place(path)}: must be an array (got {quote(value)}).")
         if isinstance(value, dict):
             objects = [shape for shape in choices if takes([shape], "object")]
             shape = min(objects, key=lambda shape: _misfit(value, shape), default={})
@@ -91,6 +98,10 @@ class RepairedArguments:
             problem += suggestion(path[-1], properties)
             problem += f" Valid {kind}s: {listing(properties) or 'none'}."
         self.problems.append(problem)
+
+
+def _takes_only_arrays(choices: list[JsonObject]) -> bool:
+    return {str(shape.get("type")) for shape in choices} - {"null"} == {"array"}
 
 
 def _misfit(value: JsonObject, shape: JsonObject) -> tuple[int, int]:

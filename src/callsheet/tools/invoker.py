@@ -3,7 +3,8 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from callsheet.tools.arguments import Arguments, unshared
+from callsheet.tools.arguments import Arguments
+from callsheet.tools.containers import unshared
 from callsheet.tools.context import Context, is_async
 from callsheet.tools.options import Options
 from callsheet.tools.results import Result

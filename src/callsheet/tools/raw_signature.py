@@ -12,7 +12,7 @@ from callsheet.tools.arguments import canonical
 from callsheet.tools.context import Context, with_context
 from callsheet.tools.schema_repair import object_root, repair_schema
 from callsheet.tools.schemas import is_closed, oversize, shapes
-from callsheet.tools.signature import Invalid, Signature
+from callsheet.tools.signature import Invalid, Signature, Validated
 from callsheet.tools.wording import listing, missing, place, quote, shorten, suggestion
 
 if TYPE_CHECKING:
@@ -48,8 +48,8 @@ class RawSignature(Signature):
         }
         return {**defaults, **values}
 
-    def to_json(self, values: dict[str, Any], sent: JsonObject) -> JsonObject:
-        return {name: canonical(value) for name, value in values.items()}
+    def to_json(self, validated: Validated) -> JsonObject:
+        return {name: canonical(value) for name, value in validated.values.items()}
 
     def invoke(
         self, function: Callable[..., Any], values: dict[str, Any], context: Context[Any]

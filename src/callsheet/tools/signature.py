@@ -3,7 +3,7 @@
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from callsheet.text import JsonObject
 from callsheet.tools.argument_repair import RepairedArguments
@@ -19,6 +19,15 @@ class Invalid(Exception):
     def __init__(self, problems: list[str]) -> None:
         super().__init__(*problems)
         self.problems = problems
+
+
+class Validated(NamedTuple):
+    """The outcome of validating some arguments."""
+
+    values: dict[str, Any]
+    sent: JsonObject
+    repaired: JsonObject  # `sent` after the repairs, which is what `values` were made from
+    repairs: tuple[str, ...] = ()
 
 
 class Signature(ABC):
@@ -50,17 +59,35 @@ class Signature(ABC):
         return values
 
     @abstractmethod
-    def to_json(self, values: dict[str, Any], sent: JsonObject) -> JsonObject: ...
+    def to_json(self, validated: Validated) -> JsonObject:
+        """A new dict that holds the values as JSON, from which `restore` can make them again."""
+
+    def to_older_json(self, validated: Validated) -> JsonObject:
+        """`to_json` as release 0.1.0 stored it."""
+        return self.to_json(validated)
+
+    def identity(self, validated: Validated, restored: dict[str, Any]) -> JsonObject | None:
+        """The JSON by which calls are compared, or `None` if `to_json` serves for that.
+
+        Args:
+            validated: The arguments as they were given.
+            restored: The values that run. They differ only if `restore` made them.
+        """
+        return None
+
+    def restore(self, fresh: Validated, shown: JsonObject) -> Validated:
+        """The values of a stored call, given its arguments validated anew and its stored JSON."""
+        return fresh
 
     @abstractmethod
     def invoke(
         self, function: Callable[..., Any], values: dict[str, Any], context: Context[Any]
     ) -> Any: ...
 
-    def validate(self, sent: JsonObject) -> tuple[dict[str, Any], tuple[str, ...]]:
-        """The values to run with and the repairs that they needed. Raises `Invalid`."""
+    def validate(self, sent: JsonObject) -> Validated:
+        """Validate arguments, after repairing them if need be. Raises `Invalid`."""
         if (values := self._as_sent(sent)) is not None:
-            return values, ()
+            return Validated(values, sent, sent)
         repaired = self._repair(sent)
         try:
             values = self._check(repaired.arguments)
@@ -68,7 +95,7 @@ class Signature(ABC):
             raise Invalid(repaired.problems + invalid.problems) from None
         if repaired.problems:
             raise Invalid(repaired.problems)
-        return values, tuple(repaired.repairs)
+        return Validated(values, sent, repaired.arguments, tuple(repaired.repairs))
 
     def _as_sent(self, sent: JsonObject) -> dict[str, Any] | None:
         from pydantic_core import to_json

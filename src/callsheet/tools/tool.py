@@ -3,7 +3,7 @@
 import copy
 import dataclasses
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from functools import cached_property, partial
 from types import MethodType
 from typing import Any, Concatenate, Generic, Self, Unpack, overload
@@ -106,28 +106,30 @@ class Tool(Generic[P, R]):
         if detail is not None and detail not in _DETAIL["enum"]:
             problems.append(f'detail: must be "concise" or "detailed" (got {quote(detail)}).')
         try:
-            values, repairs = self._signature.validate(sent)
+            validated = self._signature.validate(sent)
         except Invalid as invalid:
             problems += invalid.problems
         if problems:
             raise ToolError(_refusal(problems), fixable=True)
-        detailed = detail == "detailed"
-        return Arguments(values, partial(self._json, values, sent, detailed), repairs, detailed)
+        detailed, is_read = detail == "detailed", self.options.effect == "read"
+        return Arguments(self._signature, arguments, validated, detailed=detailed, is_read=is_read)
 
-    def restore(self, given: JsonObject, shown: JsonObject) -> Arguments:
-        """Validate a recorded call again, reusing the defaults that were generated for it.
+    def restore(self, given: JsonObject | None, shown: JsonObject) -> Arguments:
+        """Validate a stored call again, reusing the defaults that were generated for it.
+
+        It raises what `validate` raises. If the result fails `matches(shown)`, the tool has
+        changed what these arguments mean.
 
         Args:
-            given: What the model sent, or a hook or a reviewer put in its place.
-            shown: The `json` of those arguments when they were recorded. If the result's `json`
-                is different, the tool has changed what these arguments mean.
+            given: The `given` of the stored arguments, or `None` if that is equal to `shown`.
+            shown: Their `json`. To apply a reviewer's edits, merge them into both.
         """
-        arguments = self.validate(given)
-        if arguments.json != shown:
-            with suppress(ToolError):
-                if (spelled_out := self.validate(shown)).json == shown:
-                    return spelled_out
-        return arguments
+        arguments = self.validate(shown if given is None else given)
+        if arguments.json == shown:
+            return arguments
+        if self.options.concise is not None:
+            shown = {name: value for name, value in shown.items() if name != "detail"}
+        return arguments.with_stored_defaults(shown)
 
     def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
         return self.__wrapped__(*args, **kwargs)
@@ -149,13 +151,6 @@ class Tool(Generic[P, R]):
 
     def __repr__(self) -> str:
         return f"<Tool {self.full_name}>"
-
-    def _json(self, values: dict[str, Any], sent: JsonObject, detailed: bool) -> JsonObject:
-        stored = self._signature.to_json(values, sent)
-        # Asking for more detail makes a read a new call, but must not disguise a repeated write.
-        if detailed and self.options.effect == "read":
-            stored["detail"] = "detailed"
-        return stored
 
     def _check_declaration(self) -> None:
         if self.name == "<lambda>":

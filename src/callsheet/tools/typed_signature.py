@@ -17,9 +17,11 @@ from callsheet.tools.arguments import canonical, sent_as
 from callsheet.tools.context import Context
 from callsheet.tools.docstrings import Documentation, read_docstring
 from callsheet.tools.functions import docstring_of, is_context, open_parameters
+from callsheet.tools.generated_defaults import ConstantFactory, GeneratedDefaults, schema_nodes
+from callsheet.tools.iterators import ConsumedByValidator, iterators_as_generators, read_iterators
 from callsheet.tools.plain_types import SCALARS, is_plain, literals
 from callsheet.tools.results import simplify
-from callsheet.tools.signature import Invalid, Signature
+from callsheet.tools.signature import Invalid, Signature, Validated
 from callsheet.tools.wording import missing, place, quote, shorten, suggestion
 
 if TYPE_CHECKING:
@@ -53,7 +55,7 @@ class TypedSignature(Signature):
 
     @cached_property
     def schema(self) -> JsonObject:
-        schema = self._generated
+        schema = self._pydantic_schema
         for name, text in self._documentation.parameters.items():
             if (key := self._keys.get(name)) in schema["properties"]:
                 schema["properties"][key].setdefault("description", text)
@@ -70,19 +72,48 @@ class TypedSignature(Signature):
         }
         return {"properties": properties}
 
-    def to_json(self, values: dict[str, Any], sent: JsonObject) -> JsonObject:
+    def to_json(self, validated: Validated) -> JsonObject:
+        values, sent = validated.values, validated.sent
         if values == sent and _CANONICAL.issuperset(map(type, (*values.values(), *sent.values()))):
             return dict(sent)
-        stored = {}
-        for name, value in values.items():
-            with suppress(ValueError):  # a sentinel default, or an object that a validator made
-                stored[self._keys[name]] = canonical(value)
-        # A validator may change its input, and a default need not be valid. Then only what was
-        # sent leads to these values again.
-        with suppress(Invalid, ToolError, ValueError):
-            if self.validate(stored)[0] == values:
-                return stored
-        return {key: canonical(value) for key, value in clean_json(sent).items()}
+        if (stored := self._round_trip(values, generated=True)) is not None:
+            return stored
+        if self._defaults:
+            sent = self._defaults.added_to(validated.repaired, values)
+        return _as_json(sent)
+
+    def to_older_json(self, validated: Validated) -> JsonObject:
+        stored = self._round_trip(validated.values, generated=False)
+        return _as_json(validated.sent) if stored is None else stored
+
+    def identity(self, validated: Validated, restored: dict[str, Any]) -> JsonObject | None:
+        if self._is_plain:
+            return None
+        sent = validated.repaired
+        omitted = self._defaults.omitted(validated.values, sent)
+        # A plain default counts with the value that it had when the call was stored.
+        values = validated.values | {name: restored[name] for name in omitted}
+        identity = self._identity(values, sent)
+        if self._round_trip(validated.values, generated=True) is not None:
+            if not self._defaults:
+                return identity
+            # A validator may compute one field from another that was generated.
+            with suppress(Invalid, ToolError):
+                again = self.validate(sent).values | {name: restored[name] for name in omitted}
+                if self._identity(again, sent) == identity:
+                    return identity
+        # The values do not show reliably what was asked for, so compare what was sent.
+        return self._identity({name: restored[name] for name in omitted}, {}) | _as_json(sent)
+
+    def restore(self, fresh: Validated, shown: JsonObject) -> Validated:
+        # Validating `shown` lets validators see the stored defaults. It fails if one of those is
+        # not valid input, which a default need not be.
+        try:
+            restored = self._revalidate(shown)
+        except (Invalid, ToolError):
+            restored = fresh
+        values = self._defaults.reuse(restored.values, fresh.values, fresh.repaired, shown)
+        return restored._replace(values=values)
 
     def invoke(
         self, function: Callable[..., Any], values: dict[str, Any], context: Context[Any]
@@ -90,6 +121,46 @@ class TypedSignature(Signature):
         keywords = values | dict.fromkeys(self._contexts, context)
         positional = [keywords.pop(name) for name in self._positional]
         return function(*positional, **keywords)
+
+    def _round_trip(self, values: dict[str, Any], *, generated: bool) -> JsonObject | None:
+        """The values as JSON, if that validates to them again.
+
+        It may not: a validator can change its input, and a default need not be valid.
+        """
+        stored = {}
+        for name, value in values.items():
+            with suppress(ValueError):  # a sentinel default, or an object that a validator made
+                stored[self._keys[name]] = canonical(value, generated=generated)
+        with suppress(Invalid, ToolError, ValueError):
+            if self._revalidate(stored).values == values:
+                return stored
+        return None
+
+    def _revalidate(self, stored: JsonObject) -> Validated:
+        """Validate our own JSON. Repair would refuse a generated field that the schema hides."""
+        from pydantic_core import to_json
+
+        if self._defaults:
+            cleaned = clean_json(stored)
+            if (values := self._accept(to_json(cleaned))) is not None:
+                return Validated(values, cleaned, cleaned)
+        return self.validate(stored)
+
+    def _identity(self, values: dict[str, Any], sent: JsonObject) -> JsonObject:
+        identity: JsonObject = {}
+        for name, value in values.items():
+            with suppress(ValueError):  # as in `_round_trip`
+                identity |= self._defaults.identity({name: value}, sent)
+        return identity
+
+    @cached_property
+    def _defaults(self) -> GeneratedDefaults:
+        return GeneratedDefaults({} if self._is_plain else self._adapter.core_schema)
+
+    @cached_property
+    def _has_iterators(self) -> bool:
+        nodes = () if self._is_plain else schema_nodes(self._adapter.core_schema)
+        return any(node.get("type") == "generator" for node in nodes)
 
     @cached_property
     def _documentation(self) -> Documentation:
@@ -100,7 +171,7 @@ class TypedSignature(Signature):
         return _adapter_for(self._parameters.values())
 
     @cached_property
-    def _generated(self) -> JsonObject:
+    def _pydantic_schema(self) -> JsonObject:
         return _schema_of(self._adapter)
 
     @cached_property
@@ -114,7 +185,7 @@ class TypedSignature(Signature):
 
     def _refuse_unsupported(self) -> None:
         try:
-            self._generated  # noqa: B018
+            self._pydantic_schema  # noqa: B018
         except Exception as error:
             culprits = [name for name, p in self._parameters.items() if not _is_supported(p)]
             cause = str(error).partition("\n")[0].partition(" Set `arbitrary")[0]
@@ -124,24 +195,42 @@ class TypedSignature(Signature):
             ) from error
 
     def _accept(self, encoded: bytes) -> dict[str, Any] | None:
+        if self._has_iterators:  # these need the checks in `_repair` and `_check`
+            return None
         try:
             return self._adapter.validate_json(encoded, extra="forbid")
         except Exception:  # `_check` reports it
             return None
 
     def _repair(self, sent: JsonObject) -> RepairedArguments:
-        return RepairedArguments(sent, self._generated, nested=True)
+        return RepairedArguments(
+            sent, self._pydantic_schema, nested=True, check_arrays=self._has_iterators
+        )
 
     def _check(self, repaired: JsonObject) -> dict[str, Any]:
         from pydantic import ValidationError
 
+        errors: list[ErrorDetails] = []
         try:
-            return self._adapter.validate_json(json.dumps(repaired))
+            values = self._adapter.validate_json(json.dumps(repaired))
+            if self._has_iterators:
+                for name, value in values.items():
+                    if value is not self._parameters[name].default:
+                        values[name] = read_iterators(value, [self._keys[name]], errors)
         except ValidationError as error:
-            raise Invalid([_problem(found) for found in error.errors()]) from None
+            errors = error.errors()
+        except ConsumedByValidator as error:
+            raise ToolError(str(error), fixable=False) from None
         except Exception as error:  # pydantic lets a validator's other exceptions through
             fault = shorten(f"{type(error).__name__}: {error}", 600)
             raise ToolError(f"The arguments could not be checked. {fault}", fixable=True) from error
+        if errors:
+            raise Invalid([_problem(found) for found in errors])
+        return values
+
+
+def _as_json(sent: JsonObject) -> JsonObject:
+    return {key: canonical(value) for key, value in clean_json(sent).items()}
 
 
 def _is_supported(parameter: Parameter) -> bool:
@@ -155,17 +244,17 @@ def _is_supported(parameter: Parameter) -> bool:
 def _field(parameter: Parameter) -> Any:
     from pydantic.fields import Field, FieldInfo
 
-    default = parameter.default
+    annotation, default = iterators_as_generators(parameter.annotation), parameter.default
     if default is parameter.empty:
-        return parameter.annotation
+        return annotation
     if isinstance(default, FieldInfo):
-        return Annotated[parameter.annotation, default]
+        return Annotated[annotation, default]
     if type(default) in SCALARS:
-        return Annotated[parameter.annotation, Field(default)]
+        return Annotated[annotation, Field(default)]
     # pydantic would copy a default, and a function may know its own by identity.
     shown = _shown_default(default)
-    field = Field(default_factory=lambda: default, json_schema_extra=shown)
-    return Annotated[parameter.annotation, field]
+    field = Field(default_factory=ConstantFactory(default), json_schema_extra=shown)
+    return Annotated[annotation, field]
 
 
 def _shown_default(default: Any) -> JsonObject:
