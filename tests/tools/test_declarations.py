@@ -1,3 +1,5 @@
+import inspect
+import re
 from decimal import Decimal
 from types import SimpleNamespace
 
@@ -8,7 +10,9 @@ from hypothesis import strategies as st
 from callsheet.errors import ToolError, UsageError
 from callsheet.tools.catalog import Catalog
 from callsheet.tools.context import Context, is_async, with_context
+from callsheet.tools.docstrings import read_docstring
 from callsheet.tools.names import legal_name, wire_names
+from callsheet.tools.options import BehaviourOptions, ToolOptions
 from callsheet.tools.results import Result
 from callsheet.tools.tool import Tool, tool
 
@@ -155,3 +159,10 @@ def test_a_catalog_finds_exact_names_only():
 def test_a_bad_list_of_tools_fails_with_the_remedy(tools, message):
     with pytest.raises(UsageError, match=message):
         Catalog(tools)
+
+
+def test_every_option_is_documented_for_editors():
+    options = set(ToolOptions.__annotations__)
+    assert options <= read_docstring(inspect.getdoc(tool)).parameters.keys()
+    source = inspect.getsource(BehaviourOptions) + inspect.getsource(ToolOptions)
+    assert options == set(re.findall(r'(?m)^    (\w+): .*\n    """', source))

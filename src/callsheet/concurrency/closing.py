@@ -1,4 +1,4 @@
-"""`close()` and `with`, for whatever holds connections."""
+"""`close()`, `with` and `async with` for objects that hold connections."""
 
 from abc import ABC, abstractmethod
 from typing import Self
@@ -7,11 +7,17 @@ from callsheet.concurrency.blocking import block
 
 
 class Closing(ABC):
+    """A base class that derives `close` and both kinds of context manager from `aclose`."""
+
     @abstractmethod
-    async def aclose(self) -> None: ...
+    async def aclose(self) -> None:
+        """The async form of `close`."""
 
     def close(self) -> None:
-        """Release connections. They are opened again if they are needed again."""
+        """Release the connections and processes that this object holds.
+
+        Leaving a `with` block does the same. They are opened again if the object is used again.
+        """
         block(self.aclose())
 
     def __enter__(self) -> Self:

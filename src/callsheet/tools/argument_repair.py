@@ -1,7 +1,7 @@
-"""A closer look at arguments that did not pass as sent: safe repairs, and faults of our own rules.
+"""Safe repairs to a model's arguments, and the checks that the validators do not make.
 
-The validators know nothing of repairs, let numbers be NaN and drop unknown fields in silence. This
-walks the arguments beside their JSON Schema to deal with all three.
+pydantic and JSON Schema validators repair nothing, accept NaN and can drop unknown fields silently.
+When arguments fail the fast path, this module walks them beside their schema to handle all three.
 """
 
 import json
@@ -15,7 +15,7 @@ from callsheet.tools.results import MAX_DEPTH
 from callsheet.tools.schemas import is_closed, shapes, takes
 from callsheet.tools.wording import Path, listing, place, quote, suggestion
 
-_EXPLAINED = 20  # near matches are slow to find, and a message shows no more problems than this
+_MAX_SUGGESTED = 20  # near matches are slow to find, and a message shows no more problems than this
 
 
 class RepairedArguments:
@@ -50,17 +50,20 @@ class RepairedArguments:
             self.problems.append(f"{place(path)}: must be an array (got {quote(value)}).")
         if isinstance(value, dict):
             objects = [shape for shape in choices if takes([shape], "object")]
-            shape = min(objects, key=lambda shape: _misfit(value, shape), default={})
+            shape = min(objects, key=lambda shape: _mismatch(value, shape), default={})
             return self._visit_object(value, shape, path)
         if isinstance(value, list):
             arrays = [shape for shape in choices if takes([shape], "array")] or [{}]
             return [
-                self._visit(item, {"anyOf": [_item(shape, i) for shape in arrays]}, (*path, i))
+                self._visit(
+                    item, {"anyOf": [_item_schema(shape, i) for shape in arrays]}, (*path, i)
+                )
                 for i, item in enumerate(value)
             ]
         return value
 
     def _decoded(self, text: str, path: Path) -> Any:
+        """The value in a string of JSON, for a place where the schema allows no string."""
         with suppress(ValueError):
             if not math.isfinite(number := float(text)):
                 return number
@@ -94,7 +97,7 @@ class RepairedArguments:
     def _refuse_key(self, path: Path, properties: JsonObject) -> None:
         kind = "field" if len(path) > 1 else "parameter"
         problem = f"{place(path[:-1])}: unknown {kind} {quote(path[-1])}."
-        if len(self.problems) < _EXPLAINED:
+        if len(self.problems) < _MAX_SUGGESTED:
             problem += suggestion(path[-1], properties)
             problem += f" Valid {kind}s: {listing(properties) or 'none'}."
         self.problems.append(problem)
@@ -104,7 +107,7 @@ def _takes_only_arrays(choices: list[JsonObject]) -> bool:
     return {str(shape.get("type")) for shape in choices} - {"null"} == {"array"}
 
 
-def _misfit(value: JsonObject, shape: JsonObject) -> tuple[int, int]:
+def _mismatch(value: JsonObject, shape: JsonObject) -> tuple[int, int]:
     """How badly an object fits one member of a union: by its tags first, then by its keys."""
     properties = shape.get("properties", {})
     wrong_tags = sum(
@@ -116,7 +119,7 @@ def _misfit(value: JsonObject, shape: JsonObject) -> tuple[int, int]:
     return wrong_tags, unknown + sum(key not in value for key in shape.get("required", ()))
 
 
-def _item(shape: JsonObject, index: int) -> Any:
+def _item_schema(shape: JsonObject, index: int) -> Any:
     items = shape.get("items")
     prefix = items if isinstance(items, list) else shape.get("prefixItems", ())
     return prefix[index] if index < len(prefix) else items

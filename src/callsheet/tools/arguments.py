@@ -1,4 +1,4 @@
-"""Validated arguments, and the one JSON form that equal arguments share."""
+"""Validated arguments, and the canonical JSON in which they are stored and compared."""
 
 import dataclasses
 import json
@@ -124,6 +124,7 @@ def as_arguments(values: Mapping[str, Any], *, generated: bool = False) -> JsonO
 
 
 def canonical_text(value: Any) -> str:
+    """A value as text that equal values share: a string as it is, anything else as JSON."""
     plain = canonical(value)
     return plain if isinstance(plain, str) else json.dumps(plain, sort_keys=True)
 

@@ -13,7 +13,11 @@ T = TypeVar("T")
 
 
 class Catalog:
-    """`tools` keeps the order given. No name, present or former, means two tools."""
+    """Tools by name. No two may share a current or a former name.
+
+    Attributes:
+        tools: The tools, in the order given.
+    """
 
     def __init__(self, tools: Iterable[Tool | Callable[..., Any]]) -> None:
         self.tools: tuple[Tool, ...] = tuple(map(as_tool, listed(tools)))
@@ -22,7 +26,7 @@ class Catalog:
         self._by_name: dict[str, Tool] = {}
         for tool in self.tools:
             for name in self.names_of(tool):
-                self._claim(name, tool)
+                self._register(name, tool)
         for tool in self.tools:
             self._by_name[self.wire_name(tool)] = tool
             for name in _former_names(tool):  # as a stored conversation spells them
@@ -33,25 +37,27 @@ class Catalog:
         return self._by_name.get(name)
 
     def names_of(self, tool: Tool) -> list[str]:
-        """Its full name, then those that it has had."""
+        """The tool's full name, followed by its former names."""
         return [tool.full_name, *sorted(_former_names(tool))]
 
     def wire_name(self, tool: Tool) -> str:
+        """The name sent to providers: legal for all of them, and unique in this catalog."""
         return self._wire_names[tool.full_name]
 
     def definition(self, tool: Tool) -> Definition:
+        """The tool as it is described to a model."""
         name = self.wire_name(tool)
         if name not in self._definitions:
             self._definitions[name] = Definition(name, tool.description, tool.parameters)
         return self._definitions[name]
 
     def unknown(self, name: str, offered: Sequence[Tool]) -> ToolError:
-        """What to tell a model that called a tool which is not on offer."""
+        """The error for a model that called a tool which is not among those `offered`."""
         names = [self.wire_name(tool) for tool in offered]
         choices = f"The tools are {listing(names)}." if names else "No tools are available."
         return ToolError(f"There is no tool {quote(name)}.{suggestion(name, names)} {choices}")
 
-    def _claim(self, name: str, tool: Tool) -> None:
+    def _register(self, name: str, tool: Tool) -> None:
         if name in self._by_name:
             raise UsageError(
                 f"Two tools have, or had, the name {name!r}. Give one another name or a namespace: "
@@ -61,6 +67,7 @@ class Catalog:
 
 
 def listed(tools: Iterable[T]) -> list[T]:
+    """The `tools=` argument as a list. Raises `UsageError` for a single tool or a string."""
     if isinstance(tools, str | bytes) or not isinstance(tools, Iterable):
         raise UsageError(
             f"tools= takes a list of functions or tools, not a {type(tools).__name__}. "
@@ -70,7 +77,7 @@ def listed(tools: Iterable[T]) -> list[T]:
 
 
 def _former_names(tool: Tool) -> set[str]:
-    """A former name is within the tool's namespace, unless it has a dot and so names its own."""
+    """Full former names. One without a dot gets the tool's current namespace."""
     prefix = f"{tool.namespace}." if tool.namespace else ""
     names = {name if "." in name else prefix + name for name in tool.options.former_names}
     return names - {tool.full_name}

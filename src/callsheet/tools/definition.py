@@ -1,4 +1,4 @@
-"""A tool as a model is told of it."""
+"""A tool's definition, as it is sent to a model."""
 
 from dataclasses import dataclass
 
@@ -7,12 +7,16 @@ from callsheet.text import JsonObject
 
 @dataclass(frozen=True, slots=True)
 class Definition:
-    """`name` is legal on every provider; `parameters` is the tool's own JSON Schema.
+    """What a model is told about one tool.
 
-    A `standby` tool is of no use until a result names it. It is offered from the start to keep
-    the prefix stable, and a backend whose model it would distract may hold it back until then.
-    A provider's dialect may rewrite `parameters`, and sets `strict` where that loses nothing.
-    A `deferred` tool is for the provider's own search to find; see `Backend.defers_tools`.
+    Attributes:
+        name: A name that every provider accepts.
+        description: What the tool does, with its examples.
+        parameters: The JSON Schema of the arguments. A provider's dialect may rewrite it.
+        standby: The tool is useful only after a result mentions it, as `read_result` is. It is sent
+            from the start to keep the prompt cache valid, but a small model's backend may hide it.
+        strict: The provider should enforce the schema. A dialect sets this if it loses nothing.
+        deferred: The provider's own tool search loads it on demand; see `Backend.defers_tools`.
     """
 
     name: str

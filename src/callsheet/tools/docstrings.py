@@ -12,20 +12,22 @@ if TYPE_CHECKING:
 
 
 class Documentation(NamedTuple):
+    """A tool's description, and the description of each parameter by name."""
+
     description: str
     parameters: dict[str, str]
 
 
 def read_docstring(docstring: str) -> Documentation:
-    """Read Google, NumPy or Sphinx style. Text that documents no parameter is kept whole."""
+    """Parse Google, NumPy or Sphinx style. If no parameter is documented, keep the whole text."""
     from docstring_parser import DocstringParam, ParseError
 
-    readings = []
-    for sign, parse in _styles():
-        if sign.search(docstring):
+    parses = []
+    for marker, parse in _styles():
+        if marker.search(docstring):
             with suppress(ParseError):
-                readings.append(parse(docstring))
-    best = max(readings, key=lambda reading: len(reading.params), default=None)
+                parses.append(parse(docstring))
+    best = max(parses, key=lambda parsed: len(parsed.params), default=None)
     if best is None or not best.params:
         return Documentation(inspect.cleandoc(docstring).strip(), {})
 
@@ -47,7 +49,7 @@ def read_docstring(docstring: str) -> Documentation:
 
 @cache
 def _styles() -> "list[tuple[re.Pattern[str], Callable[[str], Docstring]]]":
-    """Each style's parser, after a sign without which it would find no parameter."""
+    """Each style's parser, with a quick pattern that a docstring in that style must match."""
     from docstring_parser import google, numpydoc, rest
 
     keywords = [

@@ -1,25 +1,28 @@
-"""Reading a Python callable: its name, its docstring and the parameters that are left open."""
+"""Introspection of a Python callable: its name, docstring, parameters and annotations."""
 
 import inspect
 import sys
 from collections.abc import Callable
 from functools import partial
-from types import SimpleNamespace, UnionType
-from typing import Annotated, Any, Union, get_args, get_origin, get_type_hints
+from types import NoneType, SimpleNamespace, UnionType
+from typing import Annotated, Any, Literal, Union, get_args, get_origin, get_type_hints
 
 from callsheet.errors import UsageError
 from callsheet.tools.context import Context
 
+SCALARS = (str, int, float, bool, NoneType)
 _VARIADIC = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
 
 
 def name_of(function: Callable[..., Any]) -> str:
+    """The name of a function, of the function in a partial, or of a callable object's class."""
     if name := getattr(function, "__name__", None):
         return str(name)
     return name_of(function.func) if isinstance(function, partial) else type(function).__name__
 
 
 def docstring_of(function: Callable[..., Any]) -> str:
+    """The docstring of a function, partial or callable object. Empty if it has none."""
     if isinstance(function, partial):
         return vars(function).get("__doc__") or docstring_of(function.func)
     if inspect.isroutine(function) or inspect.isclass(function) or hasattr(function, "__wrapped__"):
@@ -28,7 +31,7 @@ def docstring_of(function: Callable[..., Any]) -> str:
 
 
 def needs_instance(function: Callable[..., Any]) -> bool:
-    """Whether this is a method as its class body sees it."""
+    """Whether this is an unbound method, which still needs its `self` or `cls`."""
     code = getattr(inspect.unwrap(function), "__code__", None)
     if code is None or not inspect.isfunction(function):
         return False
@@ -36,7 +39,7 @@ def needs_instance(function: Callable[..., Any]) -> bool:
 
 
 def open_parameters(function: Callable[..., Any]) -> list[inspect.Parameter]:
-    """The parameters still to be supplied, with their annotations resolved."""
+    """The named parameters that are not bound yet, with their annotations resolved."""
     body = _body(function)
     if inspect.isasyncgenfunction(body):
         raise UsageError("an async generator has no result. Return a list, or use ctx.progress().")
@@ -55,6 +58,7 @@ def open_parameters(function: Callable[..., Any]) -> list[inspect.Parameter]:
 
 
 def is_context(annotation: Any) -> bool:
+    """Whether an annotation is `Context`, perhaps generic, optional or annotated."""
     origin = get_origin(annotation)
     if origin is Annotated:
         return is_context(get_args(annotation)[0])
@@ -112,3 +116,27 @@ def _annotation(parameter: inspect.Parameter, namespace: dict[str, Any]) -> Any:
 def _resolve(annotation: Any, namespace: dict[str, Any]) -> Any:
     holder = SimpleNamespace(__annotations__={"it": annotation})
     return get_type_hints(holder, namespace, {}, include_extras=True)["it"]
+
+
+def is_plain(parameter: inspect.Parameter) -> bool:
+    """Whether a parameter's type and default are simple JSON, which pydantic always supports."""
+    default = parameter.default
+    plain_default = default is parameter.empty or type(default) in SCALARS
+    return plain_default and _is_plain_type(parameter.annotation)
+
+
+def _is_plain_type(annotation: Any) -> bool:
+    if annotation in (*SCALARS, list, dict, Any):
+        return True
+    origin, arguments = get_origin(annotation), get_args(annotation)
+    if origin is Literal:
+        return all(type(value) in SCALARS for value in arguments)
+    return origin in (list, dict, Union, UnionType) and all(map(_is_plain_type, arguments))
+
+
+def literals(annotation: Any) -> list[Any]:
+    """The values of every `Literal` in a plain type, at any depth."""
+    arguments = get_args(annotation)
+    if get_origin(annotation) is Literal:
+        return list(arguments)
+    return [value for argument in arguments for value in literals(argument)]

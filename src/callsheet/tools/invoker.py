@@ -1,4 +1,4 @@
-"""The side of a tool that only the runtime uses."""
+"""How the runtime calls a tool. It is apart from `Tool` to keep it out of the public API."""
 
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -36,7 +36,7 @@ class Invoker:
         return self.signature.invoke(self._function, unshared(arguments.values), context)
 
     def resources(self, values: Mapping[str, Any], deps: Any) -> frozenset[str]:
-        """What a call with these values touches. Empty if it names nothing."""
+        """The resources that a call with these values touches. Empty if the tool declares none."""
         return frozenset(
             resource
             for template in self._resources
@@ -48,6 +48,6 @@ class Invoker:
         return self._once.key(self.signature.with_defaults(values), deps) if self._once else None
 
     def shown(self, value: Any, arguments: Arguments) -> Any:
-        """The part of a returned value that the model sees."""
+        """The part of a result that the model sees: its content, shortened by `concise`."""
         content = value.content if isinstance(value, Result) else value
         return content if self._concise is None or arguments.detailed else self._concise(content)

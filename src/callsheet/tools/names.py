@@ -7,41 +7,41 @@ from collections.abc import Iterable
 
 from callsheet.text import digest
 
-_LIMIT = 64
+_MAX_CHARS = 64
 _DIGEST_CHARS = 8
 _PORTABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")
 _ILLEGAL = re.compile(r"[^A-Za-z0-9_-]+")
 
 
 def legal_name(name: str) -> str:
-    """`name` itself if it is portable, or else a readable name that is."""
+    """`name` if every provider accepts it, or else a similar name that they do."""
     if _PORTABLE.fullmatch(name):
         return name
-    spelling = _spell(name)
-    return spelling if len(spelling) <= _LIMIT else _with_digest(name)
+    spelling = _transliterate(name)
+    return spelling if len(spelling) <= _MAX_CHARS else _with_digest(name)
 
 
 def wire_names(full_names: Iterable[str]) -> dict[str, str]:
-    """A distinct legal name for each name, whatever their order. Portable names are kept."""
+    """Map each name to a distinct legal one, regardless of order. Legal names are unchanged."""
     names = {name: legal_name(name) for name in sorted(full_names)}
-    claims = Counter(names.values())
+    uses = Counter(names.values())
     for name, legal in names.items():
-        if legal == name or claims[legal] == 1:
+        if legal == name or uses[legal] == 1:
             continue
         attempt = 0
-        while (distinct := _with_digest(name, attempt)) in claims:
+        while (distinct := _with_digest(name, attempt)) in uses:
             attempt += 1
         names[name] = distinct
-        claims[distinct] = 1
+        uses[distinct] = 1
     return names
 
 
-def _spell(name: str) -> str:
+def _transliterate(name: str) -> str:
     letters = (c for c in unicodedata.normalize("NFKD", name) if not unicodedata.combining(c))
     spelling = _ILLEGAL.sub("_", "".join(letters))
     return spelling if _PORTABLE.match(spelling) else f"_{spelling}"
 
 
 def _with_digest(name: str, attempt: int = 0) -> str:
-    stem = _spell(name)[: _LIMIT - _DIGEST_CHARS - 1]
+    stem = _transliterate(name)[: _MAX_CHARS - _DIGEST_CHARS - 1]
     return f"{stem}_{digest(name, attempt)[:_DIGEST_CHARS]}"

@@ -1,4 +1,4 @@
-"""What a tool declares about itself, checked when it is defined."""
+"""The options of `@tool`: their types, their defaults and their validation."""
 
 import math
 import re
@@ -18,43 +18,124 @@ _GivenCallback: TypeAlias = Callable[[Call], Any] | CallCallback
 
 
 class BehaviourOptions(TypedDict, total=False):
-    """Every option but the name and the description, as it is written."""
+    """The keyword options of `tool`, except `name` and `description`."""
 
     namespace: str | None
+    """A prefix that makes the full name `namespace.name`."""
+
     examples: Sequence[JsonObject]
+    """Argument dicts. They are validated now and added to the description."""
+
     defer: bool | None
+    """`True` hides the definition until the model searches for it, and `False` always sends it. By
+    default the number of tools decides.
+    """
+
     available: Callable[[Context[Any]], bool] | None
+    """A function of the `Context`. The tool is offered only while it returns true."""
+
     concise: Callable[[Any], Any] | None
+    """A function from the full result to a short one. The model gets the short one unless it passes
+    `detail="detailed"`.
+    """
+
     effect: Effect
+    """`"read"` changes nothing, so it may start early, run in parallel and be retried.
+    `"idempotent"` is safe to repeat with the same `ctx.idempotency_key`. `"write"`, the default, is
+    never retried.
+    """
+
     resource: str | Sequence[str] | None
+    """What a call touches, as one or more templates like `"order:{order_id}"`. Calls that share a
+    resource run in the model's order, unless both are reads. A tool with none shares with every
+    other.
+    """
+
     untrusted: bool
+    """Its results may hold injected text, as a web page or an email may. Once the model has seen
+    one, every call that is not a read needs approval.
+    """
+
     private: bool
+    """Its results must not leak. Once the model has seen both private and untrusted content, reads
+    that are `untrusted` need approval too.
+    """
+
     allow_tainted: bool
+    """Do not ask for approval just because the model has seen untrusted content."""
+
     approval: bool | _GivenCallback | None
+    """`True`, or a predicate of `(call)` or `(call, ctx)`. A call that needs approval waits until a
+    person decides.
+    """
+
     authorize: _GivenCallback | None
+    """A predicate of `(call)` or `(call, ctx)`, asked before the call runs. A false answer or an
+    exception denies it. Raise `ToolError` to tell the model why.
+    """
+
     once: bool | str
+    """Answer a repeat with the first result, without running it. `True` compares arguments within a
+    run. A template like `"{deps.id}:{order_id}"` is a key across all runs of the store.
+    """
+
     reconcile: _GivenCallback | None
+    """A function of `(call)` or `(call, ctx)`, asked when a write's outcome is unknown. Return the
+    result if it happened, raise `ToolError` if it did not, or return `None` if you cannot tell.
+    """
+
     timeout: float | None
+    """Seconds for one attempt, or `None` for no limit. The default is 300."""
+
     retries: int
+    """Further attempts at a read or an idempotent call after a transient failure. The default is 2.
+    """
+
     rate: float | str | None
+    """The most calls a second, or a string like `"10/minute"`, across all runs of the process."""
+
     final: bool
+    """A successful call ends the run, with its value as the run's `output`."""
+
     inline: bool
+    """Run a sync function on the thread that began the run, not on a pool thread. It then has no
+    timeout.
+    """
+
     version: int
+    """Starts at 1. Raise it when the parameters change their shape or meaning, so that stored calls
+    go through `migrate`.
+    """
+
     migrate: Callable[[int, JsonObject], JsonObject] | None
+    """A function of `(old_version, arguments)` that returns the JSON arguments for this version. If
+    it changes them, an approved call needs approval again.
+    """
+
     former_names: Sequence[str]
+    """Earlier names of the tool, so that stored calls and `once` keys still find it."""
+
     lint_ignore: Sequence[str]
+    """Codes of the lint rules that do not apply to this tool."""
 
 
 class ToolOptions(BehaviourOptions, total=False):
-    """Every option, as it is written."""
+    """The keyword options of `tool`."""
 
     name: str
+    """The name that the model calls. Defaults to the function's name."""
+
     description: str | None
+    """What the model reads about the tool. Defaults to the docstring."""
 
 
 @dataclass(frozen=True, slots=True)
 class Options:
-    """A tool's options, each in one form. `rate` is so many calls in so many seconds."""
+    """A tool's options after validation. `ToolOptions` says what each means.
+
+    Each has one form: callbacks take `(call, ctx)`, lists are tuples, and `rate` is a pair of calls
+    and seconds.
+    """
 
     name: str
     description: str | None = None
@@ -84,7 +165,7 @@ class Options:
 
 
 def read_options(given: Mapping[str, Any]) -> dict[str, Any]:
-    """Check options as they are written, and give each the form that `Options` holds."""
+    """Validate keyword options, and convert each to the form that `Options` holds."""
     for option in given.keys() - _READERS.keys():
         hint = suggestion(option, _READERS) or f" The options are {', '.join(_READERS)}."
         raise UsageError(f"there is no option {option!r}.{hint}")

@@ -8,10 +8,13 @@ Kind: TypeAlias = Literal["web_search", "web_fetch", "code_execution"]
 
 
 class ProviderTool:
-    """Declared beside your tools, and never run here.
+    """A tool that the provider runs on its own servers. List it in `tools=` beside your own.
 
-    `options` are added to the provider's own definition of the tool, as they are. With
-    `calls_tools`, the code that `code_execution` runs may call your tools, which still run here.
+    Args:
+        kind: `"web_search"`, `"web_fetch"` or `"code_execution"`.
+        calls_tools: Let the code that `code_execution` runs call your tools. Those still run here,
+            with the same checks as any other call.
+        **options: Added unchanged to the provider's own definition of the tool.
     """
 
     def __init__(self, kind: Kind, /, *, calls_tools: bool = False, **options: Any) -> None:

@@ -1,4 +1,4 @@
-"""Parameters given as a JSON Schema."""
+"""A tool's parameters, declared as a JSON Schema."""
 
 import json
 from collections.abc import Callable, Collection, Iterator, Mapping
@@ -23,7 +23,7 @@ MAX_VALUES = 1_000_000
 
 
 class RawSignature(Signature):
-    """The handler gets what the model sent: a schema's defaults are for the handler to apply."""
+    """The signature of `Tool.from_schema`. The handler gets JSON, with no defaults filled in."""
 
     def __init__(self, schema: JsonObject, handler: Callable[..., Any]) -> None:
         if not isinstance(schema, dict):
@@ -67,7 +67,7 @@ class RawSignature(Signature):
 
     @cached_property
     def _compiled(self) -> tuple["Validator", JsonObject]:
-        """A validator, and the schema that it was made from."""
+        """A validator and the schema that it was compiled from, repaired if need be."""
         from jsonschema_rs import ReferencingError, validator_for
 
         if self._oversize:
@@ -83,7 +83,7 @@ class RawSignature(Signature):
 
     @cached_property
     def _closed_keys(self) -> list[set[str]]:
-        """The keys of each alternative at the top, or nothing if one of them takes any key."""
+        """The keys that each top-level alternative allows. Empty if one of them allows any key."""
         _, schema = self._compiled
         choices = shapes(schema, schema)
         if not all(map(is_closed, choices)):

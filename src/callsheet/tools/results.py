@@ -1,4 +1,4 @@
-"""From what a tool returns to what a model can read."""
+"""Converting what a tool returns into JSON and images that a model can read."""
 
 import dataclasses
 import json
@@ -24,7 +24,7 @@ MAX_VALUES = 2_000_000
 MAX_CHARS = 64 * 2**20  # with each byte of an image counted as one
 MAX_YIELDED = 10_000
 
-_LAZY_DEPTH = 4  # iterators below this are still read, but only as the result is encoded
+_MATERIALIZE_DEPTH = 4  # deeper iterators are read later, when the result is encoded
 _REMEDY = "return a page or a summary"
 _SCALARS = frozenset({str, int, float, bool, type(None)})
 _IMAGE = re.compile(
@@ -36,14 +36,19 @@ _encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
 
 @dataclass(frozen=True, slots=True)
 class Result:
-    """A tool's result in two parts: `content` for the model, `data` for the application only."""
+    """Return this from a tool to give the application something that the model does not see.
+
+    Attributes:
+        content: The result that the model reads.
+        data: Kept for the application, and never sent to the model.
+    """
 
     content: Any
     data: Any = None
 
 
 def simplify(value: Any) -> tuple[JsonValue, tuple[Image, ...]]:
-    """Clean JSON data for any ordinary value, and the images that were in it.
+    """Convert any ordinary value to JSON data, and extract the images in it.
 
     Raises:
         ValueError: Some part has no JSON form or contains itself, or the whole is past a limit.
@@ -53,12 +58,12 @@ def simplify(value: Any) -> tuple[JsonValue, tuple[Image, ...]]:
 
 
 def as_text(plain: JsonValue) -> str:
-    """Text as it is and anything else as JSON, so that no result is empty."""
+    """A string as it is, and anything else as JSON. A blank string is quoted, so it shows."""
     return plain if isinstance(plain, str) and plain.strip() else _encode(plain)
 
 
 def drain(items: Iterator[Any]) -> list[Any]:
-    """What an iterator yields, up to a limit, since it may never end."""
+    """Read an iterator into a list. It may never end, so it is cut at a limit with a note."""
     taken = list(islice(items, MAX_YIELDED + 1))
     if len(taken) > MAX_YIELDED:
         taken[-1] = f"[stopped after {MAX_YIELDED} items; there are more]"
@@ -71,13 +76,13 @@ def materialize(value: Any) -> Any:
 
 
 def _materialize(value: Any, depth: int, seen: dict[int, Any]) -> Any:
-    """`seen` has what became of each container, so that a shared one is walked once."""
+    """`seen` maps each container's id to its result, so that a shared one is walked once."""
     if isinstance(value, Iterator):
         return drain(value)
     if isinstance(value, Result):
         content = _materialize(value.content, depth, seen)
         return value if content is value.content else Result(content, value.data)
-    if type(value) not in (dict, list) or depth >= _LAZY_DEPTH:
+    if type(value) not in (dict, list) or depth >= _MATERIALIZE_DEPTH:
         return value
     if (identity := id(value)) not in seen:
         seen[identity] = value
@@ -91,7 +96,10 @@ def _materialize(value: Any, depth: int, seen: dict[int, Any]) -> Any:
 
 
 class _Simplifier:
-    """Counts a part each time it occurs, since a value that is small in memory may share them."""
+    """Converts one value to JSON data while enforcing the size limits.
+
+    A shared part counts each time it occurs, since it is written out each time.
+    """
 
     def __init__(self) -> None:
         self.images: list[Image] = []
@@ -145,7 +153,7 @@ class _Simplifier:
 
 
 def _simpler(value: Any) -> Any:
-    """One step from a value towards plain data."""
+    """Convert a value by one step towards JSON data. The caller repeats this as needed."""
     if isinstance(value, Result):
         return value.content
     if isinstance(value, Enum):
@@ -172,7 +180,7 @@ def _simpler(value: Any) -> Any:
 
 
 def _fields(value: Any) -> Any:
-    """The content of a record, or `None` for anything else."""
+    """The fields of a model, dataclass or similar record, or `None` for anything else."""
     if hasattr(value, "model_dump"):
         return value.model_dump()
     if dataclasses.is_dataclass(value):

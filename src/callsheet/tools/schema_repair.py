@@ -21,7 +21,7 @@ _SCHEMAS = ("items", "additionalProperties", "not", "if", "then", "else", "conta
 
 
 def object_root(schema: JsonObject) -> JsonObject:
-    """Say that the root is an object, and lift out a whole schema given as its `properties`."""
+    """Give the root a type if it has none, and unwrap a schema mistakenly put in `properties`."""
     inner = schema.get("properties")
     if (
         isinstance(inner, dict)

@@ -1,4 +1,4 @@
-"""Questions about a valid JSON Schema. Where one cannot be answered, anything is allowed."""
+"""Inspection of JSON Schemas. A part that cannot be analysed is taken to allow anything."""
 
 from typing import Any
 from urllib.parse import unquote
@@ -6,12 +6,18 @@ from urllib.parse import unquote
 from callsheet.text import JsonObject
 
 _MAX_SHAPES = 256
-_SPEAKS_OF_OTHER_KEYS = ("if", "dependencies", "dependentSchemas", "unevaluatedProperties")
+_MAY_ALLOW_OTHER_KEYS = ("if", "dependencies", "dependentSchemas", "unevaluatedProperties")
 _PYTHON_TYPES: dict[str, type] = {"string": str, "null": type(None), "object": dict, "array": list}
 
 
 def shapes(schema: Any, root: JsonObject, following: tuple[str, ...] = ()) -> list[JsonObject]:
-    """The alternatives that a schema allows, with references, unions and `allOf` worked in."""
+    """Flatten a schema into its alternatives, resolving `$ref`, `anyOf`, `oneOf` and `allOf`.
+
+    Args:
+        schema: The schema, or a part of it.
+        root: The whole schema, which references point into.
+        following: The references being resolved, so that a recursive one ends.
+    """
     if not isinstance(schema, dict):
         return [{}]
     parts = [shapes(part, root, following) for part in schema.get("allOf", ())]
@@ -29,7 +35,10 @@ def shapes(schema: Any, root: JsonObject, following: tuple[str, ...] = ()) -> li
 
 
 def oversize(value: JsonObject | list[Any], *, depth: int, values: int) -> str | None:
-    """Which limit some JSON is over. It stops there, so a cycle or a shared part costs no more."""
+    """Describe the size limit that some JSON exceeds, or return `None` if it fits.
+
+    It stops at the limit, so it is quick even if the value contains itself.
+    """
     level: list[Any] = [value]
     seen = 0
     for _ in range(depth):
@@ -53,12 +62,12 @@ def takes(choices: list[JsonObject], kind: str) -> bool:
 
 
 def is_closed(shape: JsonObject) -> bool:
-    """Whether an object forbids other keys, or lists its properties and is silent about others."""
+    """Whether unknown keys are refused: the schema forbids them, or only lists properties."""
     if "patternProperties" in shape:
         return False
     if "additionalProperties" in shape:
         return shape["additionalProperties"] is False
-    return bool(shape.get("properties")) and not any(k in shape for k in _SPEAKS_OF_OTHER_KEYS)
+    return bool(shape.get("properties")) and not any(k in shape for k in _MAY_ALLOW_OTHER_KEYS)
 
 
 def _takes(shape: JsonObject, kind: str) -> bool:
@@ -78,6 +87,7 @@ def _merge(shape: JsonObject, other: JsonObject) -> JsonObject:
 
 
 def resolve(reference: str, root: JsonObject) -> Any:
+    """The part of `root` that a `$ref` points to. `None` if it is missing or is elsewhere."""
     document, *steps = unquote(reference).split("/")
     target: Any = root if document == "#" else None
     try:

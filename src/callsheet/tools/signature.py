@@ -1,4 +1,4 @@
-"""What a tool takes, whether a function's annotations or a JSON Schema say it."""
+"""The interface to a tool's parameters, whether annotations or a JSON Schema declare them."""
 
 import re
 from abc import ABC, abstractmethod
@@ -9,12 +9,13 @@ from callsheet.text import JsonObject
 from callsheet.tools.argument_repair import RepairedArguments
 from callsheet.tools.context import Context
 
-# JSON that may hold a NUL or a number that is not finite, all of which the validators let through.
+# Matches JSON that may hold a NUL, NaN or an infinity. The validators accept those, so such JSON
+# takes the slow path, which deals with them.
 _SUSPECT = re.compile(rb'(?i)\\u0000|(?<![a-z])(?:nan|inf|infinity)\s*["\]},]|e\+?\d{3,}["\]},]')
 
 
 class Invalid(Exception):
-    """Arguments that must not run, with a sentence for each fault."""
+    """The arguments are not valid. `problems` has one sentence for each fault."""
 
     def __init__(self, problems: list[str]) -> None:
         super().__init__(*problems)
@@ -42,20 +43,21 @@ class Signature(ABC):
 
     @property
     @abstractmethod
-    def schema(self) -> JsonObject: ...
+    def schema(self) -> JsonObject:
+        """The JSON Schema of the arguments."""
 
     @property
     def description(self) -> str:
-        """What describes the tool if its options do not."""
+        """The tool's description, unless the `description` option replaces it."""
         return ""
 
     @property
     def outline(self) -> JsonObject:
-        """A schema with at least the names, descriptions and listed values, to search by."""
+        """A cheaper schema for search: at least the names, descriptions and enum values."""
         return self.schema
 
     def with_defaults(self, values: Mapping[str, Any]) -> Mapping[str, Any]:
-        """The values, with one for every parameter."""
+        """The values, with omitted parameters filled in so that templates can read them."""
         return values
 
     @abstractmethod
@@ -82,7 +84,8 @@ class Signature(ABC):
     @abstractmethod
     def invoke(
         self, function: Callable[..., Any], values: dict[str, Any], context: Context[Any]
-    ) -> Any: ...
+    ) -> Any:
+        """Call `function` with these values, and with the context if it takes one."""
 
     def validate(self, sent: JsonObject) -> Validated:
         """Validate arguments, after repairing them if need be. Raises `Invalid`."""
@@ -98,6 +101,7 @@ class Signature(ABC):
         return Validated(values, sent, repaired.arguments, tuple(repaired.repairs))
 
     def _as_sent(self, sent: JsonObject) -> dict[str, Any] | None:
+        """The fast path: the values, if the arguments are valid and need no repair."""
         from pydantic_core import to_json
 
         try:
@@ -111,7 +115,8 @@ class Signature(ABC):
         """The values, if these arguments are valid as they stand."""
 
     @abstractmethod
-    def _repair(self, sent: JsonObject) -> RepairedArguments: ...
+    def _repair(self, sent: JsonObject) -> RepairedArguments:
+        """Repair the arguments against the schema."""
 
     @abstractmethod
     def _check(self, repaired: JsonObject) -> dict[str, Any]:

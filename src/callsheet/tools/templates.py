@@ -13,7 +13,7 @@ from callsheet.tools.wording import listing, suggestion
 
 _STEP = r"[^.\[\]]+"
 _FIELD = re.compile(rf"{_STEP}(\.{_STEP}|\[{_STEP}\])*")
-_MANY = (list, tuple, set, frozenset)
+_COLLECTIONS = (list, tuple, set, frozenset)
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,7 +25,10 @@ class _Field:
 
 
 class Template:
-    """Reads parameters, their attributes or keys, and `deps`. Equal values render equally."""
+    """A parsed template. Its fields name parameters or `deps`, and their attributes or keys.
+
+    Values are rendered canonically, so `10.50` and `10.5` name the same resource.
+    """
 
     def __init__(self, text: str, parameters: Collection[str]) -> None:
         self._text = text
@@ -47,7 +50,7 @@ class Template:
             self._check_root(root, parameters)
 
     def each(self, values: Mapping[str, Any], deps: Any) -> set[str]:
-        """One rendering for each item of a field that holds several."""
+        """Render resource names. A field that holds a list or a set gives one for each item."""
         columns = [
             [text + field.after for text in self._read(field, values, deps, spread=True)]
             for field in self._fields
@@ -55,7 +58,7 @@ class Template:
         return {self._prefix + "".join(row) for row in product(*columns)}
 
     def key(self, values: Mapping[str, Any], deps: Any) -> str:
-        """One rendering, in which no value can pass for a part of its neighbour."""
+        """Render a `once` key. Separators are escaped inside values, to keep keys distinct."""
         key = self._prefix
         for field in self._fields:
             (text,) = self._read(field, values, deps, spread=False)
@@ -85,7 +88,7 @@ class Template:
             value = deps if root == "deps" else values[root]
             for step in steps:
                 value = _step(value, step)
-            items = value if spread and isinstance(value, _MANY) else [value]
+            items = value if spread and isinstance(value, _COLLECTIONS) else [value]
             return [canonical_text(item) for item in items]
         except (AttributeError, LookupError, TypeError, ValueError) as error:
             raise UsageError(

@@ -1,4 +1,4 @@
-"""A tool: a function, what it takes, and what it declares about itself."""
+"""`Tool` and the `@tool` decorator."""
 
 import copy
 import dataclasses
@@ -37,11 +37,16 @@ _DETAIL: JsonObject = {
 
 
 class Tool(Generic[P, R]):
-    """Made by `@tool` or `Tool.from_schema`. Calling it calls the function, with no checks.
+    """A function that a model can call, made by `@tool` or `Tool.from_schema`.
+
+    Calling it directly calls the function, with no validation, approval or other check.
 
     Attributes:
-        name: As given, whatever a provider is sent.
+        name: The name as declared. A provider may be sent another spelling that it accepts.
+        namespace: The prefix of the full name, or `None`.
         full_name: `namespace.name`, or the name if there is no namespace.
+        options: The declared options, with defaults filled in.
+        invoker: How the runtime calls the function. It is not part of the public API.
     """
 
     def __init__(self, function: Callable[P, R], signature: Signature, options: Options) -> None:
@@ -66,13 +71,21 @@ class Tool(Generic[P, R]):
         handler: Callable[..., Any],
         **options: Unpack[BehaviourOptions],
     ) -> "Tool":
-        """A tool from a JSON Schema. `handler` takes `(arguments)` or `(arguments, ctx)`."""
+        """Make a tool from a JSON Schema and a function that handles its calls.
+
+        Args:
+            name: The name that the model calls.
+            description: What the model reads about the tool.
+            parameters: The JSON Schema of the arguments. Its defaults are not filled in.
+            handler: Takes `(arguments)` or `(arguments, ctx)`, and may be async.
+            **options: Any other option of `tool`.
+        """
         with _defining(name):
             read = read_options({"name": name, "description": description, **options})
             return Tool(handler, RawSignature(parameters, handler), Options(**read))
 
     def with_options(self, **options: Unpack[ToolOptions]) -> "Tool[P, R]":
-        """A copy with some options changed."""
+        """Return a copy with some options changed. They are the options of `tool`."""
         with _defining(self.full_name):
             changed = dataclasses.replace(self.options, **read_options(options))
             made = Tool(self.__wrapped__, self._signature, changed)
@@ -97,7 +110,11 @@ class Tool(Generic[P, R]):
         return {**schema, "properties": {**(schema.get("properties") or {}), "detail": _DETAIL}}
 
     def validate(self, arguments: JsonObject) -> Arguments:
-        """Check what the model sent. Raises a `ToolError` that lists every problem."""
+        """Validate JSON arguments without running the tool.
+
+        Raises:
+            ToolError: They are not valid. The message lists the problems, worded for the model.
+        """
         sent, detail = arguments, None
         if self.options.concise is not None:
             sent = dict(arguments)
@@ -169,7 +186,61 @@ def tool(function: Callable[P, R], /, **options: Unpack[ToolOptions]) -> Tool[P,
 @overload
 def tool(**options: Unpack[ToolOptions]) -> Callable[[Callable[P, R]], Tool[P, R]]: ...
 def tool(function: Any = ..., /, **options: Unpack[ToolOptions]) -> Any:
-    """Make a function a tool, as `@tool`, `@tool(effect="read")` or `tool(function, ...)`."""
+    """Make a function a tool, as `@tool`, `@tool(effect="read")` or `tool(function, ...)`.
+
+    The function's annotations give the schema, and its docstring gives the descriptions. It may be
+    async, and a parameter annotated `Context` is filled by the runtime. It stays callable.
+
+    Args:
+        function: A function, method, partial, callable object or another tool.
+        name: The name that the model calls. Defaults to the function's name.
+        description: What the model reads about the tool. Defaults to the docstring.
+        namespace: A prefix that makes the full name `namespace.name`.
+        examples: Argument dicts. They are validated now and added to the description.
+        defer: `True` hides the definition until the model searches for it, and `False` always sends
+            it. By default the number of tools decides.
+        available: A function of the `Context`. The tool is offered only while it returns true.
+        concise: A function from the full result to a short one. The model gets the short one unless
+            it passes `detail="detailed"`.
+        effect: `"read"` changes nothing, so it may start early, run in parallel and be retried.
+            `"idempotent"` is safe to repeat with the same `ctx.idempotency_key`. `"write"`, the
+            default, is never retried.
+        resource: What a call touches, as one or more templates like `"order:{order_id}"`. Calls
+            that share a resource run in the model's order, unless both are reads. A tool with none
+            shares with every other.
+        untrusted: Its results may hold injected text, as a web page or an email may. Once the model
+            has seen one, every call that is not a read needs approval.
+        private: Its results must not leak. Once the model has seen both private and untrusted
+            content, reads that are `untrusted` need approval too.
+        allow_tainted: Do not ask for approval just because the model has seen untrusted content.
+        approval: `True`, or a predicate of `(call)` or `(call, ctx)`. A call that needs approval
+            waits until a person decides.
+        authorize: A predicate of `(call)` or `(call, ctx)`, asked before the call runs. A false
+            answer or an exception denies it. Raise `ToolError` to tell the model why.
+        once: Answer a repeat with the first result, without running it. `True` compares arguments
+            within a run. A template like `"{deps.id}:{order_id}"` is a key across all runs of the
+            store.
+        reconcile: A function of `(call)` or `(call, ctx)`, asked when a write's outcome is unknown.
+            Return the result if it happened, raise `ToolError` if it did not, or return `None` if
+            you cannot tell.
+        timeout: Seconds for one attempt, or `None` for no limit. The default is 300.
+        retries: Further attempts at a read or an idempotent call after a transient failure. The
+            default is 2.
+        rate: The most calls a second, or a string like `"10/minute"`, across all runs of the
+            process.
+        final: A successful call ends the run, with its value as the run's `output`.
+        inline: Run a sync function on the thread that began the run, not on a pool thread. It then
+            has no timeout.
+        version: Starts at 1. Raise it when the parameters change their shape or meaning, so that
+            stored calls go through `migrate`.
+        migrate: A function of `(old_version, arguments)` that returns the JSON arguments for this
+            version. If it changes them, an approved call needs approval again.
+        former_names: Earlier names of the tool, so that stored calls and `once` keys still find it.
+        lint_ignore: Codes of the lint rules that do not apply to this tool.
+
+    Raises:
+        UsageError: An option is not valid, or a parameter's type cannot be read from JSON.
+    """
     if function is ...:
         return partial(tool, **options)
     if isinstance(function, MethodType) and isinstance(function.__func__, Tool):
@@ -191,7 +262,7 @@ def tool(function: Any = ..., /, **options: Unpack[ToolOptions]) -> Any:
 
 
 def as_tool(candidate: Callable[..., Any]) -> Tool:
-    """A tool that is ready to run, from a tool or any other callable."""
+    """Make any callable a tool, and refuse a method that is not bound to an instance."""
     made = tool(candidate)
     if made._needs_instance:
         raise UsageError(
@@ -202,6 +273,7 @@ def as_tool(candidate: Callable[..., Any]) -> Tool:
 
 @contextmanager
 def _defining(name: str) -> Iterator[None]:
+    """Add the tool's name to any `UsageError` raised while it is defined."""
     try:
         yield
     except UsageError as error:

@@ -1,4 +1,4 @@
-"""Sources of tools that are not known in advance."""
+"""Sources of tools that are discovered at run time, such as MCP servers."""
 
 import asyncio
 from abc import abstractmethod
@@ -13,22 +13,33 @@ from callsheet.tools.tool import Tool
 
 
 class Toolset(Closing):
-    """Stands among an agent's tools, and may be shared by agents, threads and event loops."""
+    """A source of tools that can change, such as an MCP server. List it in `tools=`.
+
+    One toolset may be shared by several agents, threads and event loops.
+    """
 
     def tools(self) -> Sequence[Tool]:
-        """The tools as they are now."""
+        """Return the current tools, first connecting to their source if need be."""
         return block(self.atools())
 
     @abstractmethod
     async def atools(self) -> Sequence[Tool]:
-        """Asked before every request. It gives the very same sequence while nothing has changed."""
+        """The async form of `tools`. An agent calls it before every model request.
+
+        While nothing has changed it returns the same sequence object, so that callers can cache.
+        """
 
     async def aclose(self) -> None:
-        """By default there is nothing to release."""
+        """The async form of `close`. Override it if the toolset holds connections or processes."""
 
 
 class Inventory:
-    """Tools and toolsets as one catalog: the `fixed` tools, then each toolset's in turn."""
+    """Combines what was passed as `tools=` into one catalog.
+
+    Attributes:
+        fixed: The tools that were listed directly. They come first in the catalog.
+        toolsets: The toolsets, in the order given.
+    """
 
     def __init__(self, sources: Iterable[Callable[..., Any] | Toolset]) -> None:
         sources = listed(sources)
@@ -37,7 +48,7 @@ class Inventory:
         self._latest: tuple[Sequence[Sequence[Tool]], Catalog] = ((), self.fixed)
 
     async def catalog(self) -> Catalog:
-        """The same object for as long as no toolset changes."""
+        """All current tools. It is the same object for as long as no toolset changes."""
         if not self.toolsets:
             return self.fixed
         lists = await asyncio.gather(*(toolset.atools() for toolset in self.toolsets))
@@ -48,4 +59,5 @@ class Inventory:
         return catalog
 
     async def aclose(self) -> None:
+        """Close every toolset."""
         await asyncio.gather(*(toolset.aclose() for toolset in self.toolsets))

@@ -1,4 +1,4 @@
-"""Parameters given by a function's annotations and docstring."""
+"""A tool's parameters, read from a function's annotations and docstring."""
 
 import json
 import math
@@ -16,10 +16,16 @@ from callsheet.tools.argument_repair import RepairedArguments
 from callsheet.tools.arguments import canonical, sent_as
 from callsheet.tools.context import Context
 from callsheet.tools.docstrings import Documentation, read_docstring
-from callsheet.tools.functions import docstring_of, is_context, open_parameters
+from callsheet.tools.functions import (
+    SCALARS,
+    docstring_of,
+    is_context,
+    is_plain,
+    literals,
+    open_parameters,
+)
 from callsheet.tools.generated_defaults import ConstantFactory, GeneratedDefaults, schema_nodes
 from callsheet.tools.iterators import ConsumedByValidator, iterators_as_generators, read_iterators
-from callsheet.tools.plain_types import SCALARS, is_plain, literals
 from callsheet.tools.results import simplify
 from callsheet.tools.signature import Invalid, Signature, Validated
 from callsheet.tools.wording import missing, place, quote, shorten, suggestion
@@ -33,6 +39,8 @@ _CANONICAL = frozenset({str, int, NoneType})  # equal values of these types have
 
 
 class TypedSignature(Signature):
+    """The signature of a Python function. pydantic builds its schema and validates its calls."""
+
     def __init__(self, function: Callable[..., Any]) -> None:
         self._docstring = docstring_of(function)
         parameters = open_parameters(function)
@@ -40,7 +48,7 @@ class TypedSignature(Signature):
         self._contexts = [p.name for p in parameters if is_context(p.annotation)]
         self.takes_context = bool(self._contexts)
         self._parameters = {p.name: p for p in parameters if p.name not in self._contexts}
-        # Building a schema is slow, so it waits for first use wherever it cannot fail.
+        # Building a schema is slow. For plain types it cannot fail, so it can wait for first use.
         self._is_plain = all(map(is_plain, self._parameters.values()))
         if not self._is_plain:
             self._refuse_unsupported()
@@ -176,6 +184,7 @@ class TypedSignature(Signature):
 
     @cached_property
     def _keys(self) -> dict[str, str]:
+        """The JSON key of each parameter, which is its alias if it has one."""
         from pydantic.fields import FieldInfo
 
         return {
@@ -184,13 +193,14 @@ class TypedSignature(Signature):
         }
 
     def _refuse_unsupported(self) -> None:
+        """Build the schema now, and name the parameters at fault if that fails."""
         try:
             self._pydantic_schema  # noqa: B018
         except Exception as error:
-            culprits = [name for name, p in self._parameters.items() if not _is_supported(p)]
+            unsupported = [name for name, p in self._parameters.items() if not _is_supported(p)]
             cause = str(error).partition("\n")[0].partition(" Set `arbitrary")[0]
             raise UsageError(
-                f"the model cannot supply parameter {', '.join(map(repr, culprits))}. {cause} "
+                f"the model cannot supply parameter {', '.join(map(repr, unsupported))}. {cause} "
                 "Use a type that JSON can carry, or pass the value by Context or functools.partial."
             ) from error
 
@@ -242,6 +252,7 @@ def _is_supported(parameter: Parameter) -> bool:
 
 
 def _field(parameter: Parameter) -> Any:
+    """A parameter's annotation and default, as one pydantic field."""
     from pydantic.fields import Field, FieldInfo
 
     annotation, default = iterators_as_generators(parameter.annotation), parameter.default
@@ -251,7 +262,7 @@ def _field(parameter: Parameter) -> Any:
         return Annotated[annotation, default]
     if type(default) in SCALARS:
         return Annotated[annotation, Field(default)]
-    # pydantic would copy a default, and a function may know its own by identity.
+    # pydantic would copy a default, but a function may compare it with `is`, as with a sentinel.
     shown = _shown_default(default)
     field = Field(default_factory=ConstantFactory(default), json_schema_extra=shown)
     return Annotated[annotation, field]
@@ -285,7 +296,7 @@ def _schema_generator() -> type["GenerateJsonSchema"]:
     from pydantic.json_schema import GenerateJsonSchema
     from pydantic_core import PydanticSerializationError
 
-    class Quiet(GenerateJsonSchema):
+    class ToolSchemaGenerator(GenerateJsonSchema):
         def field_title_should_be_set(self, schema: Any) -> bool:
             return False
 
@@ -297,7 +308,7 @@ def _schema_generator() -> type["GenerateJsonSchema"]:
                 raise PydanticSerializationError("not finite")
             return super().encode_default(dft)
 
-    return Quiet
+    return ToolSchemaGenerator
 
 
 def _problem(error: "ErrorDetails") -> str:

@@ -1,4 +1,4 @@
-"""Pieces of error messages, each of bounded size whatever it quotes."""
+"""Helpers for error messages. Each limits the length of what it quotes."""
 
 import json
 from collections.abc import Collection, Iterable, Sequence
@@ -15,22 +15,24 @@ _LISTED = 30
 
 
 def shorten(text: str, limit: int) -> str:
+    """The text, cut to `limit` characters and an ellipsis if it is longer."""
     return clean_text(text if len(text) <= limit else f"{text[:limit]}…")
 
 
 def quote(value: Any) -> str:
-    """The start of a value's JSON."""
+    """A value as JSON, shortened for a message."""
     text = json.dumps(value, ensure_ascii=False, default=lambda other: type(other).__name__)
     return shorten(text, _QUOTE_CHARS)
 
 
 def listing(choices: Collection[Any]) -> str:
+    """The first choices, quoted, and a count of the rest."""
     shown = ", ".join(map(quote, islice(choices, _LISTED)))
     return shown if len(choices) <= _LISTED else f"{shown} and {len(choices) - _LISTED} more"
 
 
 def suggestion(given: Any, choices: Iterable[Any]) -> str:
-    """A sentence to append that names the choices nearest to `given`, if any is near."""
+    """A "Did you mean" sentence with the choices closest to `given`. Empty if none is close."""
     folded = {choice.casefold(): choice for choice in choices if isinstance(choice, str)}
     near = get_close_matches(str(given)[:_QUOTE_CHARS].casefold(), folded)
     return f" Did you mean {' or '.join(quote(folded[name]) for name in near)}?" if near else ""
@@ -43,4 +45,5 @@ def place(path: Path) -> str:
 
 
 def missing(path: Path) -> str:
+    """The problem to report for a required value that was not sent."""
     return f"{place(path)}: required, but missing."

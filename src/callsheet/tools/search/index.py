@@ -1,4 +1,4 @@
-"""Tools ranked for a query."""
+"""The search index, which ranks tools for a query by keywords and, optionally, embeddings."""
 
 import heapq
 from collections import defaultdict
@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from callsheet.errors import UsageError
 from callsheet.tools.names import wire_names
-from callsheet.tools.search.lexical import Lexicon
+from callsheet.tools.search.lexical import KeywordIndex
 from callsheet.tools.search.words import schema_text, spelled_out
 from callsheet.tools.tool import Tool
 
@@ -15,16 +15,21 @@ if TYPE_CHECKING:
     from callsheet.tools.search.vectors import Vectors
 
 _QUERY_CHARS = 4000
-_FUSED = 50  # how many of the lexical matches add to their tool's cosine
-_WORDING_WEIGHT = 0.02  # BM25 is not rescaled by query, so a weak best match stays weak
+_KEYWORD_MATCHES = 50  # how many of the best add their score to the cosine similarity
+_KEYWORD_WEIGHT = 0.02  # BM25 is not rescaled by query, so a weak best match stays weak
 
 
 class Index:
-    """Safe to share between threads. With `embeddings`, meaning counts as well as wording."""
+    """Finds the tools that best match a query. It is safe to share between threads.
+
+    Args:
+        tools: The tools to search.
+        embeddings: Rank by meaning as well as by keywords. Needs the `search` extra.
+    """
 
     def __init__(self, tools: Sequence[Tool], *, embeddings: bool = False) -> None:
         self._tools = tuple(tools)
-        self._lexicon = Lexicon(self._tools)
+        self._keywords = KeywordIndex(self._tools)
         self._vectors = _embed(self._tools) if embeddings else None
         self._by_name: dict[str, list[int]] = defaultdict(list)
         sent_as = wire_names(tool.full_name for tool in self._tools)
@@ -50,15 +55,15 @@ class Index:
 
     def _ranked(self, query: str, limit: int) -> list[int]:
         if self._vectors is None:
-            return list(self._lexicon.scores(query, limit))
+            return list(self._keywords.scores(query, limit))
         scores = self._vectors.similarities(query)
-        for position, score in self._lexicon.scores(query, max(limit, _FUSED)).items():
-            scores[position] += _WORDING_WEIGHT * score
+        for position, score in self._keywords.scores(query, max(limit, _KEYWORD_MATCHES)).items():
+            scores[position] += _KEYWORD_WEIGHT * score
         return heapq.nlargest(limit, range(len(scores)), key=scores.__getitem__)
 
 
 def _shortened(query: str) -> str:
-    """In a long prompt, the request comes before or after the material."""
+    """Keep the start and end of a long prompt, since the request is usually at one of them."""
     half = _QUERY_CHARS // 2
     return query if len(query) <= _QUERY_CHARS else f"{query[:half]} {query[-half:]}"
 

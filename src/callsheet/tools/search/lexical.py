@@ -1,4 +1,4 @@
-"""Likeness of wording, by BM25 in SQLite's FTS5."""
+"""Keyword search, ranked by BM25 in SQLite's FTS5."""
 
 import sqlite3
 import threading
@@ -27,9 +27,12 @@ _RANK = """
 """
 
 
-class Lexicon:
+class KeywordIndex:
+    """An in-memory full-text index of tools' names, descriptions and parameters."""
+
     def __init__(self, tools: Sequence[Tool]) -> None:
-        self._most = max(len(tools) // 2, _CANDIDATES)  # BM25 gives a commoner word no weight
+        # BM25 gives no weight to a word that more than half of the tools have.
+        self._max_frequency = max(len(tools) // 2, _CANDIDATES)
         self._lock = threading.Lock()
         self._db = sqlite3.connect(":memory:", check_same_thread=False)
         weakref.finalize(self, self._db.close)
@@ -39,11 +42,11 @@ class Lexicon:
             self._db.execute("INSERT INTO tools(tools) VALUES ('optimize')")
 
     def scores(self, query: str, limit: int) -> dict[int, float]:
-        """The best tools by their positions, best first. Every score is above 0.
+        """Map the positions of the best tools to their scores, best first. All are above 0.
 
         Scoring is what takes time, so only tools that hold one of the rarer words are scored.
         """
-        phrases = [f'"{word}"' for word in keywords(query)]  # never an operator
+        phrases = [f'"{word}"' for word in keywords(query)]  # quoted, so never FTS5 syntax
         with self._lock:
             counts = {phrase: count for phrase in phrases if (count := self._count(phrase))}
             if not counts:
@@ -52,13 +55,13 @@ class Lexicon:
 
     def _terms(self, counts: dict[str, int], limit: int) -> dict[str, str | int]:
         by_rarity = sorted(counts, key=counts.__getitem__)[:_WORDS_SCORED]
-        telling = [word for word in by_rarity if counts[word] <= self._most]
-        words = telling or by_rarity[:1]
-        rarest = words[: _affordable([counts[word] for word in words], limit)]
+        selective = [word for word in by_rarity if counts[word] <= self._max_frequency]
+        words = selective or by_rarity[:1]
+        rarest = words[: _words_within_budget([counts[word] for word in words], limit)]
         return {
             "words": " OR ".join(words),
             "rarest": " OR ".join(rarest),
-            "pool": _NO_LIMIT if telling else max(limit, _CANDIDATES),
+            "pool": _NO_LIMIT if selective else max(limit, _CANDIDATES),
             "limit": limit,
         }
 
@@ -73,7 +76,7 @@ def _columns(tool: Tool) -> Iterable[str]:
     )
 
 
-def _affordable(counts: Sequence[int], limit: int) -> int:
+def _words_within_budget(counts: Sequence[int], limit: int) -> int:
     """How many words, rarest first, fit the budget; or more, if it takes more to fill `limit`."""
     within_budget = sum(total <= _CANDIDATES for total in accumulate(counts))
     return max(within_budget, 1 + sum(count < limit for count in counts))

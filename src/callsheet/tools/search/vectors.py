@@ -1,4 +1,4 @@
-"""Likeness of meaning, by sentence embeddings. Needs the `search` extra."""
+"""Semantic search by sentence embeddings. Needs the `search` extra."""
 
 import sqlite3
 from collections.abc import Sequence
@@ -23,6 +23,8 @@ _TOKENS = 128  # the length of the texts that the model was trained on
 
 
 class Vectors:
+    """The embeddings of some texts, cached on disk."""
+
     def __init__(self, texts: Sequence[str]) -> None:
         self._encoder = _encoder()
         path = cache_folder() / "vectors.sqlite"
@@ -85,7 +87,7 @@ _encoder = cache(_Encoder)
 
 
 def _fetch(name: str) -> str:
-    """Once a file has been downloaded, the network is not asked again."""
+    """The path of one of the model's files, which is downloaded only if it is not cached."""
     if isinstance(path := try_to_load_from_cache(_REPOSITORY, name), str):
         return path
     try:

@@ -1,4 +1,4 @@
-"""Names, prose and schemas as the words by which a tool is found."""
+"""Tokenising names, descriptions, schemas and queries for keyword search."""
 
 import re
 import unicodedata
@@ -7,39 +7,39 @@ from collections.abc import Iterator
 from callsheet.text import JsonObject, clean_text
 
 _WORD = re.compile(r"[^\W_]+")
-_HUMP = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})")
-_HUMPED_WORD = re.compile(r"(?<![A-Za-z0-9])[A-Za-z0-9][a-z0-9]*+[A-Z][A-Za-z0-9]*")
+_CASE_BOUNDARY = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})")
+_CAMEL_CASE_WORD = re.compile(r"(?<![A-Za-z0-9])[A-Za-z0-9][a-z0-9]*+[A-Z][A-Za-z0-9]*")
 # Thai, Japanese, Chinese and Korean, in which spaces do not mark where a word ends.
 _UNSPACED = re.compile("[\u0e01-\u0e5b\u3041-\u30ff\u3400-\u9fff\uac00-\ud7a3]+")
 
-# Grammar and courtesy, which say nothing of what is wanted.
-_FILLER_TEXT = """
+# Common and polite words, which do not help to find a tool.
+_STOP_WORDS_TEXT = """
     a about after all also am an and any are as at be been being but by can could d did do does
     doing for from give had has have he hello help her here hey hi him his how i if in into is it
     its just know let like ll m me might my need of on or our please provide re s she should so
     some such t tell than thank thanks that the their them then there these they this those to us
     use using ve very want was we were what when where which who why will with would you your
 """
-_FILLER = frozenset(_FILLER_TEXT.split())
+_STOP_WORDS = frozenset(_STOP_WORDS_TEXT.split())
 
 
 def spelled_out(name: str) -> str:
-    """`files.readHTMLPage` as `files read HTML Page`."""
-    return " ".join(_WORD.findall(_HUMP.sub(" ", name)))
+    """Split a name into words: `files.readHTMLPage` becomes `files read HTML Page`."""
+    return " ".join(_WORD.findall(_CASE_BOUNDARY.sub(" ", name)))
 
 
 def searchable(text: str) -> str:
-    """The text with its compounds taken apart. `GitHub` is kept as well as `Git Hub`."""
+    """The text with compound words split for indexing: `GitHub` becomes `GitHub Git Hub`."""
     text = clean_text(text)
     if not text.isascii():
         text = _UNSPACED.sub(_characters_and_pairs, unicodedata.normalize("NFKC", text))
-    return _HUMPED_WORD.sub(_whole_and_parts, text)
+    return _CAMEL_CASE_WORD.sub(_whole_and_parts, text)
 
 
 def keywords(query: str) -> list[str]:
-    """The distinct words of a query, without the filler unless there is nothing else."""
+    """The distinct words of a query, without stop words unless there is nothing else."""
     words = dict.fromkeys(_WORD.findall(searchable(query).lower()))
-    return [word for word in words if word not in _FILLER] or list(words)
+    return [word for word in words if word not in _STOP_WORDS] or list(words)
 
 
 def schema_text(schema: JsonObject) -> str:
@@ -66,7 +66,7 @@ def _schema_phrases(schema: JsonObject) -> Iterator[str]:
 
 
 def _whole_and_parts(word: re.Match[str]) -> str:
-    parts = _HUMP.sub(" ", word[0])
+    parts = _CASE_BOUNDARY.sub(" ", word[0])
     return parts if parts == word[0] else f"{word[0]} {parts}"
 
 
