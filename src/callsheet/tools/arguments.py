@@ -149,10 +149,11 @@ def _canonical_object(value: Any, generated: bool) -> Any:
         return canonical(value.root, generated=generated)
     fields = getattr(type(value), "__pydantic_fields__", {})
     if isinstance(value, BaseModel):
+        given = value.model_fields_set
         kept = {
             name: item
             for name, item in value
-            if name in value.model_fields_set or (generated and _is_generated(fields.get(name)))
+            if name in given or (generated and _is_generated(fields.get(name)))
         }
     elif dataclasses.is_dataclass(value):
         kept = {f.name: getattr(value, f.name) for f in dataclasses.fields(value) if f.init}
@@ -164,7 +165,8 @@ def _canonical_object(value: Any, generated: bool) -> Any:
 
 
 def _is_generated(field: Any) -> bool:
-    return field is not None and field.default_factory not in (None, *EMPTY_FACTORIES)
+    factory = getattr(field, "default_factory", None)
+    return factory is not None and factory not in EMPTY_FACTORIES
 
 
 def _without_trailing_zeros(number: Decimal) -> str:

@@ -59,10 +59,16 @@ def unshared(value: Any) -> Any:
         return [unshared(item) for item in value]
     if kind is IteratorItems:
         return (unshared(item) for item in value)
+    if is_model(value):
+        value = copy(value)
+        vars(value).update(unshared(vars(value)))
+        if extra := value.__pydantic_extra__:
+            extra.update(unshared(extra))
+        return value
     copies = {
         name: duplicate
         for name, item in members(value).items()
         if (duplicate := unshared(item)) is not item
     }
-    is_mutable = kind in (set, deque) or is_model(value) or dataclasses.is_dataclass(kind)
+    is_mutable = kind in (set, deque) or dataclasses.is_dataclass(kind)
     return with_members(value, copies) if copies or is_mutable else value
