@@ -134,6 +134,8 @@ _UNCLEAR = (
 )
 # Inside a client, these mean that an answer came and could not be read.
 _UNREADABLE = _Rule("json.JSONDecodeError|builtins.UnicodeDecodeError")
+# Work that the tool waited for was cut off. Deeper in a chain, it is only how a timeout is made.
+_CANCELLED = _Rule("(asyncio|concurrent).CancelledError")
 
 _TRANSIENT = (
     _BROKEN_EXCHANGE,
@@ -192,6 +194,8 @@ _CURL_SEVERAL_REQUESTS = re.compile(r"--(retry|location|next|config)|-[a-zA-Z]*[
 
 def leaves_doubt(error: BaseException) -> bool:
     """Whether a write that raised this may have taken effect."""
+    if _matches(error, _CANCELLED):
+        return True
     chain = list(_walk(error, _origins_unless_overruled))
     verdicts = {id(link): _verdict(link) for link in chain}
     refusals = {key for key, v in verdicts.items() if v in (_Verdict.NOT_SENT, _Verdict.REFUSED)}
