@@ -12,6 +12,7 @@ from contextlib import closing, contextmanager
 import grpc
 import psycopg
 import pytest
+import redis
 import sqlalchemy
 from play import outcomes
 
@@ -142,6 +143,18 @@ def test_a_row_that_sqlalchemy_did_not_find_is_a_no():
         error = failure(connection.exec_driver_sql("SELECT 1 WHERE 0").one)
     assert is_a_no(error)
     assert not leaves_doubt(error)
+
+
+def test_a_command_that_redis_could_not_send_again_leaves_doubt():
+    def hang_up_at_the_write(connection):
+        while (data := connection.recv(999)) and b"INCR" not in data:
+            connection.sendall(b"+OK\r\n" * data.count(b"*"))
+
+    retry = redis.retry.Retry(redis.backoff.NoBackoff(), 1)
+    with serving(hang_up_at_the_write) as port:
+        error = failure(redis.Redis("127.0.0.1", port, protocol=2, retry=retry).incr, "refunds")
+    assert isinstance(error.__cause__, ConnectionRefusedError)
+    assert leaves_doubt(error)
 
 
 @pytest.fixture(scope="module")

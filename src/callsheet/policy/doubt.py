@@ -55,6 +55,8 @@ _MAY_HAVE_RUN = (
     # RESOURCE_EXHAUSTED, but raised by the client about the answer.
     _Rule(_GRPC, "details()", ".*Received message larger than max"),
     _Rule(_ANY, "sqlstate", "40003"),  # "statement completion unknown"
+    # These clients send a command again by default, and report only the last connection's error.
+    _Rule("redis.(Connection|Timeout)Error|pymongo.ConnectionFailure"),
 )
 
 _NOT_SENT = (
