@@ -19,6 +19,12 @@ def data_dir():
     return Path(path).resolve()
 
 
+@pytest.fixture(autouse=True)
+def short_grace(monkeypatch):
+    """Many tests cancel a write that never ends, and would each wait out the grace period."""
+    monkeypatch.setattr("callsheet.runtime.calls.batch.GRACE_SECONDS", 0.5)
+
+
 def _server(name):
     """With CALLSHEET_REQUIRE_SERVERS set, as in CI, a missing program is a failure."""
     servers = runpy.run_path(str(Path(__file__).parents[1] / "scripts" / "servers.py"))

@@ -2,6 +2,7 @@
 
 import json
 from concurrent.futures import ThreadPoolExecutor
+from uuid import uuid4
 
 import pytest
 from wire import anthropic_reply
@@ -89,7 +90,7 @@ def test_a_loop_on_the_vendors_sdk(protocol, form):
 
 def execute(box, name, **options):
     response = json.loads(anthropic_reply(calls=[("c1", name, {})], stream=False).body)
-    _, answer = box.execute("anthropic", response, **options)
+    _, answer = box.execute("anthropic", response | {"id": f"msg_{uuid4().hex}"}, **options)
     (result,) = answer["content"]
     assert result["tool_use_id"] == "c1"
     return result["content"]
@@ -143,7 +144,7 @@ def test_a_toolbox_sees_what_another_did_to_its_run(tmp_path):
 
 @pytest.mark.parametrize("first", ["fetch", "send"])
 def test_without_a_store_a_dropped_run_with_taint_or_writes_cannot_go_on(first, monkeypatch):
-    monkeypatch.setattr("callsheet.runtime.direct.MAX_KEPT_RUNS", 2)
+    monkeypatch.setattr("callsheet.runtime.runner.MAX_KEPT_RUNS", 2)
 
     @tool(effect="read")
     def earlier(ctx: Context[None]):
@@ -159,7 +160,7 @@ def test_without_a_store_a_dropped_run_with_taint_or_writes_cannot_go_on(first, 
 
 
 def test_with_a_store_a_dropped_run_goes_on(tmp_path, monkeypatch):
-    monkeypatch.setattr("callsheet.runtime.direct.MAX_KEPT_RUNS", 1)
+    monkeypatch.setattr("callsheet.runtime.runner.MAX_KEPT_RUNS", 1)
     with Toolbox([fetch, send], store=tmp_path / "runs.db") as box:
         execute(box, "fetch", run_id="old")
         execute(box, "send", run_id="new")

@@ -6,7 +6,15 @@ from typing import TYPE_CHECKING
 from callsheet import events
 from callsheet.agent import Agent
 from callsheet.calls import Call
-from callsheet.errors import CallsheetError, RunBusy, RunNotDone, StoreError, ToolError, UsageError
+from callsheet.errors import (
+    CallsheetError,
+    Pending,
+    RunBusy,
+    RunNotDone,
+    StoreError,
+    ToolError,
+    UsageError,
+)
 from callsheet.journal.run import Run
 from callsheet.messages import Image, Message, Reply, Usage
 from callsheet.policy.hooks import Hook
@@ -53,6 +61,7 @@ __all__ = [
     "Limits",
     "Message",
     "Model",
+    "Pending",
     "ProviderError",
     "ProviderTool",
     "Reply",

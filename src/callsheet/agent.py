@@ -1,7 +1,6 @@
-"""The front door: a model, its tools, and the rules between them."""
+"""`Agent`: a model, its tools, and the rules between them."""
 
 import logging
-import secrets
 from collections.abc import AsyncGenerator, Callable, Generator, Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any, Unpack
@@ -11,26 +10,22 @@ from callsheet.concurrency.closing import Closing
 from callsheet.concurrency.feeds import feed
 from callsheet.errors import UsageError
 from callsheet.events import Event
-from callsheet.journal.history import mend_history
 from callsheet.journal.memory import MemoryStorage
-from callsheet.journal.records import Began, Resumed
+from callsheet.journal.opening import StoreSpec, storage_of
 from callsheet.journal.run import Run, load_run, origin_of
-from callsheet.journal.storage import Storage, check_run_id
+from callsheet.journal.storage import Storage
 from callsheet.messages import Message
 from callsheet.policy.hooks import Hook
 from callsheet.policy.scrub import Scrubber
 from callsheet.providers.model import Model
 from callsheet.providers.prompts import PromptInput, as_prompt
-from callsheet.runtime.bindings import check_needs_no_deps, check_resumable
-from callsheet.runtime.choices import ToolChoice, read_wish
-from callsheet.runtime.decisions import decide
-from callsheet.runtime.director import Director
+from callsheet.runtime.config import RunConfig, ToolSource
 from callsheet.runtime.limits import Limits
-from callsheet.runtime.loop import Loop
-from callsheet.runtime.rules import Rules, ToolSource
-from callsheet.runtime.session import Emit, Session
-from callsheet.runtime.stores import StoreSpec, storage_of
-from callsheet.runtime.subagents import subagent
+from callsheet.runtime.nested import subagent
+from callsheet.runtime.request import RequestPlanner
+from callsheet.runtime.runner import NOT_GIVEN, Runner, decide, naming, settle
+from callsheet.runtime.session import Emit
+from callsheet.runtime.tool_choice import ToolChoice
 from callsheet.tools.catalog import Catalog
 from callsheet.tools.context import Context
 from callsheet.tools.options import BehaviourOptions
@@ -38,7 +33,7 @@ from callsheet.tools.tool import Tool
 
 
 class Agent(Closing):
-    """Immutable configuration, safe to share between threads and tasks.
+    """Runs a model with tools. It is immutable, and safe to share between threads and tasks.
 
     Each blocking method has an async twin whose name starts with `a`.
 
@@ -46,7 +41,8 @@ class Agent(Closing):
         model: A `Model`, or the string that names one.
         tools: Plain functions, `Tool`s, toolsets and `ProviderTool`s.
         instructions: The system prompt.
-        store: A SQLite file for the journals. Without one, each `Run` holds its own.
+        store: A SQLite file or a `postgresql://` URL for the journals. Without one, each `Run`
+            holds its own, in memory.
         limits: What one `run` or `resume` may use.
         output: The type of `Run.output`, if not text.
         tool_choice: `"auto"`, `"required"`, `"none"`, a tool to force, a list of those allowed, or
@@ -80,7 +76,7 @@ class Agent(Closing):
         embeddings: bool = False,
     ) -> None:
         self._model = model if isinstance(model, Model) else Model(model)
-        self._rules = Rules(
+        self._config = RunConfig(
             tools,
             output=output,
             limits=limits,
@@ -91,10 +87,11 @@ class Agent(Closing):
             approver=approver,
             approval_expiry=approval_expiry,
         )
-        self._director = Director(self._model, self._rules, instructions, tool_choice, parallel)
+        planner = RequestPlanner(self._model, self._config, instructions, tool_choice, parallel)
         self._store = None if store is None else storage_of(store)
+        self._runner = Runner(self._config, planner, self._store)
         if store is None:
-            _warn_of_keys_without_a_store(self._rules.inventory.fixed)
+            _warn_of_keys_without_a_store(self._config.inventory.fixed)
 
     def run(
         self,
@@ -105,7 +102,15 @@ class Agent(Closing):
         history: Sequence[Message] = (),
         tool_choice: ToolChoice | None = None,
     ) -> Run:
-        """Start a run, after the `messages` of another if `history` is given."""
+        """Start a run, and return it once it is done, has to wait, or is stopped by a limit.
+
+        Args:
+            prompt: Text, or a list of text and `Image`s.
+            deps: Any object, for tools and checks to read as `ctx.deps`. It is never stored.
+            run_id: An id of your own. It must be new to the store.
+            history: The `messages` of another run, to go on from.
+            tool_choice: In place of the agent's, for this run.
+        """
         return block(
             self.arun(prompt, deps=deps, run_id=run_id, history=history, tool_choice=tool_choice)
         )
@@ -119,15 +124,27 @@ class Agent(Closing):
         history: Sequence[Message] = (),
         tool_choice: ToolChoice | None = None,
     ) -> Run:
+        """The async form of `run`."""
         return await self._start(prompt, deps, run_id, history, tool_choice)
 
     def resume(self, run: Run | str, prompt: PromptInput | None = None, *, deps: Any = None) -> Run:
-        """Go on from the end of a run's journal, with a follow-up prompt or without."""
+        """Go on from the end of a run's journal: after a decision, a limit or a crash.
+
+        Args:
+            run: A `Run`, or the id of one in the agent's store.
+            prompt: A follow-up. It withdraws the calls that still wait.
+            deps: As given to `run`, since they are never stored.
+
+        Raises:
+            RunBusy: Another caller is advancing the run. It will act on any decision.
+            UsageError: An open call needs its deps, or no longer fits its tool.
+        """
         return block(self.aresume(run, prompt, deps=deps))
 
     async def aresume(
         self, run: Run | str, prompt: PromptInput | None = None, *, deps: Any = None
     ) -> Run:
+        """The async form of `resume`."""
         return await self._resume(run, prompt, deps)
 
     def stream(
@@ -165,6 +182,7 @@ class Agent(Closing):
         tool_choice: ToolChoice | None = None,
         resume: Run | str | None = None,
     ) -> AsyncGenerator[Event | Run, None]:
+        """The async form of `stream`."""
         if resume is None:
             return feed(partial(self._start, prompt, deps, run_id, history, tool_choice))
         if run_id or history or tool_choice:
@@ -176,7 +194,10 @@ class Agent(Closing):
         return block(self.aload(run))
 
     async def aload(self, run: Run | str) -> Run:
-        return await load_run(*self._locate(run), self._rules.output)
+        """The async form of `load`."""
+        store, run_id = self._locate(run)
+        with naming(run_id):
+            return await load_run(store, run_id, self._config.output)
 
     def approve(
         self,
@@ -186,7 +207,11 @@ class Agent(Closing):
         by: str | None = None,
         arguments: Mapping[str, Any] | None = None,
     ) -> None:
-        """Record that a pending call may run, with any `arguments` changed. This runs nothing."""
+        """Record that a pending call may run, with any `arguments` changed. This runs nothing.
+
+        The first decision stands, and delivering it again does nothing. An invalid edit raises
+        `UsageError`, and the call goes on waiting.
+        """
         block(self.aapprove(run, call_id, by=by, arguments=arguments))
 
     async def aapprove(
@@ -197,8 +222,8 @@ class Agent(Closing):
         by: str | None = None,
         arguments: Mapping[str, Any] | None = None,
     ) -> None:
-        catalog = self._rules.latest_menu.catalog
-        await decide(*self._locate(run), call_id, True, by=by, edits=arguments, catalog=catalog)
+        """The async form of `approve`."""
+        await decide(*self._locate(run), call_id, True, by=by, edits=arguments, config=self._config)
 
     def deny(
         self, run: Run | str, call_id: str, *, reason: str | None = None, by: str | None = None
@@ -209,17 +234,55 @@ class Agent(Closing):
     async def adeny(
         self, run: Run | str, call_id: str, *, reason: str | None = None, by: str | None = None
     ) -> None:
+        """The async form of `deny`."""
         await decide(*self._locate(run), call_id, False, by=by, reason=reason)
+
+    def settle(
+        self,
+        run: Run | str,
+        call_id: str,
+        *,
+        value: Any = NOT_GIVEN,
+        error: str | None = None,
+        by: str | None = None,
+    ) -> None:
+        """Record the outcome of a call that waits for its result, or is unknown. This runs nothing.
+
+        The first outcome stands, and delivering it again does nothing. The model hears of it on
+        the run's next turn.
+
+        Args:
+            run: A `Run`, or the id of one in the agent's store.
+            call_id: The call's `id`.
+            value: What the call returned. Its outcome becomes `"ok"`.
+            error: Why it had no effect. Its outcome becomes `"error"`, and its `once` key is free.
+            by: Who says so, for the record.
+        """
+        block(self.asettle(run, call_id, value=value, error=error, by=by))
+
+    async def asettle(
+        self,
+        run: Run | str,
+        call_id: str,
+        *,
+        value: Any = NOT_GIVEN,
+        error: str | None = None,
+        by: str | None = None,
+    ) -> None:
+        """The async form of `settle`."""
+        await settle(*self._locate(run), call_id, value, error, by, self._config)
 
     def as_tool(self, name: str, description: str, **options: Unpack[BehaviourOptions]) -> Tool:
         """This agent as another's tool, which takes a `task` and returns this one's output.
 
         It runs inside its caller's run, with that run's deps, store and approvals.
         """
-        return subagent(self._rules, self._director, name=name, description=description, **options)
+        planner = self._runner.planner
+        return subagent(self._config, planner, name=name, description=description, **options)
 
     async def aclose(self) -> None:
-        await self._rules.inventory.aclose()
+        """Close the agent's toolsets and its connections to the model and the store."""
+        await self._config.inventory.aclose()
         await self._model.aclose()
         if self._store:
             await self._store.aclose()
@@ -233,29 +296,13 @@ class Agent(Closing):
         tool_choice: ToolChoice | None,
         emit: Emit | None = None,
     ) -> Run:
-        first, menu = as_prompt(prompt), await self._rules.menu()
-        wish = None if tool_choice is None else read_wish(tool_choice, menu.catalog)
-        began = Began(secrets.token_hex(16), mend_history(history or ()), wish, deps is not None)
-        store = self._store or MemoryStorage()
-        run_id = f"run_{began.nonce[:16]}" if run_id is None else check_run_id(run_id)
-        lease = await store.acquire(run_id, new=True)
-        async with Session(self._rules, menu, store, run_id, lease, deps, emit) as session:
-            session.record(began)
-            return await Loop(session, self._director).advance(first)
+        return await self._runner.start(as_prompt(prompt), deps, run_id, history, tool_choice, emit)
 
     async def _resume(
         self, run: Run | str, prompt: PromptInput | None, deps: Any, emit: Emit | None = None
     ) -> Run:
         follow_up = None if prompt is None else as_prompt(prompt)
-        store, run_id = self._locate(run)
-        menu = await self._rules.menu()
-        lease = await store.acquire(run_id, new=False)
-        async with Session(self._rules, menu, store, run_id, lease, deps, emit) as session:
-            if deps is None:
-                check_needs_no_deps(session.state, menu.catalog, bool(self._rules.authorize))
-            await check_resumable(session.state, menu.catalog, withdrawing=follow_up is not None)
-            session.record(Resumed())
-            return await Loop(session, self._director).advance(follow_up)
+        return await self._runner.resume(*self._locate(run), follow_up, deps, emit)
 
     def _locate(self, run: Run | str) -> tuple[Storage, str]:
         if isinstance(run, Run):
@@ -267,6 +314,11 @@ class Agent(Closing):
                 "Pass the `Run` itself, or give the agent a `store=`."
             )
         return self._store, run
+
+
+def runner_of(agent: Agent) -> Runner:
+    """The runner behind an agent, for the fleet."""
+    return agent._runner
 
 
 def _warn_of_keys_without_a_store(catalog: Catalog) -> None:

@@ -15,12 +15,14 @@ class Call:
         name: The tool's name, as `namespace.name` if it has a namespace.
         arguments: The validated arguments, or what the model sent if they were not valid.
             Loaded from a store, their JSON.
-        outcome: `None` while the call is open.
+        outcome: `None` while the call is open. `"unknown"` if it may or may not have taken effect.
         value: What the tool returned. Loaded from a store, its scrubbed JSON.
         exception: What the tool or a check raised, in the process that ran it.
         duration: The seconds that the tool ran.
-        reason: Why the call waits for approval, or what the model was told of its failure.
+        reason: Why the call waits, or what the model was told of its failure.
         parent: The id of the call, of a script or a sub-agent, that made this one.
+        waits_for: `"approval"` or `"result"` while the call is in `run.pending`.
+        data: What the tool gave to `Pending`.
     """
 
     id: str
@@ -32,3 +34,5 @@ class Call:
     duration: float | None = None
     reason: str | None = None
     parent: str | None = None
+    waits_for: Literal["approval", "result"] | None = None
+    data: Any = None

@@ -1,5 +1,8 @@
 """The exceptions that callsheet raises, and how any exception is put into words."""
 
+from math import inf
+from typing import Any
+
 
 class CallsheetError(Exception):
     """The base of all our exceptions."""
@@ -18,7 +21,20 @@ class RunNotDone(CallsheetError):
 
 
 class StoreError(CallsheetError):
-    """The store cannot be read or written."""
+    """The store cannot be read or written.
+
+    Attributes:
+        run_id: The run that was being advanced or decided on, if any. Load it to see what was
+            recorded, and resume it once the store works again.
+    """
+
+    run_id: str | None = None
+
+    def __str__(self) -> str:
+        message = super().__str__()
+        if self.run_id is None or repr(self.run_id) in message:
+            return message
+        return f"Run {self.run_id!r}: {message}"
 
 
 class ToolError(CallsheetError):
@@ -45,6 +61,26 @@ class ToolError(CallsheetError):
         self.retry_after = retry_after
         self.fixable = fixable
         self.unknown = unknown
+
+
+class Pending(CallsheetError):
+    """Raise this from a tool whose result will come later: from a webhook, a browser or a person.
+
+    The run ends as `"waiting"` and holds no process. Give the result to `Agent.settle`, then resume
+    the run. The tool is never invoked again for this call.
+
+    Args:
+        data: Any JSON that helps to get the result, such as a job's id. It is stored, and shown as
+            `Call.data`. The model does not see it.
+        timeout: The seconds to wait. After that a write is unknown, and a read has failed.
+    """
+
+    def __init__(self, data: Any = None, timeout: float | None = None) -> None:
+        if timeout is not None and not (isinstance(timeout, int | float) and 0 <= timeout < inf):
+            raise UsageError(f"Pending's timeout is {timeout!r}. Give seconds, or leave it out.")
+        super().__init__(data, timeout)
+        self.data = data
+        self.timeout = timeout
 
 
 def unwrapped(error: BaseException) -> BaseException:

@@ -5,53 +5,75 @@ import os
 from collections.abc import Mapping
 from typing import Any, get_args
 
+from callsheet.calls import Outcome
 from callsheet.concurrency.blocking import block
 from callsheet.concurrency.closing import Closing
 from callsheet.errors import UsageError
 from callsheet.journal.encoding import FORMAT, encode
-from callsheet.journal.opening import open_storage
+from callsheet.journal.opening import StoreHandle, storage_behind
 from callsheet.journal.run import Run, load_run
 from callsheet.journal.sql.copying import CopyReport, copy_runs
-from callsheet.journal.sql.storage import SQLStorage
 from callsheet.journal.storage import journal_of
-from callsheet.journal.summary import RunSummary, Status
-from callsheet.runtime.decisions import decide
+from callsheet.journal.summary import RunFilter, RunSummary, Status
+from callsheet.runtime.runner import NOT_GIVEN, decide, naming, settle
 from callsheet.text import JsonObject
 
 
-class Store(Closing):
+class Store(StoreHandle, Closing):
     """The runs that agents have kept at `spec`, their `store=`. Reading never creates a store.
 
     Each blocking method has an async twin whose name starts with `a`.
     """
 
-    def __init__(self, spec: str | os.PathLike[str]) -> None:
-        self._storage = open_storage(spec)
+    def runs(
+        self,
+        status: Status | None = None,
+        limit: int = 100,
+        *,
+        outcome: Outcome | None = None,
+    ) -> list[RunSummary]:
+        """The newest runs, newest first.
 
-    def runs(self, status: Status | None = None, limit: int = 100) -> list[RunSummary]:
-        """The newest runs, newest first."""
-        return block(self.aruns(status, limit))
+        Args:
+            status: Only runs with this status.
+            limit: The most to return.
+            outcome: Only runs that have a call with this outcome, such as `"unknown"`.
+        """
+        return block(self.aruns(status, limit, outcome=outcome))
 
-    async def aruns(self, status: Status | None = None, limit: int = 100) -> list[RunSummary]:
+    async def aruns(
+        self,
+        status: Status | None = None,
+        limit: int = 100,
+        *,
+        outcome: Outcome | None = None,
+    ) -> list[RunSummary]:
+        """The async form of `runs`."""
+        if outcome not in (None, *get_args(Outcome)):
+            raise UsageError(f"{outcome!r} is not an outcome. Use {', '.join(get_args(Outcome))}.")
         if status not in (None, *get_args(Status)):
             raise UsageError(f"{status!r} is not a status. Use {', '.join(get_args(Status))}.")
         if not isinstance(limit, int) or limit < 0:
             raise UsageError(f"limit is {limit!r}. Give a whole number, 0 or more.")
-        return await self._storage.runs(status, limit)
+        return await self._storage.runs(RunFilter(status, outcome=outcome), limit)
 
     def load(self, run_id: str) -> Run:
         """The run as it stands now. Its `output` is text or JSON, not the agent's own type."""
         return block(self.aload(run_id))
 
     async def aload(self, run_id: str) -> Run:
-        return await load_run(self._storage, run_id, None)
+        """The async form of `load`."""
+        with naming(run_id):
+            return await load_run(self._storage, run_id, None)
 
     def export(self, run_id: str) -> JsonObject:
         """The run's whole journal, as JSON."""
         return block(self.aexport(run_id))
 
     async def aexport(self, run_id: str) -> JsonObject:
-        records, _ = await journal_of(self._storage, run_id)
+        """The async form of `export`."""
+        with naming(run_id):
+            records, _ = await journal_of(self._storage, run_id)
         return {"format": FORMAT, "id": run_id, "records": json.loads(encode(records))}
 
     def delete(self, run_id: str) -> None:
@@ -59,7 +81,9 @@ class Store(Closing):
         block(self.adelete(run_id))
 
     async def adelete(self, run_id: str) -> None:
-        await self._storage.delete(run_id)
+        """The async form of `delete`."""
+        with naming(run_id):
+            await self._storage.delete(run_id)
 
     def approve(
         self,
@@ -69,7 +93,10 @@ class Store(Closing):
         by: str | None = None,
         arguments: Mapping[str, Any] | None = None,
     ) -> None:
-        """Record that a pending call may run. Changed `arguments` are validated on resuming."""
+        """Record that a pending call may run. This runs nothing.
+
+        Changed `arguments` are validated on resuming. If they are not valid, the call waits again.
+        """
         block(self.aapprove(run_id, call_id, by=by, arguments=arguments))
 
     async def aapprove(
@@ -80,6 +107,7 @@ class Store(Closing):
         by: str | None = None,
         arguments: Mapping[str, Any] | None = None,
     ) -> None:
+        """The async form of `approve`."""
         await decide(self._storage, run_id, call_id, True, by=by, edits=arguments)
 
     def deny(
@@ -91,22 +119,48 @@ class Store(Closing):
     async def adeny(
         self, run_id: str, call_id: str, *, reason: str | None = None, by: str | None = None
     ) -> None:
+        """The async form of `deny`."""
         await decide(self._storage, run_id, call_id, False, by=by, reason=reason)
+
+    def settle(
+        self,
+        run_id: str,
+        call_id: str,
+        *,
+        value: Any = NOT_GIVEN,
+        error: str | None = None,
+        by: str | None = None,
+    ) -> None:
+        """Record the outcome of a call that waits for its result, or is unknown.
+
+        Give the `value` that it returned, or the `error` for which it had no effect. See
+        `Agent.settle`.
+        """
+        block(self.asettle(run_id, call_id, value=value, error=error, by=by))
+
+    async def asettle(
+        self,
+        run_id: str,
+        call_id: str,
+        *,
+        value: Any = NOT_GIVEN,
+        error: str | None = None,
+        by: str | None = None,
+    ) -> None:
+        """The async form of `settle`."""
+        await settle(self._storage, run_id, call_id, value, error, by)
 
     def copy_to(self, other: "Store | str | os.PathLike[str]") -> CopyReport:
         """Copy the runs that are not running, with their `once=` keys. It is safe to repeat."""
         return block(self.acopy_to(other))
 
     async def acopy_to(self, other: "Store | str | os.PathLike[str]") -> CopyReport:
+        """The async form of `copy_to`."""
         if isinstance(other, Store):
-            return await copy_runs(self._storage, other._storage)
+            return await copy_runs(self._storage, storage_behind(other))
         async with Store(other) as target:
             return await self.acopy_to(target)
 
     async def aclose(self) -> None:
+        """Close idle connections. The store connects again if it is used later."""
         await self._storage.aclose()
-
-
-def storage_behind(store: Store) -> SQLStorage:
-    """The journals themselves, for the command line and the viewer. Not part of the public API."""
-    return store._storage

@@ -10,6 +10,7 @@ from callsheet.journal import records as r
 from callsheet.journal.memory import MemoryStorage
 from callsheet.journal.opening import open_storage
 from callsheet.journal.storage import Claim
+from callsheet.journal.summary import RunFilter
 from callsheet.messages import Prompt, Reply, ToolCall, Usage
 
 BINDING = r.Binding("pay", 1, {})
@@ -87,15 +88,15 @@ async def test_of_many_threads_and_loops_one_gets_the_run(storage):
 async def test_a_decision_lands_beside_a_running_owner(storage):
     lease = await hold(storage, "one", r.Began("n"), proposed("a"), r.Held("a", BINDING, "why"))
 
-    def once(records):
-        return None if isinstance(records[-1], r.Decided) else r.Decided("a", 1, True)
+    def once(journal):
+        return None if isinstance(journal.records[-1], r.Decided) else r.Decided("a", 1, True)
 
     await asyncio.gather(*(storage.decide("one", once) for _ in range(5)))
     lease.append(r.Ended("waiting"))
     await lease.release()
     kinds = [type(record) for record in (await storage.read("one")).records]
     assert kinds == [r.Began, r.Proposed, r.Held, r.Decided, r.Ended]
-    assert (await storage.runs(None, 1))[0].pending == 0
+    assert (await storage.runs(RunFilter(), 1))[0].pending == 0
 
 
 async def test_a_claim_changes_hands_only_from_its_holder(storage):
@@ -115,13 +116,13 @@ async def test_runs_are_listed_newest_first_by_status(storage):
     lease = await hold(storage, "live", r.Began("n", at=4))
 
     async def listed(status, limit=9):
-        return [run.id for run in await storage.runs(status, limit)]
+        return [run.id for run in await storage.runs(RunFilter(status), limit)]
 
     assert await listed(None) == ["live", "crashed", "done", "waiting"]
     assert await listed(None, 2) == ["live", "crashed"]
     assert await listed("stopped", 1) == ["crashed"]
     assert await listed("running") == ["live"]
-    (run,) = await storage.runs("waiting", 9)
+    (run,) = await storage.runs(RunFilter("waiting"), 9)
     assert (run.reason, run.calls, run.pending, run.usage) == ("b", 2, 1, Usage(10, 2))
     assert run.prompt == "x" * 199 + "…"
     assert run.created == 1 < run.updated
@@ -146,7 +147,7 @@ async def test_deleting_keeps_the_keys_that_were_used_up(storage):
     await lease.release()
     await storage.delete("one")
     assert await storage.read("one") is None
-    assert await storage.runs(None, 9) == []
+    assert await storage.runs(RunFilter(), 9) == []
 
     await keep(storage, "one", r.Began("another run with the same id"), proposed(*calls))
     await storage.delete("one")
@@ -174,9 +175,9 @@ async def test_cancelled_commits_lose_and_double_nothing(storage):
 async def test_a_list_goes_on_from_a_run_even_among_runs_of_one_age(storage):
     for run_id in "abcd":
         await (await hold(storage, run_id, r.Began("n", at=1))).release()
-    assert [run.id for run in await storage.runs(None, 2)] == ["d", "c"]
-    assert [run.id for run in await storage.runs("stopped", 5, "c")] == ["b", "a"]
-    assert await storage.runs(None, 5, "gone") == []
+    assert [run.id for run in await storage.runs(RunFilter(), 2)] == ["d", "c"]
+    assert [run.id for run in await storage.runs(RunFilter("stopped", "c"), 5)] == ["b", "a"]
+    assert await storage.runs(RunFilter(None, "gone"), 5) == []
 
 
 async def test_a_waiting_run_is_listed_from_a_decision_until_a_resume_has_seen_it(storage):

@@ -18,7 +18,7 @@ from callsheet.journal.sql.copying import CopyReport
 from callsheet.store import Store
 from callsheet.testing import call
 
-RUNS = ["done", "waiting", "images", "reasoning", "long", "crashed"]
+RUNS = ["doubt", "done", "waiting", "images", "reasoning", "long", "crashed"]
 REFUND = (call("refund", order="A-1"), "Done.")
 
 
@@ -63,7 +63,7 @@ def test_an_interrupted_copy_is_finished_by_the_next(source, target, monkeypatch
         patch.setattr(tables, "swap_claim", fail)
         with pytest.raises(StoreError, match="interrupted"):
             source.copy_to(target)
-    assert target.runs() == []
+    assert [run.id for run in target.runs()] == ["doubt"]  # the only one ahead of the first key
     assert source.copy_to(target).copied == RUNS
 
 

@@ -14,6 +14,7 @@ from callsheet.journal.opening import open_storage
 from callsheet.journal.postgres.urls import without_password
 from callsheet.journal.records import Began, Decided, Resumed
 from callsheet.journal.storage import Claim
+from callsheet.journal.summary import RunFilter
 from callsheet.store import Store
 from callsheet.testing import ScriptedModel, call
 
@@ -127,11 +128,11 @@ async def test_a_commit_that_is_answered_after_the_lapse_allows_no_write(storage
 
 async def test_a_thousand_live_runs_share_five_connections(storage, url):
     leases = await asyncio.gather(*(begin(storage, str(number)) for number in range(1000)))
-    assert len(await storage.runs("running", 2000)) == 1000
+    assert len(await storage.runs(RunFilter("running"), 2000)) == 1000
     query = "SELECT pid FROM pg_stat_activity WHERE datname = current_database()"
     assert len(sql(url, query + " AND application_name = 'callsheet'")) == 5
     await asyncio.gather(*(lease.release() for lease in leases))
-    assert await storage.runs("running", 1) == []
+    assert await storage.runs(RunFilter("running"), 1) == []
 
 
 async def test_a_crash_of_the_server_fences_owners_and_keeps_what_was_synced(
@@ -162,7 +163,7 @@ async def test_dead_connections_are_replaced_unnoticed(storage, url):
     others = "datname = current_database() AND pid <> pg_backend_pid()"
     sql(url, f"SELECT pg_terminate_backend(pid, 5000) FROM pg_stat_activity WHERE {others}")
     await (await begin(storage)).release()
-    assert len(await storage.runs(None, 9)) == 4
+    assert len(await storage.runs(RunFilter(), 9)) == 4
 
 
 def test_agents_that_start_together_make_the_tables_and_use_a_key_once(url):
@@ -210,7 +211,7 @@ async def test_tables_are_migrated_once_and_then_refused_by_an_older_version(
 
 async def test_reading_makes_no_store_and_anothers_schema_is_refused(storage, url):
     with pytest.raises(UsageError, match="no store at"):
-        await storage.runs(None, 1)
+        await storage.runs(RunFilter(), 1)
     sql(url, "CREATE SCHEMA callsheet; CREATE TABLE callsheet.runs ()")
     with pytest.raises(StoreError, match="another program's"):
         await begin(storage)

@@ -8,6 +8,7 @@ import pytest
 from callsheet.errors import RunBusy
 from callsheet.journal.opening import open_storage
 from callsheet.journal.records import Began
+from callsheet.journal.summary import RunFilter
 
 OWNER = """
 lease = run(storage.acquire("one", new=True))
@@ -22,10 +23,10 @@ async def test_a_killed_owners_run_is_taken_over_at_once(spawn, storage):
     owner = spawn(OWNER + "uncommitted = run(storage.acquire('two', new=True)); pause()")
     with pytest.raises(RunBusy):
         await storage.acquire("one", new=False)
-    assert [run.status for run in await storage.runs(None, 9)] == ["running"]
+    assert [run.status for run in await storage.runs(RunFilter(), 9)] == ["running"]
     owner.kill()
     owner.wait()
-    assert [run.status for run in await storage.runs(None, 9)] == ["stopped"]
+    assert [run.status for run in await storage.runs(RunFilter(), 9)] == ["stopped"]
     lease = await storage.acquire("one", new=False)
     assert [record.nonce for record in lease.records] == ["n"]
     await lease.release()
@@ -76,7 +77,7 @@ async def test_processes_make_the_file_together_and_exit_without_closing_it(spaw
     for racer in racers:
         print(file=racer.stdin, flush=True)
     assert [racer.communicate() for racer in racers] == [("", "")] * 3
-    assert len(await storage.runs(None, 9)) == 3
+    assert len(await storage.runs(RunFilter(), 9)) == 3
 
 
 @posix

@@ -25,12 +25,13 @@ def store(request, path):
 async def test_the_current_formats_fixture_has_every_kind_of_record(path):
     shutil.copy(make_store.PATH, path)
     async with Store(path) as store:
-        journal = await store._storage.read("long")
-    assert set(map(type, journal.records)) == set(get_args(Record))
+        journals = [await store._storage.read(run.id) for run in await store.aruns()]
+    kinds = {type(record) for journal in journals for record in journal.records}
+    assert kinds == set(get_args(Record))
 
 
 def test_its_content_is_intact(store):
-    assert [(run.id, run.status, run.calls, run.pending) for run in store.runs()] == [
+    assert [(run.id, run.status, run.calls, run.pending) for run in store.runs(limit=6)] == [
         ("crashed", "stopped", 1, 0),
         ("long", "done", 3, 0),
         ("reasoning", "done", 0, 0),
@@ -75,7 +76,7 @@ def test_its_key_holds_even_after_the_run_is_deleted(store, path):
 def test_an_export_is_versioned_json(store):
     export = store.export("images")
     assert json.loads(json.dumps(export)) == export
-    assert (export["format"], export["id"], export["records"][0]["$kind"]) == (1, "images", "Began")
+    assert (export["format"], export["id"], export["records"][0]["$kind"]) == (2, "images", "Began")
 
 
 @pytest.mark.parametrize("options", [{"status": "finished"}, {"limit": -1}])

@@ -45,7 +45,13 @@ def names(tools):
 
 async def use(server, name, on_progress=None, /, **arguments):
     [tool] = [tool for tool in await server.atools() if tool.name == name]
-    return await tool(arguments, Context(_on_progress=on_progress))
+
+    class Listening(Context):
+        def progress(self, fraction=None, message=None):
+            if on_progress:
+                on_progress(fraction, message)
+
+    return await tool(arguments, Listening())
 
 
 def eventually(condition):

@@ -32,7 +32,7 @@ def test_decisions_bind_to_single_calls_and_a_repeated_resume_repeats_nothing(
     batch = [call("send_postcard"), call("refund", amount=4), call("refund", amount=9)]
     run = agent(batch).run("Go.")
     assert (run.status, ledger) == ("waiting", ["postcard"])
-    with pytest.raises(RunNotDone, match="Approve or deny"):
+    with pytest.raises(RunNotDone, match="Approve, deny or settle"):
         _ = run.output
     four, nine = agent().load(run.id).pending
     for _ in range(2):

@@ -7,7 +7,7 @@ from wire import encode
 from callsheet import Agent, Limits, ProviderError, Reply, Usage, events, tool
 from callsheet.messages import Prompt, Results, ToolCall, ToolResult
 from callsheet.runtime.compaction import cut_point
-from callsheet.testing import ScriptedModel, call, history
+from callsheet.testing import ScriptedModel, call, scripted
 
 
 @tool(effect="read", untrusted=True)
@@ -50,7 +50,9 @@ def test_no_cut_parts_a_reply_from_its_results():
     messages = [Prompt("Go."), Reply(calls=calls), results, Reply("Done."), Prompt("And?")]
     cuts = {cut_point(messages, size, size) for size in range(600)}
     assert cuts == {0, 1, 3, 4}
-    assert not any(list(history.faults([Prompt("Summary."), *messages[cut:]])) for cut in cuts)
+    assert not any(
+        list(scripted.history_errors([Prompt("Summary."), *messages[cut:]])) for cut in cuts
+    )
 
 
 def test_a_thousand_turns_stay_within_the_window():

@@ -105,7 +105,7 @@ def test_stopping_the_parent_closes_the_sub_agents_calls():
     agent = Agent(
         ScriptedModel(ASK), [helper([forever], call("forever"))], limits=Limits(seconds=0.3)
     )
-    assert outcomes(agent.run("Go.")) == ["unknown", "unknown"]
+    assert outcomes(agent.run("Go.")) == ["error", "unknown"]
 
 
 def test_a_sub_agent_cannot_read_round_the_taint_through_a_handle():
@@ -123,7 +123,7 @@ def test_an_approved_inner_call_runs_despite_a_new_prompt(pay, ledger):
     agent = Agent(ScriptedModel(ASK, "Done."), [helper([pay], call("pay", amount=500), "Paid.")])
     run = agent.run("Go.")
     agent.approve(run, run.pending[0].id)
-    assert outcomes(agent.resume(run, "Thanks.")) == ["ok", "ok"]
+    assert outcomes(agent.resume(run, "Thanks.")) == ["error", "ok"]  # the rest is withdrawn
 
 
 def test_a_changed_inner_tool_is_reported_before_anything_runs(pay):

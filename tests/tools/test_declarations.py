@@ -72,11 +72,10 @@ async def test_callbacks_take_the_context_or_not():
     assert await with_context(ask, "it")(1, 2) == 1
 
 
-def test_a_context_reports_progress_and_hides_its_deps():
-    seen = []
-    context = Context("secret", _on_progress=lambda *report: seen.append(report))
+def test_a_context_made_by_hand_works_and_hides_its_deps():
+    context = Context("secret")
     context.progress(0.5, "half")
-    assert seen == [(0.5, "half")]
+    assert (context.deps, context.calls) == ("secret", ())
     assert "secret" not in repr(context)
 
 

@@ -266,8 +266,9 @@ def test_a_killed_script_repeats_no_write_and_the_next_process_exits_cleanly(tmp
         done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=60)
         return done.returncode, done.stdout, done.stderr
 
+    note = '[These calls may or may not have taken effect. Do not repeat them:]\n- pay {"n":2}'
     assert work("run")[:2] == (-signal.SIGKILL, "paid 1\npaid 2\n")
-    assert work("resume") == (0, "paid 3\n2 True\n", "")
+    assert work("resume") == (0, f"paid 3\n{note}\n2 True\n", "")
 
 
 def test_only_a_write_after_an_untrusted_result_needs_approval(pay, paid):

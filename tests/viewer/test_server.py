@@ -5,7 +5,7 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from callsheet.store import storage_behind
+from callsheet.journal.opening import storage_behind
 from callsheet.viewer import approvals
 from callsheet.viewer.escaping import escaped_json
 

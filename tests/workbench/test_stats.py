@@ -10,7 +10,7 @@ from play import play
 from pydantic import AfterValidator, Field
 
 from callsheet import Reply, Store, Tool, ToolError, Usage
-from callsheet.store import storage_behind
+from callsheet.journal.opening import storage_behind
 from callsheet.testing import call
 from callsheet.workbench import stats
 

@@ -10,8 +10,8 @@ from callsheet.cli.stores import locate_store
 from callsheet.errors import UsageError
 from callsheet.mcp import MCP
 from callsheet.providers.model import Model
+from callsheet.runtime.config import ToolSource
 from callsheet.runtime.limits import Limits
-from callsheet.runtime.rules import ToolSource
 from callsheet.toolsets.skills import Skills
 
 

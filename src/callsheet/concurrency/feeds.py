@@ -5,6 +5,8 @@ from collections import deque
 from collections.abc import AsyncGenerator, Callable, Coroutine
 from typing import Any, TypeVar
 
+from callsheet.concurrency.cancellation import uninterrupted
+
 Item = TypeVar("Item")
 Last = TypeVar("Last")
 
@@ -31,4 +33,4 @@ async def feed(
         yield task.result()
     finally:
         task.cancel()
-        await asyncio.gather(task, return_exceptions=True)
+        await uninterrupted(asyncio.gather(task, return_exceptions=True))

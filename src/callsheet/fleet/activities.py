@@ -4,7 +4,7 @@ import asyncio
 import json
 import logging
 from collections.abc import AsyncIterator, Callable, Coroutine
-from contextlib import asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager
 from datetime import timedelta
 from inspect import isawaitable
 from typing import Any
@@ -12,19 +12,16 @@ from typing import Any
 from temporalio import activity
 from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 
-from callsheet.agent import Agent
+from callsheet.agent import Agent, runner_of
 from callsheet.errors import RunBusy, StoreError, UsageError
-from callsheet.fleet.standing import QUEUED, is_over, progress, queued
+from callsheet.fleet.run_status import QUEUED, is_over, progress, queued
 from callsheet.fleet.workflow import ADVANCE, HEARTBEAT_SECONDS, STOP, Order, Progress
-from callsheet.journal.records import Ended, Resumed
+from callsheet.journal.records import Ended
 from callsheet.journal.storage import Storage
 from callsheet.policy.doubt import is_transient
 from callsheet.providers.errors import ProviderError
-from callsheet.runtime.batch import give_up
-from callsheet.runtime.bindings import check_resumable
-from callsheet.runtime.failures import reason_for
-from callsheet.runtime.loop import Loop
-from callsheet.runtime.menu import Menu
+from callsheet.runtime.calls.failures import reason_for
+from callsheet.runtime.config import ToolView
 from callsheet.runtime.session import Session
 
 DepsFactory = Callable[[Any], Any]
@@ -34,7 +31,8 @@ log = logging.getLogger("callsheet")
 
 class Activities:
     def __init__(self, agent: Agent, store: Storage, make_deps: DepsFactory | None) -> None:
-        self._rules, self._director = agent._rules, agent._director
+        self._runner = runner_of(agent)
+        self._config = self._runner.config
         self._store = store
         self._make_deps = make_deps
 
@@ -48,33 +46,30 @@ class Activities:
 
     async def _advance(self, order: Order) -> Progress:
         try:
-            deps, menu = await self._deps(order), await self._rules.menu()
+            deps, view = await self._deps(order), await self._config.view()
         except Exception as error:
-            async with self._session(order, self._rules.latest_menu) as session:
+            async with self._session(order, self._config.latest_view) as session:
                 session.log_failure(f"Run {order.run_id} could not be prepared", error)
                 if not (_will_pass(error) or is_over(session.state)):
                     _record_failure(session, error)
             raise
-        async with self._session(order, menu, deps) as session:
+        async with self._session(order, view, deps) as session:
             if not is_over(session.state):
                 await self._resume(session)
             return progress(session.state)
 
     async def _resume(self, session: Session) -> None:
         try:
-            await check_resumable(session.state, session.catalog, withdrawing=False)
-            session.record(Resumed())
-            await Loop(session, self._director, pause=_reason_to_hand_over).advance(None)
+            await self._runner.advance(session, pause=_reason_to_hand_over)
         except Exception as error:
             _record_failure(session, error)
             raise
 
     async def _stop(self, order: Order) -> Progress:
-        async with self._session(order, self._rules.latest_menu) as session:
+        async with self._session(order, self._config.latest_view) as session:
             # A run that failed as it was taken up is over, but may still have calls to run.
             if session.state.batch or not is_over(session.state):
-                await give_up(session)
-                session.record(Ended("stopped", "cancelled"))
+                await self._runner.stop(session, "cancelled")
             return progress(session.state)
 
     async def _deps(self, order: Order) -> Any:
@@ -85,17 +80,20 @@ class Activities:
         return await deps if isawaitable(deps) else deps
 
     @asynccontextmanager
-    async def _session(self, order: Order, menu: Menu, deps: Any = None) -> AsyncIterator[Session]:
-        try:
-            lease = await self._store.acquire(order.run_id, new=False)
-        except (StoreError, UsageError) as error:
-            log.warning("Run %s could not be taken up: %s", order.run_id, error)
-            raise
-        async with Session(self._rules, menu, self._store, order.run_id, lease, deps) as session:
+    async def _session(
+        self, order: Order, view: ToolView, deps: Any = None
+    ) -> AsyncIterator[Session]:
+        async with AsyncExitStack() as stack:
+            held = self._runner.session(self._store, order.run_id, view, deps)
+            try:
+                session = await stack.enter_async_context(held)
+            except (StoreError, UsageError) as error:
+                log.warning("Run %s could not be taken up: %s", order.run_id, error)
+                raise
             try:
                 yield session
             finally:
-                await lease.commit(sync=True)  # Temporal must not know more than the disk does
+                await session.lease.commit(sync=True)  # Temporal must not know more than the disk
 
 
 async def _attend(work: Coroutine[Any, Any, Progress]) -> Progress:
@@ -127,7 +125,7 @@ def _will_pass(error: BaseException) -> bool:
 
 
 def _record_failure(session: Session, error: Exception) -> None:
-    reason = session.scrub_text(reason_for(error))
+    reason = session.scrubber.text(reason_for(error))
     log.warning("Run %s stopped: %s", session.run_id, reason)
     session.record(queued(after=reason) if _will_pass(error) else Ended("stopped", reason))
 

@@ -7,14 +7,14 @@ from typing import Any
 from temporalio.client import WorkflowFailureError, WorkflowHandle
 from temporalio.common import WorkflowIDConflictPolicy
 
-from callsheet.agent import Agent
+from callsheet.agent import Agent, runner_of
 from callsheet.concurrency.blocking import block, iterate
 from callsheet.errors import CallsheetError
 from callsheet.events import Event
 from callsheet.fleet import submission
 from callsheet.fleet.following import follow
 from callsheet.fleet.queue import Queue
-from callsheet.fleet.standing import is_over
+from callsheet.fleet.run_status import is_over
 from callsheet.fleet.workflow import Order, RunWorkflow
 from callsheet.journal.run import Run
 from callsheet.journal.state import RunState
@@ -89,7 +89,7 @@ class Fleet:
         return iterate(self.astream(run_id))
 
     def astream(self, run_id: str) -> AsyncGenerator[Event | Run, None]:
-        return follow(self._queue, check_run_id(run_id), self._agent._rules.output)
+        return follow(self._queue, check_run_id(run_id), runner_of(self._agent).config.output)
 
     def cancel(self, run_id: str) -> Run:
         """Interrupt a run and withdraw its pending calls. Returns once a worker has done so."""

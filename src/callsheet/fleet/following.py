@@ -7,12 +7,12 @@ from collections.abc import AsyncGenerator, Iterator
 from callsheet.errors import CallsheetError
 from callsheet.events import CallFinished, CallStarted, Event, ProviderCalled, Replied
 from callsheet.fleet.queue import Queue
-from callsheet.fleet.standing import is_at_rest
+from callsheet.fleet.run_status import is_at_rest
 from callsheet.journal.records import Finished, Proposed, Record, Started
 from callsheet.journal.run import Run, snapshot
 from callsheet.journal.state import RunState
 from callsheet.journal.storage import no_such_run
-from callsheet.runtime.output import Output
+from callsheet.runtime.builtins import Output
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.05, 1.0
 _QUIET_SECONDS = 10.0  # far longer than a client takes between its two writes

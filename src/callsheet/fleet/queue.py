@@ -10,7 +10,7 @@ from temporalio.client import Client, WorkflowExecutionStatus
 from temporalio.envconfig import ClientConfig, ClientConnectConfig
 from temporalio.service import RPCError, RPCStatusCode
 
-from callsheet.agent import Agent
+from callsheet.agent import Agent, runner_of
 from callsheet.errors import CallsheetError, UsageError
 
 _LOCAL = "127.0.0.1:7233"
@@ -21,7 +21,8 @@ class Queue:
     def __init__(self, agent: Agent, address: str | None, name: str) -> None:
         if not isinstance(agent, Agent):
             raise UsageError(f"A fleet runs an `Agent`, not a {type(agent).__name__}.")
-        if agent._store is None:
+        store = runner_of(agent).store
+        if store is None:
             raise UsageError(
                 "This agent has no store, and a fleet's workers and clients meet in one. "
                 'Give it `store="postgresql://..."`, or a SQLite file if all are on one machine.'
@@ -29,7 +30,7 @@ class Queue:
         if not (isinstance(name, str) and name.strip() and name.isprintable()):
             raise UsageError(f"{name!r} does not name a queue. Give some printable text.")
         self.name = name
-        self.store = agent._store
+        self.store = store
         self._config = _settings()
         self.address = self._config["target_host"] = (
             address or self._config.get("target_host") or _LOCAL

@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 
 from callsheet.errors import RunBusy, UsageError
-from callsheet.fleet.standing import is_over, is_queued, queued
+from callsheet.fleet.run_status import is_over, is_queued, queued
 from callsheet.journal.records import Began, Prompted
 from callsheet.journal.state import RunState
 from callsheet.journal.storage import Lease, Storage, no_such_run, run_exists

@@ -13,7 +13,7 @@ from typing import Any, Union, get_args, get_origin, get_type_hints
 
 from callsheet.errors import StoreError
 
-FORMAT = 1
+FORMAT = 2
 
 _KIND = "$kind"
 

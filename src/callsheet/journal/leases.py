@@ -5,13 +5,12 @@ import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from functools import partial
-from typing import NamedTuple, Protocol, TypeVar
+from typing import NamedTuple, Protocol
 
+from callsheet.concurrency.cancellation import uninterrupted
 from callsheet.errors import StoreError
 from callsheet.journal.encoding import encode
-from callsheet.journal.records import Record
-
-T = TypeVar("T")
+from callsheet.journal.records import News, Record
 
 
 class Entry(NamedTuple):
@@ -20,7 +19,10 @@ class Entry(NamedTuple):
 
 
 class Writer(Protocol):
-    """One owner's access to a run. Only `start` is called on an event loop."""
+    """One owner's access to a run. Only `write`, `poll` and `let_go` block."""
+
+    @property
+    def mark(self) -> object: ...
 
     def start(self, work: Callable[[], None]) -> Future[None]:
         """Begin `work` on a thread that may use the storage."""
@@ -30,21 +32,28 @@ class Writer(Protocol):
         """Store all or none. `sync` covers earlier writes too, even if there are no entries."""
         ...
 
+    def poll(self) -> None: ...
+
+    def take_news(self) -> Sequence[News]: ...
+
     def let_go(self) -> None: ...
 
 
 class BufferedLease:
-    def __init__(
-        self, records: Sequence[Record], writer: Writer, mark: object, *, is_known: bool
-    ) -> None:
+    """A `Lease` over a `Writer`."""
+
+    def __init__(self, records: Sequence[Record], writer: Writer, *, is_known: bool) -> None:
         self.records = records
-        self.mark = mark
         self.is_known = is_known
         self._writer = writer
         self._buffer: list[Entry] = []
         self._flushing = threading.Lock()
         self._appended = self._written = self._synced = 0
         self._failure: Exception | None = None
+
+    @property
+    def mark(self) -> object:
+        return self._writer.mark
 
     def append(self, record: Record) -> None:
         # Encoded now, before a tool or a hook can change the arguments in it.
@@ -56,8 +65,18 @@ class BufferedLease:
         if self._is_behind(sync):
             await asyncio.wrap_future(self._writer.start(partial(self._flush, sync)))
 
+    async def poll(self) -> None:
+        await asyncio.wrap_future(self._writer.start(self._poll))
+
+    def take_news(self) -> Sequence[News]:
+        return self._writer.take_news()
+
     async def release(self) -> None:
-        await seen_through(self._writer.start(self._release))
+        await uninterrupted(asyncio.wrap_future(self._writer.start(self._release)))
+
+    def _poll(self) -> None:
+        with self._flushing:
+            self._writer.poll()
 
     def _is_behind(self, sync: bool) -> bool:
         return (self._synced if sync else self._written) < self._appended or bool(self._failure)
@@ -85,17 +104,3 @@ class BufferedLease:
             self._flush(sync=False)
         finally:
             self._writer.let_go()
-
-
-async def seen_through(work: Future[T]) -> T:
-    """Await `work`, and hold back a cancellation until it has ended."""
-    outcome = asyncio.wrap_future(work)
-    cancellation = None
-    while not outcome.done():
-        try:
-            await asyncio.wait([outcome])
-        except asyncio.CancelledError as error:
-            cancellation = error
-    if cancellation:
-        raise cancellation from outcome.exception()
-    return outcome.result()

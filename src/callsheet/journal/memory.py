@@ -2,13 +2,14 @@
 
 import threading
 from collections.abc import Callable, Sequence
-from functools import partial
+from dataclasses import dataclass, field
 from itertools import takewhile
 
-from callsheet.journal.records import Decided, Record
+from callsheet.journal.records import News, Record
 from callsheet.journal.storage import (
     Claim,
     Journal,
+    Judge,
     Lease,
     check_run_id,
     no_such_run,
@@ -17,7 +18,15 @@ from callsheet.journal.storage import (
     spent_calls,
     still_running,
 )
-from callsheet.journal.summary import RunSummary, Status, Tally
+from callsheet.journal.summary import RunFilter, RunSummary, Tally
+
+
+@dataclass(slots=True)
+class _Inbox:
+    """A run's news, and how much of it the last owner to write had taken."""
+
+    news: list[News] = field(default_factory=list)
+    seen: int = 0
 
 
 class MemoryStorage:
@@ -29,7 +38,7 @@ class MemoryStorage:
         self._leased: set[str] = set()
         self._claims: dict[str, Claim] = {}
         self._keys: dict[str, set[str]] = {}  # for each run, those that it has ever claimed
-        self._decisions: dict[str, int] = {}  # for each run, how many no writer has seen
+        self._news: dict[str, _Inbox] = {}
 
     async def acquire(self, run_id: str, *, new: bool | None, known: object = None) -> Lease:
         check_run_id(run_id)
@@ -40,44 +49,40 @@ class MemoryStorage:
                 raise run_busy(run_id)
             self._leased.add(run_id)
             journal = self._journals.setdefault(run_id, [])
-            unseen = self._decisions.get(run_id)
-            see = partial(self._see, run_id, unseen) if unseen else None
-            return _MemoryLease(journal, known, see, lambda: self._leased.discard(run_id))
+            inbox = self._news.setdefault(run_id, _Inbox())
+            return _MemoryLease(journal, known, inbox, lambda: self._leased.discard(run_id))
 
     async def read(self, run_id: str) -> Journal | None:
         is_running = run_id in self._leased
         records = self._journals.get(run_id)
         return Journal(tuple(records), is_running) if records else None
 
-    async def decide(
-        self, run_id: str, decide: Callable[[Sequence[Record]], Decided | None]
-    ) -> None:
+    async def decide(self, run_id: str, judge: Judge) -> None:
         with self._lock:
-            if not self._journals.get(run_id):
+            if not (records := self._journals.get(run_id)):
                 raise no_such_run(run_id)
-            if decision := decide(tuple(self._journals[run_id])):
-                self._journals[run_id].append(decision)
-                self._decisions[run_id] = self._decisions.get(run_id, 0) + 1
+            if news := judge(Journal(tuple(records), run_id in self._leased)):
+                records.append(news)
+                self._news[run_id].news.append(news)
 
     async def decided(self, limit: int) -> list[str]:
-        with self._lock:
-            runs = [self._summary(run_id) for run_id in self._decisions]
-        runs.sort(key=lambda run: run.created)
-        return [run.id for run in runs if run.status == "waiting"][:limit]
+        unseen = {run for run, inbox in list(self._news.items()) if inbox.seen < len(inbox.news)}
+        waiting = await self.runs(RunFilter("waiting"), len(self._journals))
+        return [run.id for run in reversed(waiting) if run.id in unseen][:limit]
 
-    async def runs(
-        self, status: Status | None, limit: int, before: str | None = None
-    ) -> list[RunSummary]:
+    async def runs(self, wanted: RunFilter, limit: int) -> list[RunSummary]:
         with self._lock:
-            runs = [self._summary(run_id) for run_id, journal in self._journals.items() if journal]
-        runs.sort(key=lambda run: run.created)
-        if before is not None:
-            runs = (
-                list(takewhile(lambda run: run.id != before, runs))
-                if before in self._journals
-                else []
-            )
-        return [run for run in reversed(runs) if status in (None, run.status)][:limit]
+            tallies = {run: _tally(records) for run, records in self._journals.items() if records}
+            leased = set(self._leased)
+        oldest_first = sorted(tallies, key=lambda run: tallies[run].created)
+        if wanted.before is not None:
+            older = takewhile(lambda run: run != wanted.before, oldest_first)
+            oldest_first = list(older) if wanted.before in tallies else []
+        return [
+            tallies[run].summary(run, is_running=run in leased)
+            for run in reversed(oldest_first)
+            if tallies[run].matches(wanted, is_running=run in leased)
+        ][:limit]
 
     async def delete(self, run_id: str) -> None:
         self.pop(run_id)
@@ -89,7 +94,7 @@ class MemoryStorage:
                 raise still_running(run_id)
             if not (records := self._journals.pop(run_id, None)):
                 raise no_such_run(run_id)
-            self._decisions.pop(run_id, None)
+            self._news.pop(run_id, None)
             spent = spent_calls(records)
             for key in self._claims.keys() & self._keys.pop(run_id, set()):
                 claim = self._claims[key]
@@ -113,31 +118,23 @@ class MemoryStorage:
     async def aclose(self) -> None:
         pass
 
-    def _see(self, run_id: str, decisions: int) -> None:
-        with self._lock:
-            if left := self._decisions.pop(run_id) - decisions:
-                self._decisions[run_id] = left
 
-    def _summary(self, run_id: str) -> RunSummary:
-        records = self._journals[run_id]
-        tally = Tally(records[0].at)
-        tally.add(records)
-        return tally.summary(run_id, is_running=run_id in self._leased)
+def _tally(records: Sequence[Record]) -> Tally:
+    tally = Tally(records[0].at)
+    tally.add(records)
+    return tally
 
 
 class _MemoryLease:
     def __init__(
-        self,
-        journal: list[Record],
-        known: object,
-        see: Callable[[], None] | None,
-        let_go: Callable[[], None],
+        self, journal: list[Record], known: object, inbox: _Inbox, let_go: Callable[[], None]
     ) -> None:
         self.is_known = bool(journal) and known == (journal[0], len(journal))
         self.records: Sequence[Record] = () if self.is_known else tuple(journal)
-        self._length = len(journal)  # a decision that is made meanwhile does not count
+        self._length = len(journal)  # news does not count until it is taken
         self._journal = journal
-        self._see = see
+        self._inbox = inbox
+        self._taken = len(inbox.news)
         self._let_go = let_go
 
     @property
@@ -147,12 +144,19 @@ class _MemoryLease:
     def append(self, record: Record) -> None:
         self._journal.append(record)
         self._length += 1
-        if self._see:
-            self._see()
-            self._see = None
+        self._inbox.seen = self._taken
 
     async def commit(self, *, sync: bool = False) -> None:
         pass
+
+    async def poll(self) -> None:
+        pass
+
+    def take_news(self) -> Sequence[News]:
+        news = self._inbox.news[self._taken :]
+        self._taken += len(news)
+        self._length += len(news)
+        return news
 
     async def release(self) -> None:
         self._let_go()

@@ -3,10 +3,11 @@
 import os
 import re
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeAlias
 
 from callsheet.errors import UsageError
 from callsheet.journal.postgres.urls import is_postgres
+from callsheet.journal.storage import Storage
 
 if TYPE_CHECKING:
     from callsheet.journal.sql.engine import Engine
@@ -14,6 +15,32 @@ if TYPE_CHECKING:
 
 _URL = re.compile(r"\s*([a-zA-Z][\w+.-]+)://")
 _REMEDY = "Give the path of a SQLite file, such as 'runs.db', or a postgresql:// URL as a string."
+
+
+class StoreHandle:
+    """The base of `Store`. It lets this package reach the storage that users do not see."""
+
+    def __init__(self, spec: str | os.PathLike[str]) -> None:
+        self._storage = open_storage(spec)
+
+
+StoreSpec: TypeAlias = str | os.PathLike[str] | StoreHandle | Storage
+
+
+def storage_behind(store: StoreHandle) -> "SQLStorage":
+    """The journals of a `Store`."""
+    return store._storage
+
+
+def storage_of(store: StoreSpec) -> Storage:
+    """The storage for whatever an application gave as `store=`."""
+    if isinstance(store, str | os.PathLike):
+        return open_storage(store)
+    if isinstance(store, StoreHandle):
+        return storage_behind(store)
+    if not hasattr(store, "acquire"):
+        raise UsageError(f"store takes a path, a URL or a `Store`, not a {type(store).__name__}.")
+    return store
 
 
 def open_storage(spec: str | os.PathLike[str]) -> "SQLStorage":

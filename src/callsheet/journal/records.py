@@ -2,7 +2,7 @@
 
 import time
 from dataclasses import dataclass, field
-from typing import Literal, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 from callsheet.calls import Call, Outcome
 from callsheet.messages import CLEAN, Image, Message, Prompt, Reply, Taint, ToolCall
@@ -16,7 +16,7 @@ class _Timed:
 
 @dataclass(slots=True)
 class Began(_Timed):
-    """`nonce` tells this run from any other that is given the same id."""
+    """A run starts. `nonce` tells this run from any other that is given the same id."""
 
     nonce: str
     history: tuple[Message, ...] = ()
@@ -26,13 +26,26 @@ class Began(_Timed):
 
 @dataclass(slots=True)
 class Resumed(_Timed):
-    pass
+    """A caller took the run up again. `has_deps` says that it gave the run its first deps."""
+
+    has_deps: bool = False
 
 
 @dataclass(slots=True)
 class Prompted(_Timed):
+    """A message to the model, from the user or else from the runtime."""
+
     prompt: Prompt
     by_user: bool = True
+
+
+@dataclass(slots=True)
+class Callee:
+    """A tool as a script's author knew it. The script is replayed against this after a change."""
+
+    tool: str
+    version: int = 1
+    parameters: tuple[str, ...] = ()
 
 
 @dataclass(slots=True)
@@ -43,6 +56,8 @@ class Proposed(_Timed):
         versions: By call id, each tool's version unless it was 1.
         refusals: By call id, why a call is not to run whatever its arguments.
         targets: By call id, the call that a `call_tool` stands for.
+        callees: By the id of a script's call, the tools that it names, by their names in it.
+        delivery: Identifies a response given to a `Toolbox`, so that a second copy is known.
     """
 
     reply: Reply
@@ -50,6 +65,8 @@ class Proposed(_Timed):
     versions: dict[str, int] = field(default_factory=dict)
     refusals: dict[str, str] = field(default_factory=dict)
     targets: dict[str, ToolCall] = field(default_factory=dict)
+    callees: dict[str, dict[str, Callee]] = field(default_factory=dict)
+    delivery: str | None = None
 
 
 @dataclass(slots=True)
@@ -64,13 +81,22 @@ class Binding:
 
 @dataclass(slots=True)
 class Held(_Timed):
-    """A call waits for approval. `repeats` is the identical call whose outcome is unknown."""
+    """A call waits for approval.
+
+    Attributes:
+        repeats: The id of an identical call whose outcome is unknown.
+        repeats_in: The run of that call, if it is another.
+        is_edited: A reviewer changed these arguments in an earlier decision.
+        live: The call with its Python values, in the process that held it. It is not stored.
+    """
 
     call_id: str
     binding: Binding
     reason: str
     expires: float | None = None
     repeats: str | None = None
+    repeats_in: str | None = None
+    is_edited: bool = False
     live: Call | None = None
 
 
@@ -87,12 +113,42 @@ class Decided(_Timed):
 
 
 @dataclass(slots=True)
+class Repeating(_Timed):
+    """A call takes over the idempotency key of an earlier one that was once in doubt.
+
+    `of` is the run and the id of that call. It may yet turn out to have taken effect.
+    """
+
+    call_id: str
+    idempotency_key: str
+    of: tuple[str, str] | None = None
+
+
+@dataclass(slots=True)
 class Started(_Timed):
-    """Unless the tool only reads, this is on disk before it runs."""
+    """A tool is about to be invoked. Unless it only reads, this is on disk before it is.
+
+    Attributes:
+        is_composite: The tool is a script or a sub-agent.
+        taint: What its result will bring in. A process that settles it may not have the tool.
+        reveal: Its result is not to be masked, by such a process either.
+    """
 
     call_id: str
     binding: Binding
     effect: Literal["read", "idempotent", "write"]
+    is_composite: bool = False
+    taint: Taint = CLEAN
+    reveal: bool = False
+
+
+@dataclass(slots=True)
+class Deferred(_Timed):
+    """The tool raised `Pending` with `data`. Its result is awaited until `expires`."""
+
+    call_id: str
+    data: Any = None
+    expires: float | None = None
 
 
 @dataclass(slots=True)
@@ -108,6 +164,7 @@ class Finished(_Timed):
         spoiled: Digests of the resources of a write that did not succeed.
         had_effect: The call failed only after it, or a call inside it, had changed something.
         has_data: `value` is a `Result`, of which only the content is for a model.
+        was_unknown: The outcome was in doubt until `reconcile` answered.
         live: The call with its Python values, in the process that ran it. It is not stored.
     """
 
@@ -128,18 +185,45 @@ class Finished(_Timed):
     final: bool = False
     had_effect: bool = False
     has_data: bool = False
+    was_unknown: bool = False
     live: Call | None = None
 
 
 @dataclass(slots=True)
+class Settled(_Timed):
+    """The outcome of a call that waited for its result, or was unknown, came from outside."""
+
+    call_id: str
+    result: Finished
+    by: str | None = None
+
+
+@dataclass(slots=True)
 class Answered(_Timed):
-    """Every call of a reply has its result. `texts` has those sent otherwise than they finished."""
+    """Every call of a reply has its result.
+
+    Attributes:
+        texts: By call id, the results that were truncated or annotated before sending.
+        overrules_final: A final answer in the reply does not end the run, as another call of the
+            reply did not go as the model had expected.
+    """
 
     texts: dict[str, str] = field(default_factory=dict)
+    overrules_final: bool = False
+
+
+@dataclass(slots=True)
+class Notified(_Timed):
+    """The model is told, in `prompt`, the real outcomes of calls that it had heard were unknown."""
+
+    call_ids: tuple[str, ...]
+    prompt: Prompt
 
 
 @dataclass(slots=True)
 class Ended(_Timed):
+    """The run's owner let go of it."""
+
     status: Literal["done", "waiting", "stopped"]
     reason: str | None = None
 
@@ -168,9 +252,21 @@ class Compacted(_Timed):
 
 
 TalkRecord: TypeAlias = (
-    Began | Resumed | Prompted | Offered | Loaded | Proposed | Answered | Compacted | Ended
+    Began
+    | Resumed
+    | Prompted
+    | Offered
+    | Loaded
+    | Proposed
+    | Answered
+    | Notified
+    | Compacted
+    | Ended
 )
-CallRecord: TypeAlias = Held | Decided | Started | Finished
+CallRecord: TypeAlias = Held | Decided | Repeating | Started | Deferred | Settled | Finished
+
+# The records that anyone may append, without holding the run.
+News: TypeAlias = Decided | Settled
 
 
 @dataclass(slots=True)

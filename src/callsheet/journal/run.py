@@ -9,11 +9,11 @@ from callsheet.calls import Call
 from callsheet.errors import RunNotDone, ToolError
 from callsheet.journal.state import RunState
 from callsheet.journal.storage import Storage, journal_of
-from callsheet.journal.summary import Status, standing
+from callsheet.journal.summary import Status, status_of
 from callsheet.messages import Message, Reply, Usage
 
 _REMEDIES = {
-    "waiting": "Approve or deny each call in `run.pending`, then resume the run.",
+    "waiting": "Approve, deny or settle each call in `run.pending`, then resume the run.",
     "stopped": "Resume the run to go on, or read `run.text` and `run.calls`.",
     "running": "Load the run again when it has ended.",
 }
@@ -27,7 +27,7 @@ class Run:
         reason: Why the run is not done.
         text: The model's last text.
         calls: Every call, in the order proposed.
-        pending: The calls that wait for a decision.
+        pending: The calls that wait for a decision or for a result. See `Call.waits_for`.
         messages: The conversation, which another run can take as `history`.
     """
 
@@ -78,7 +78,7 @@ async def load_run(store: Storage, run_id: str, output: OutputReader | None) -> 
 def snapshot(
     run_id: str, state: RunState, store: Storage, output: OutputReader | None, *, is_running: bool
 ) -> Run:
-    status, reason = standing(state.ended, is_running=is_running)
+    status, reason = status_of(state.ended, is_running=is_running)
     texts = (reply.text for reply in reversed(state.replies))
     answer = next(texts, "")
     return Run(
@@ -86,7 +86,7 @@ def snapshot(
         status,
         reason,
         text=answer or next(filter(None, texts), ""),
-        calls=state.snapshots(),
+        calls=state.snapshots(is_live=is_running),
         pending=[call.snapshot() for call in state.pending],
         messages=list(state.messages),
         usage=state.usage,

@@ -8,13 +8,12 @@ from callsheet.journal.calls import CallState
 from callsheet.journal.records import (
     Answered,
     Began,
+    CallRecord,
     Compacted,
-    Decided,
     Ended,
-    Finished,
-    Held,
     Loaded,
     Nested,
+    Notified,
     Offered,
     Prompted,
     Proposed,
@@ -23,6 +22,7 @@ from callsheet.journal.records import (
     Started,
 )
 from callsheet.messages import CLEAN, Message, Prompt, Reply, Results, ToolResult, Usage
+from callsheet.text import digest
 
 _COUNTS = attrgetter(*Usage.__slots__)
 _FRAME_CHARS = 100  # what a protocol puts around a call or a result
@@ -37,7 +37,9 @@ class RunState:
         self.nonce = ""
         self.calls: dict[str, CallState] = {}
         self.call_ids: set[str] = set()  # those of its `history` and of replies under way too
-        self.unknown: list[CallState] = []  # the calls that may or may not have taken effect
+        self.started: list[CallState] = []  # in the order of their first start
+        self.doubted: dict[str, CallState] = {}  # those whose outcome is unknown, or once was
+        self.unreported: dict[str, CallState] = {}  # settled, but still unknown to the model
         self.scopes: dict[str, RunState] = {}
         self.billed: list[Reply] = []
 
@@ -51,6 +53,7 @@ class RunState:
         self.has_deps = False
         self.offered: str | None = None
         self.loaded: dict[str, None] = {}  # a set, in the order of loading
+        self.deliveries: dict[str, int] = {}  # where in `messages` a `Toolbox` has each response
         self.has_previews = False
         self.chars = 0
         self.counted: tuple[int, int] | None = None  # a provider's token count, and `chars` then
@@ -68,7 +71,7 @@ class RunState:
 
     @property
     def pending(self) -> list[CallState]:
-        return [call for call in self._open_calls() if call.is_pending]
+        return [call for call in self.open_calls() if call.is_pending]
 
     @property
     def usage(self) -> Usage:
@@ -80,9 +83,33 @@ class RunState:
         last = self.messages[-1]
         return isinstance(last, Reply) and last.stop == "pause"
 
-    def snapshots(self) -> list[Call]:
+    def snapshots(self, *, is_live: bool = True) -> list[Call]:
+        """Every call of the run. `is_live` says that a process has the run."""
         # Copied first, as a tool may ask from its own thread.
-        return [call.snapshot() for call in list(self.calls.values())]
+        return [call.snapshot(is_live=is_live) for call in list(self.calls.values())]
+
+    def idempotency_key(self, call: CallState) -> str:
+        """The same on every attempt at the call, and for a repeat of one that was in doubt."""
+        if call.repeating:
+            return call.repeating.idempotency_key
+        if call.held and call.held.repeats and not call.held.repeats_in:
+            # Format 1 has no `Repeating`: there, the hold names the call whose key is kept.
+            return self.idempotency_key(self.calls[call.held.repeats])
+        return digest(self.nonce, call.id)
+
+    def open_calls(self) -> Iterator[CallState]:
+        """The calls that have not ended, each followed by those inside it."""
+        for call in self.batch:
+            if not call.has_ended:
+                yield call
+                if scope := self.scopes.get(call.id):
+                    yield from scope.open_calls()
+
+    def ancestors(self, call: CallState) -> Iterator[CallState]:
+        """The scripts and sub-agents that a call is inside, innermost first."""
+        while call.parent is not None:
+            call = self.calls[call.parent]
+            yield call
 
     def inside(self, call_id: str) -> Iterator[CallState]:
         """The calls that a call has made, at any depth."""
@@ -96,19 +123,18 @@ class RunState:
         if call_id not in self.scopes:
             scope = self.scopes[call_id] = RunState()
             scope.nonce, scope.calls, scope.call_ids = self.nonce, self.calls, self.call_ids
-            scope.unknown, scope.scopes, scope.billed = self.unknown, self.scopes, self.billed
+            scope.started, scope.doubted = self.started, self.doubted
+            scope.unreported, scope.scopes, scope.billed = self.unreported, self.scopes, self.billed
+            self.calls[call_id].is_composite = True  # format 1 does not say so in `Started`
             scope.parent, scope.taint = call_id, self.calls[call_id].taint
         return self.scopes[call_id]
 
     def apply(self, record: Record) -> None:
+        """Take in the journal's next record."""
+        if isinstance(record, CallRecord):
+            self._advance(self.calls[record.call_id], record)
+            return
         match record:
-            case Started():
-                self.calls[record.call_id].started = record
-            case Finished():
-                call = self.calls[record.call_id]
-                call.finished = record
-                if record.outcome == "unknown":
-                    self.unknown.append(call)
             case Proposed():
                 self._open_batch(record)
             case Answered():
@@ -117,15 +143,10 @@ class RunState:
                 if record.by_user:
                     self.task, self.recent, self.fruitless, self.final = record.prompt, [], 0, None
                 self._add(record.prompt)
-            case Held():
-                call = self.calls[record.call_id]
-                call.held, call.decided = record, None
-                call.holds += 1
-            case Decided():
-                # Decisions are written beside a running owner, so one can come too late.
-                call = self.calls[record.call_id]
-                if call.is_pending and call.holds == record.hold:
-                    call.decided = record
+            case Notified():
+                for call_id in record.call_ids:
+                    self.unreported.pop(call_id, None)
+                self._add(record.prompt)
             case Began():
                 self.nonce, self.tool_choice = record.nonce, record.tool_choice
                 self.has_deps = record.has_deps
@@ -133,6 +154,7 @@ class RunState:
                     self._add(message)
             case Resumed():
                 self.ended, self.fruitless = None, 0
+                self.has_deps |= record.has_deps
             case Ended():
                 self.ended, self.was_stopped = record, record.status == "stopped"
             case Offered():
@@ -144,12 +166,15 @@ class RunState:
             case Nested():
                 self.scope(record.call_id).apply(record.record)
 
-    def _open_calls(self) -> Iterator[CallState]:
-        for call in self.batch:
-            if not call.finished:
-                yield call
-                if scope := self.scopes.get(call.proposal.id):
-                    yield from scope._open_calls()
+    def _advance(self, call: CallState, record: CallRecord) -> None:
+        if isinstance(record, Started) and call.started is None:
+            self.started.append(call)
+        was_settled_late = call.was_settled_late
+        call.apply(record)
+        if call.was_unknown:
+            self.doubted[call.id] = call
+        if call.was_settled_late and not was_settled_late:
+            self.unreported[call.id] = call
 
     def _add(self, message: Message) -> None:
         self.messages.append(message)
@@ -165,24 +190,31 @@ class RunState:
         if reply.usage.total:
             self.billed.append(reply)
             self.counted = (reply.usage.total, self.chars)
+        if record.delivery:
+            self.deliveries[record.delivery] = len(self.messages) - 1
         self.was_stopped = False
         self.fruitless += 1
         self.batch = []
         for sent in reply.calls:
-            proposal = record.targets.get(sent.id, sent)
-            version, refusal = record.versions.get(sent.id, 1), record.refusals.get(sent.id)
-            self.calls[sent.id] = CallState(proposal, self.taint, version, refusal, self.parent)
+            self.calls[sent.id] = CallState(
+                record.targets.get(sent.id, sent),
+                self.taint,
+                record.versions.get(sent.id, 1),
+                record.refusals.get(sent.id),
+                self.parent,
+                record.callees.get(sent.id, {}),
+            )
             self.batch.append(self.calls[sent.id])
 
     def _close_batch(self, record: Answered) -> None:
         results, taint = [], CLEAN
         for call, sent in zip(self.batch, self.replies[-1].calls, strict=True):
-            end = call.finished
+            end = call.answered
             assert end is not None
             text = record.texts.get(sent.id, end.text)
             results.append(ToolResult(sent.id, sent.name, text, end.images, end.outcome != "ok"))
             taint |= end.taint
-            if end.final and self.final is None:
+            if end.final and self.final is None and not record.overrules_final:
                 self.final = call
         self._add(Results(tuple(results), taint))
         self.has_previews |= bool(record.texts)

@@ -1,19 +1,30 @@
 """What the runtime needs of the place where journals are kept."""
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, TypeAlias
 
 from callsheet.errors import RunBusy, StoreError, UsageError
-from callsheet.journal.records import Decided, Record
+from callsheet.journal.calls import CallState
+from callsheet.journal.records import News, Record
 from callsheet.journal.state import RunState
-from callsheet.journal.summary import RunSummary, Status
+from callsheet.journal.summary import RunFilter, RunSummary
 
 _ID_CHARS = 200
 
 
+class NoSuchCall(UsageError):
+    """The journal has no call with the id given, or not yet."""
+
+
 class Journal(NamedTuple):
+    """A run's records, and whether some process holds its lease."""
+
     records: Sequence[Record]
     is_running: bool
+
+
+# Looks at a journal and gives the record to add to it, if any.
+Judge: TypeAlias = Callable[[Journal], News | None]
 
 
 class Claim(NamedTuple):
@@ -50,12 +61,22 @@ class Lease(Protocol):
         """Make what was appended outlast this process and, with `sync`, this machine's power."""
         ...
 
+    async def poll(self) -> None:
+        """Look for news, as a commit also does. This still works after `release`."""
+        ...
+
+    def take_news(self) -> Sequence[News]:
+        """What others were found to have appended since this was last asked."""
+        ...
+
     async def release(self) -> None:
         """Commit, and let go of the run even if that fails."""
         ...
 
 
 class Storage(Protocol):
+    """The journals of many runs, and the `once=` keys that their calls have claimed."""
+
     async def acquire(self, run_id: str, *, new: bool | None, known: object = None) -> Lease:
         """Take a run, or raise `run_busy`, `run_exists` or `no_such_run`. `None` allows both.
 
@@ -65,23 +86,16 @@ class Storage(Protocol):
 
     async def read(self, run_id: str) -> Journal | None: ...
 
-    async def decide(
-        self, run_id: str, decide: Callable[[Sequence[Record]], Decided | None]
-    ) -> None:
-        """Append what `decide` makes of the journal, atomically, even while the run is leased."""
+    async def decide(self, run_id: str, judge: Judge) -> None:
+        """Append what `judge` makes of the journal, atomically, even while the run is leased."""
         ...
 
     async def decided(self, limit: int) -> list[str]:
-        """The waiting runs that have a decision which no resume has seen, oldest first."""
+        """The waiting runs that have news which no owner has taken, oldest first."""
         ...
 
-    async def runs(
-        self, status: Status | None, limit: int, before: str | None = None
-    ) -> list[RunSummary]:
-        """The newest runs, newest first, or those older than the run `before`.
-
-        A run exists from its first commit.
-        """
+    async def runs(self, wanted: RunFilter, limit: int) -> list[RunSummary]:
+        """The newest runs that match, newest first. A run exists from its first commit."""
         ...
 
     async def delete(self, run_id: str) -> None:
@@ -103,9 +117,19 @@ async def journal_of(storage: Storage, run_id: str) -> Journal:
     raise no_such_run(run_id)
 
 
+def call_in(state: RunState, run_id: str, call_id: str) -> CallState:
+    """The call that a caller names, or a `UsageError` that lists those it may have meant."""
+    if not isinstance(call_id, str) or call_id not in state.calls:
+        pending = ", ".join(call.id for call in state.pending) or "none"
+        raise NoSuchCall(f"Run {run_id!r} has no call with the id {call_id!r}. Pending: {pending}.")
+    return state.calls[call_id]
+
+
 def spent_calls(records: Sequence[Record]) -> set[str]:
     """The ids of the calls whose claims outlive their run."""
-    return {call_id for call_id, call in RunState(records).calls.items() if call.is_spent}
+    calls = RunState(records).calls.values()
+    # A repeat that failed still holds the key for the unknown call before it.
+    return {call.id for call in calls if call.is_spent or (call.held and call.held.repeats)}
 
 
 def check_run_id(run_id: str) -> str:

@@ -1,14 +1,14 @@
-"""When a call needs a person's approval, and what a decision about it may be."""
+"""When a call needs approval, and what may be recorded about a call from outside its run."""
 
 import time
 from collections.abc import Mapping
 from typing import Any
 
-from callsheet.errors import UsageError
-from callsheet.journal.calls import CallState
-from callsheet.journal.records import Binding, Decided, Held
+from callsheet.errors import RunBusy, UsageError
+from callsheet.journal.calls import CallState, Phase
+from callsheet.journal.records import Binding, Decided, Finished, Held, Settled
 from callsheet.messages import Taint
-from callsheet.text import JsonObject
+from callsheet.text import JsonObject, digest
 from callsheet.tools.arguments import as_arguments
 from callsheet.tools.tool import Tool
 
@@ -29,6 +29,7 @@ def taint_reason(tool: Tool, taint: Taint) -> str | None:
 
 
 def has_expired(held: Held) -> bool:
+    """Whether the time to approve and run the call is over."""
     return held.expires is not None and time.time() > held.expires
 
 
@@ -41,10 +42,10 @@ def decision(
     edits: Mapping[str, Any] | None = None,
 ) -> Decided | None:
     """The record of a decision, or `None` if the same one was delivered before."""
-    call_id, held = call.proposal.id, call.held
+    call_id, held = call.id, call.held
     if held is None:
         raise UsageError(f"Call {call_id!r} does not wait for approval. See `run.pending`.")
-    arguments = _edited(held.binding, edits) if edits else None
+    arguments = _unedited(held.binding) | as_arguments(edits, generated=True) if edits else None
     if earlier := call.decided:
         if (earlier.approved, earlier.arguments) == (approved, arguments):
             return None
@@ -53,7 +54,7 @@ def decision(
             f"Call {call_id!r} was already {verdict} by {earlier.by or 'someone'}, "
             "and a decision is final."
         )
-    if call.finished or (approved and has_expired(held)):
+    if call.phase is not Phase.AWAITING_APPROVAL or (approved and has_expired(held)):
         raise UsageError(
             f"The request to approve call {call_id!r} has expired or was withdrawn. "
             "Resume the run, and the model can ask again."
@@ -61,8 +62,49 @@ def decision(
     return Decided(call_id, call.holds, approved, by, reason, arguments)
 
 
-def _edited(binding: Binding, edits: Mapping[str, Any]) -> JsonObject:
+def changes_in(edited: JsonObject, binding: Binding) -> JsonObject:
+    """The arguments of an edited decision that the reviewer set."""
+    before = _unedited(binding)
+    # Digests are compared because Python counts 1 and True as equal.
+    return {
+        name: value
+        for name, value in edited.items()
+        if name not in before or digest(value) != digest(before[name])
+    }
+
+
+def settlement(
+    call: CallState, result: Finished, by: str | None, *, is_running: bool
+) -> Settled | None:
+    """The record of an outcome from outside, or `None` if the same one was delivered before.
+
+    `is_running` says that some process has the call's run.
+    """
+    if earlier := call.settled:
+        if _content(earlier.result) == _content(result):
+            return None
+        raise UsageError(
+            f"Call {call.id!r} was already settled as {earlier.result.outcome!r} by "
+            f"{earlier.by or 'someone'}, with another result, and the first one stands."
+        )
+    if call.phase is Phase.RUNNING and is_running:
+        raise RunBusy(f"Call {call.id!r} is still running. Settle it once it waits or is unknown.")
+    was_cut_off = call.phase is Phase.RUNNING and call.is_write
+    if not (was_cut_off or call.phase in (Phase.AWAITING_RESULT, Phase.UNKNOWN)):
+        how = f"has ended as {call.result.outcome!r}" if call.result else f"is {call.phase.value}"
+        raise UsageError(
+            f"Call {call.id!r} {how}. Only a call that waits for a result, or whose outcome is "
+            "unknown, can be settled."
+        )
+    return Settled(call.id, result, by)
+
+
+def _content(result: Finished) -> object:
+    return result.outcome, result.text, result.images, result.value
+
+
+def _unedited(binding: Binding) -> JsonObject:
     """Defaults are spelled out as they were shown, since they may come out differently later."""
     given = binding.given or {}
     defaults = {name: value for name, value in binding.arguments.items() if given.get(name) is None}
-    return given | defaults | as_arguments(edits)
+    return given | defaults

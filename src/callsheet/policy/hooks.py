@@ -1,9 +1,10 @@
 """The application's view of every call."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from callsheet.tools.context import with_context
+from callsheet.tools.options import CallCallback
 
 
 class Hook:
@@ -20,3 +21,9 @@ class Hook:
     ) -> None:
         self._before = before and with_context(before, "before")
         self._after = after and with_context(after, "after")
+
+
+def callbacks_of(hooks: Sequence[Hook]) -> tuple[list[CallCallback], list[CallCallback]]:
+    """The hooks' `before` functions and their `after` functions, each in order."""
+    before = [hook._before for hook in hooks if hook._before]
+    return before, [hook._after for hook in hooks if hook._after]

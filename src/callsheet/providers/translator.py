@@ -79,6 +79,17 @@ class Translator:
         return list(json.loads(to_json(items)))
 
 
+def response_id(response: Any) -> str | None:
+    """The id that the provider gave a response, in an SDK's object or its dict."""
+    for name in ("id", "responseId", "response_id"):
+        found = (
+            response.get(name) if isinstance(response, Mapping) else getattr(response, name, None)
+        )
+        if found and isinstance(found, str):
+            return found
+    return None
+
+
 def _as_dict(response: Any) -> Mapping[str, Any]:
     if hasattr(response, "model_dump"):
         response = response.model_dump(by_alias=True, warnings=False)

@@ -8,7 +8,7 @@ from callsheet.journal.state import RunState, chars_of
 from callsheet.messages import Message, Prompt, Reply, Results
 from callsheet.providers.backend import Backend, Choice
 from callsheet.providers.errors import ProviderError
-from callsheet.runtime.deferral import fitting, listing
+from callsheet.runtime.builtins import fitting, listing
 from callsheet.runtime.session import Session
 from callsheet.tools.results import as_text
 
@@ -120,7 +120,7 @@ def _summary(state: RunState, told: str, dropped: Sequence[Message], room: int) 
     calls = [state.calls.get(c.id) for m in dropped if isinstance(m, Reply) for c in m.calls]
     if handles := _outcomes(list(filter(None, calls))):
         parts.append(f"read_result reads any earlier result by its call's id. The last: {handles}")
-    writes = [c for c in state.calls.values() if c.started and c.started.effect != "read"]
+    writes = [c for c in state.started if c.started and c.started.effect != "read"]
     if effects := _outcomes([call for call in writes if call.is_spent]):
         parts.append(f"The last side effects: {effects}")
     if state.task and not any(message is state.task for message in state.messages[len(dropped) :]):

@@ -1,27 +1,28 @@
-"""What the steps of a run share while one caller advances it."""
+"""One caller's hold on a run, and the only path by which the run's state changes."""
 
 import asyncio
 import logging
 import traceback
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from copy import copy
-from typing import Any, Self, TypeAlias
+from typing import Any, TypeAlias
 
+from callsheet.calls import Call
 from callsheet.concurrency.callbacks import call_quick
-from callsheet.errors import ToolError
+from callsheet.concurrency.threads import in_thread
+from callsheet.errors import ToolError, UsageError
 from callsheet.events import CallFinished, CallProgress, CallStarted, Event
-from callsheet.journal.records import CallRecord, Decided, Nested, Record
+from callsheet.journal.calls import CallState
+from callsheet.journal.records import CallRecord, Nested, Record
 from callsheet.journal.run import Run, snapshot
 from callsheet.journal.state import RunState
-from callsheet.journal.storage import Lease, Storage, journal_of
-from callsheet.policy.scrub.scrubber import with_secrets_of
+from callsheet.journal.storage import Lease, Storage
+from callsheet.policy.scrub.scrubber import ScrubberChain
+from callsheet.runtime.config import Composite, RunConfig, ToolView, composite_of
 from callsheet.runtime.limits import Budget
-from callsheet.runtime.menu import Menu
-from callsheet.runtime.rules import Rules
-from callsheet.text import clean_text, printable
+from callsheet.text import printable
 from callsheet.tools.catalog import Catalog
 from callsheet.tools.context import Context
-from callsheet.tools.results import JsonValue
 from callsheet.tools.tool import Tool
 
 Emit: TypeAlias = Callable[[Event], None]
@@ -31,13 +32,33 @@ MAX_DEPTH = 5
 log = logging.getLogger("callsheet")
 
 
+class MissingDeps(UsageError):
+    """A run that has had deps was taken up without them, and has come to need them."""
+
+    def __init__(self, who: str, outcome: str = "The run is unchanged.") -> None:
+        super().__init__(
+            f"This run began with deps, and {who} may need them. They are never stored, so resume "
+            f"it from your program with `deps=`. {outcome}"
+        )
+
+
 class Session:
-    """One caller's hold on a run. `emit` is `None` unless someone listens to its events."""
+    """What the steps of a run share while one caller advances it.
+
+    A script or a sub-agent gets a `nested` session: its own conversation, under the same lease.
+
+    Attributes:
+        state: This session's conversation. `root` is the whole run's.
+        emit: `None` unless someone listens to the run's events.
+        slots: Bounds how many tools run at once.
+        deadlines: The `Limits.seconds` of this session and of those around it.
+        without_deps: The calls that were left open because the caller gave no deps.
+    """
 
     def __init__(
         self,
-        rules: Rules,
-        menu: Menu,
+        config: RunConfig,
+        view: ToolView,
         store: Storage,
         run_id: str,
         lease: Lease,
@@ -50,54 +71,77 @@ class Session:
         self.lease = lease
         self.deps = deps
         self.emit = emit
-        self.state = self._root = state or RunState(lease.records)
-        self.budget = Budget(rules.limits)
-        self.context: Context[Any] = Context(deps, run_id=run_id, _calls=self._root.snapshots)
-        self._scope: str | None = None
+        self.state = self.root = state or RunState(lease.records)
+        self.root_config = config
+        self.budget = Budget(config.limits)
+        self.deadlines: tuple[asyncio.Timeout, ...] = ()
+        self.without_deps: list[CallState] = []
         self._depth = 0
         self._budgets: dict[str, Budget] = {}
-        self._follow(rules, menu)
-
-    async def __aenter__(self) -> Self:
-        return self
-
-    async def __aexit__(self, *_: object) -> None:
-        await self.lease.release()
+        self._configure(config, view)
 
     @property
     def catalog(self) -> Catalog:
-        return self.menu.catalog
+        return self.view.catalog
 
-    def nested(self, call_id: str, rules: Rules, menu: Menu) -> "Session":
-        """A session for what one call does: its own conversation, in the same journal."""
+    @property
+    def is_out_of_time(self) -> bool:
+        return any(deadline.expired() for deadline in self.deadlines)
+
+    @property
+    def lacks_deps(self) -> bool:
+        """Whether the run has had deps, and this caller gave none."""
+        return self.deps is None and self.root.has_deps
+
+    @property
+    def may_have_namesakes(self) -> bool:
+        """Whether two different tools of this run could have the same name."""
+        return any(map(composite_of, self.root_config.latest_view.given.tools))
+
+    def nested(self, call_id: str, composite: Composite | None) -> "Session":
+        """A session for the calls inside a call. With no `composite`, it has no tools."""
         if self._depth >= MAX_DEPTH:
             raise ToolError(f"Agents and scripts nest at most {MAX_DEPTH} deep. Do this directly.")
+        config = composite.config if composite else RunConfig((), scrub=False)
+        is_script = composite is not None and composite.callees is not None
+        limits = self.config.limits if is_script else config.limits
         inner = copy(self)
-        inner.state = self._root.scope(call_id)
-        # An approver's pause makes the call begin again, but must not renew its limits.
-        inner.budget = self._budgets.setdefault(call_id, Budget(rules.limits, outer=self.budget))
+        inner.state = self.root.scope(call_id)
+        # A call that has waited begins again, but that must not renew its limits.
+        inner.budget = self._budgets.setdefault(call_id, Budget(limits, outer=self.budget))
         inner.emit = self.emit and self._emit_if_about_a_call
-        inner._scope, inner._depth = call_id, self._depth + 1
-        inner._follow(rules.within(self.rules), menu)
+        inner._depth = self._depth + 1
+        inner._configure(config.within(self.config, limits), config.latest_view)
         return inner
 
     def record(self, record: Record) -> None:
-        """A run's state changes only by a record."""
-        if self._scope and not isinstance(record, CallRecord | Nested):
-            record = Nested(self._scope, record)
+        """Append a record to the next commit, and apply it to the run's state."""
+        if isinstance(record, CallRecord):
+            self.root.calls[record.call_id].check(record)
+        elif self.state.parent is not None and not isinstance(record, Nested):
+            record = Nested(self.state.parent, record)
         self.lease.append(record)
-        self._root.apply(record)
+        self.root.apply(record)
 
-    async def record_decision(self, decided: Decided) -> None:
-        """A reviewer elsewhere may have decided meanwhile. The first in the journal stands."""
-        self.lease.append(decided)
-        await self.lease.commit()
-        for record in (await journal_of(self.store, self.run_id)).records:
-            if isinstance(record, Decided) and record.call_id == decided.call_id:
-                self._root.apply(record)
+    async def commit(self, *, sync: bool = False) -> None:
+        """Store what has been recorded, and take in any decision or result that has come."""
+        await self.lease.commit(sync=sync)
+        self._take_news()
+
+    async def refresh(self) -> None:
+        """Take in any decision or result that has come."""
+        await self.lease.poll()
+        self._take_news()
 
     def snapshot(self) -> Run:
-        return snapshot(self.run_id, self.state, self.store, self.rules.output, is_running=True)
+        return snapshot(self.run_id, self.state, self.store, self.config.output, is_running=True)
+
+    def context(self) -> "RunContext":
+        return RunContext(self)
+
+    def lacks_deps_for(self, call: CallState, tool: Tool | None) -> bool:
+        """Whether the call has to stay open, as it would fail for good without the deps."""
+        return self.lacks_deps and tool is not None and self.config.may_read_deps(call, tool)
 
     async def unavailable(self, tools: Iterable[Tool]) -> tuple[Tool, ...]:
         return tuple([tool for tool in tools if not await self.is_available(tool)])
@@ -106,35 +150,47 @@ class Session:
         if tool.options.available is None:
             return True
         try:
-            return bool(await call_quick(tool.options.available, self.context))
+            return bool(await call_quick(tool.options.available, self.context()))
         except Exception as error:
             self.log_failure(f"The `available` check of {tool.full_name} raised", error)
             return False
 
-    def scrub_text(self, text: str) -> str:
-        text = clean_text(text)
-        for scrubber in self._scrubbers:
-            text = scrubber.text(text)
-        return text
-
-    def scrub_data(self, value: JsonValue) -> JsonValue:
-        for scrubber in self._scrubbers:
-            value = scrubber.data(value)
-        return value
+    async def search(self, query: str, limit: int) -> list[Tool]:
+        """The deferred tools that are available and best match the query."""
+        view = self.view
+        left_out = {*await self.unavailable(view.gated), *(set(view.given.tools) - view.deferred)}
+        ranked = await in_thread(lambda: view.index.search(query, limit + len(left_out)))
+        return [match for match in ranked if match not in left_out][:limit]
 
     def log_failure(self, what: str, error: BaseException) -> None:
         """The traceback goes as text, since handlers would format an exception unscrubbed."""
         if log.isEnabledFor(logging.ERROR):
             trace = "".join(traceback.format_exception(error)).rstrip()
-            log.error("%s\n%s", printable(what), printable(self.scrub_text(trace)))
+            log.error("%s\n%s", printable(what), printable(self.scrubber.text(trace)))
 
-    def _follow(self, rules: Rules, menu: Menu) -> None:
-        self.rules = rules
-        self.menu = menu
-        self.slots = asyncio.Semaphore(rules.limits.concurrency)
-        self.result_chars = rules.limits.result_chars
-        self._scrubbers = [with_secrets_of(scrubber, self.deps) for scrubber in rules.scrubbers]
+    def _configure(self, config: RunConfig, view: ToolView) -> None:
+        self.config = config
+        self.view = view
+        self.slots = asyncio.Semaphore(config.limits.concurrency)
+        self.result_chars = config.limits.result_chars
+        self.scrubber = ScrubberChain(config.scrubbers, self.deps)
+
+    def _take_news(self) -> None:
+        for record in self.lease.take_news():
+            self.root.apply(record)
 
     def _emit_if_about_a_call(self, event: Event) -> None:
         if self.emit and isinstance(event, CallStarted | CallProgress | CallFinished):
             self.emit(event)
+
+
+class RunContext(Context[Any]):
+    """The `Context` that a run gives out. Through it, our own tools reach the session."""
+
+    def __init__(self, session: Session) -> None:
+        super().__init__(session.deps, run_id=session.run_id)
+        self.session = session
+
+    @property
+    def calls(self) -> Sequence[Call]:
+        return self.session.root.snapshots()

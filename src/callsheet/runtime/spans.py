@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 from opentelemetry import metrics, trace
 
 from callsheet.messages import Message, Prompt, Reply
-from callsheet.runtime.job import Job
+from callsheet.runtime.calls.job import Job
 from callsheet.runtime.session import Session
 from callsheet.text import JsonObject
 from callsheet.tools.results import as_text
@@ -84,7 +84,7 @@ def call(job: Job) -> Iterator[None]:
         if end and end.outcome != "ok":
             labels["error.type"] = end.failure or end.outcome
         if end and _captures_content(span):
-            arguments = job.arguments.json if job.arguments else job.given
+            arguments = job.arguments.json if job.arguments else job.call.arguments
             span.set_attribute("gen_ai.tool.call.arguments", _content(session, arguments))
             span.set_attribute("gen_ai.tool.call.result", end.text[:_CONTENT_CHARS])
 
@@ -142,7 +142,7 @@ def _captures_content(span: trace.Span) -> bool:
 
 
 def _content(session: Session, value: Any) -> str:
-    return as_text(session.scrub_data(value))[:_CONTENT_CHARS]
+    return as_text(session.scrubber.data(value))[:_CONTENT_CHARS]
 
 
 def _message(message: Message) -> JsonObject:

@@ -4,14 +4,11 @@ import logging
 import sys
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
-from typing import TYPE_CHECKING
 
 from callsheet.journal.records import Finished
 from callsheet.messages import Reply
-
-if TYPE_CHECKING:
-    from callsheet.runtime.job import Job
-    from callsheet.runtime.session import Session
+from callsheet.runtime.calls.job import Job
+from callsheet.runtime.session import Session
 
 _SDK = "opentelemetry.sdk.resources"  # which its traces and its metrics both import
 _OFF = nullcontext()
@@ -20,7 +17,7 @@ _NO_REQUEST_SPAN = nullcontext(lambda _: None)
 log = logging.getLogger("callsheet.calls")
 
 
-def run_span(session: "Session") -> AbstractContextManager[None]:
+def run_span(session: Session) -> AbstractContextManager[None]:
     if _SDK not in sys.modules:
         return _OFF
     from callsheet.runtime import spans
@@ -28,7 +25,7 @@ def run_span(session: "Session") -> AbstractContextManager[None]:
     return spans.run(session)
 
 
-def request_span(session: "Session", model: str) -> AbstractContextManager[Callable[[Reply], None]]:
+def request_span(session: Session, model: str) -> AbstractContextManager[Callable[[Reply], None]]:
     """Gives a function to call with the reply."""
     if _SDK not in sys.modules:
         return _NO_REQUEST_SPAN
@@ -37,7 +34,7 @@ def request_span(session: "Session", model: str) -> AbstractContextManager[Calla
     return spans.request(session, model)
 
 
-def call_span(job: "Job") -> AbstractContextManager[None]:
+def call_span(job: Job) -> AbstractContextManager[None]:
     if _SDK not in sys.modules:
         return _OFF
     from callsheet.runtime import spans

@@ -16,8 +16,8 @@ from callsheet.journal.state import RunState
 from callsheet.journal.storage import Storage
 from callsheet.messages import ToolCall
 from callsheet.providers.prompts import PromptInput
-from callsheet.runtime.scheduler import Ticket, wait_for_stragglers
-from callsheet.testing.mortal import MortalStorage
+from callsheet.runtime.calls.order import Ticket, wait_for_stragglers
+from callsheet.testing.crashing_store import CrashingStorage
 from callsheet.testing.scripted import follows_conversation
 
 _Attempt: TypeAlias = Callable[[], Coroutine[Any, Any, Run]]
@@ -41,7 +41,7 @@ class Crash:
 
     def __init__(self, step: int) -> None:
         self._step = step
-        self._store = MortalStorage(step)
+        self._store = CrashingStorage(step)
         self._runs = 0
 
     def __repr__(self) -> str:
@@ -62,7 +62,7 @@ class Crash:
     ) -> Run:
         """Start a run, crash it, and carry it on as the next process would.
 
-        `approve` decides each call that waits. Without it, a waiting run is returned.
+        `approve` decides each call that waits for approval. A run that still waits is returned.
         """
         return block(self.arun(agent, prompt, deps=deps, approve=approve))
 
@@ -91,8 +91,8 @@ class Crash:
         run = await self._live(start) or await self._live(recover)
         if await self._store.read(run_id) is None:
             raise UsageError("This agent cannot be crashed. Build it with `store=crash.store`.")
-        while run and run.pending and approve:
-            for call in run.pending:
+        while run and approve and (held := [c for c in run.pending if c.waits_for == "approval"]):
+            for call in held:
                 await (agent.aapprove if approve(call) else agent.adeny)(run_id, call.id)
             run = await self._live(resume) or await self._live(recover)
         assert run is not None  # the store dies only once

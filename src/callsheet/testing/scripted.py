@@ -147,7 +147,7 @@ class _ScriptedBackend:
     def _take_step(self, request: Request) -> Step:
         self.requests.append(request)
         number = len(self.requests)
-        if errors := "; ".join(_history_errors(request.messages)):
+        if errors := "; ".join(history_errors(request.messages)):
             self._fail(f"A provider would refuse request {number}: {errors}.")
         position = _reply_count(request) if follows_conversation.get() else len(self._used)
         if position >= len(self._steps):
@@ -216,7 +216,7 @@ def _estimate_tokens(value: object) -> int:
     return len(repr(value)) // _CHARS_PER_TOKEN + 1
 
 
-def _history_errors(messages: Sequence[Message]) -> Iterator[str]:
+def history_errors(messages: Sequence[Message]) -> Iterator[str]:
     """Each reason for which a provider would refuse these messages."""
     if not messages:
         yield "there are no messages"

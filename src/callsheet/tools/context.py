@@ -4,15 +4,20 @@ import inspect
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, Generic, TypeVar, cast
+from weakref import WeakSet
 
 from callsheet.calls import Call
 from callsheet.errors import UsageError
 
 Deps = TypeVar("Deps")
 
+_ignoring_context = WeakSet[Callable[..., Any]]()
+
 
 class Context(Generic[Deps]):
     """A parameter of this type is filled by the runtime and hidden from the model.
+
+    To test a tool by itself, make one: `refund(Context(deps), "A-17")`.
 
     Attributes:
         deps: What the caller passed as `deps`. It is never stored.
@@ -21,7 +26,7 @@ class Context(Generic[Deps]):
         idempotency_key: The same on every attempt at this call, in any process.
     """
 
-    __slots__ = ("_calls", "_on_progress", "call_id", "deps", "idempotency_key", "run_id")
+    __slots__ = ("call_id", "deps", "idempotency_key", "run_id")
 
     def __init__(
         self,
@@ -30,25 +35,24 @@ class Context(Generic[Deps]):
         run_id: str = "",
         call_id: str = "",
         idempotency_key: str = "",
-        _calls: Callable[[], Sequence[Call]] = tuple,
-        _on_progress: Callable[[float | None, str | None], None] | None = None,
     ) -> None:
         self.deps = cast("Deps", deps)
         self.run_id = run_id
         self.call_id = call_id
         self.idempotency_key = idempotency_key
-        self._calls = _calls
-        self._on_progress = _on_progress
 
     @property
     def calls(self) -> Sequence[Call]:
         """The run's calls so far."""
-        return self._calls()
+        return ()
 
     def progress(self, fraction: float | None = None, message: str | None = None) -> None:
-        """Tell the application how the call is going. The model is not told."""
-        if self._on_progress is not None:
-            self._on_progress(fraction, message)
+        """Tell the application how the call is going. The model is not told.
+
+        Args:
+            fraction: How much is done, from 0 to 1.
+            message: What the tool is doing. It is masked like a result.
+        """
 
     def __repr__(self) -> str:
         return f"Context(run_id={self.run_id!r}, call_id={self.call_id!r})"
@@ -72,7 +76,16 @@ def with_context(
         result = callback(first)
         return await result if inspect.isawaitable(result) else result
 
-    return awaiting if is_async(callback) else lambda first, _: callback(first)
+    adapted = awaiting if is_async(callback) else lambda first, _: callback(first)
+    _ignoring_context.add(adapted)
+    return adapted
+
+
+def takes_context(callback: Callable[..., Any] | None) -> bool:
+    """Whether the application's function behind `with_context` gets to see the context."""
+    return callback is not None and not (
+        inspect.isfunction(callback) and callback in _ignoring_context
+    )
 
 
 def accepts(callback: Any, count: int) -> bool:

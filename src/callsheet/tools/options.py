@@ -214,7 +214,7 @@ def _callback(value: Any, option: str) -> CallCallback:
 
 def _approval(value: Any, option: str) -> CallCallback | None:
     if isinstance(value, bool):
-        return (lambda call, ctx: True) if value else None
+        return _callback(lambda _: True, option) if value else None
     return _callback(value, option)
 
 

@@ -9,7 +9,7 @@ from pydantic import ValidationError
 from callsheet.errors import UsageError
 from callsheet.journal.state import RunState
 from callsheet.journal.storage import Journal, Storage, journal_of
-from callsheet.journal.summary import Status, Tally
+from callsheet.journal.summary import RunFilter, Status, Tally
 from callsheet.viewer import approvals
 from callsheet.viewer.waterfall import detail, waterfall
 from callsheet.workbench.stats import tool_stats
@@ -29,7 +29,8 @@ class Api:
         """List a page of runs, newest first."""
         status = next((s for s in get_args(Status) if s == request.query.get("status")), None)
         # One more than a page, to learn whether there are older runs.
-        found = await self._storage.runs(status, _LISTED_RUNS + 1, request.query.get("before"))
+        wanted = RunFilter(status, request.query.get("before"))
+        found = await self._storage.runs(wanted, _LISTED_RUNS + 1)
         runs = found[:_LISTED_RUNS]
         older = runs[-1].id if len(found) > len(runs) else None
         return web.json_response({"runs": [asdict(run) for run in runs], "older": older})

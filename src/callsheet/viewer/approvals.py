@@ -1,16 +1,14 @@
 """Lists the calls that wait for approval, and records the decisions that the page posts."""
 
-from collections.abc import Sequence
-
 from pydantic import BaseModel, ConfigDict
 from pydantic_core import from_json
 
 from callsheet.errors import UsageError
-from callsheet.journal.calls import CallState
-from callsheet.journal.records import Decided, Record
+from callsheet.journal.calls import CallState, Phase
+from callsheet.journal.records import Decided
 from callsheet.journal.state import RunState
-from callsheet.journal.storage import Storage
-from callsheet.journal.summary import RunSummary
+from callsheet.journal.storage import Journal, Storage
+from callsheet.journal.summary import RunFilter, RunSummary
 from callsheet.policy.approval import decision
 from callsheet.text import JsonObject, clean_text, digest
 from callsheet.viewer.escaping import escape_invisible, escaped_json
@@ -36,13 +34,16 @@ class PostedDecision(BaseModel):
 
 def pending_requests(run: RunSummary, state: RunState) -> list[JsonObject]:
     """Describe a run's first few calls that wait for approval."""
-    return [_request(run, state, call) for call in state.pending[:_REQUESTS_PER_RUN]]
+    held = [call for call in state.pending if call.phase is Phase.AWAITING_APPROVAL]
+    return [_request(run, state, call) for call in held[:_REQUESTS_PER_RUN]]
 
 
 async def inbox(storage: Storage, before: str | None) -> JsonObject:
     """Return a page of requests. If there may be more, `older` is the next page's `before`."""
     # A run that is still running can have pending calls too. Those go on the first page.
-    running = [] if before else await storage.runs("running", _SEARCH_PAGE * _SEARCH_PAGES)
+    running = (
+        [] if before else await storage.runs(RunFilter("running"), _SEARCH_PAGE * _SEARCH_PAGES)
+    )
     waiting, older = await _runs_with_requests(storage, before)
     requests = []
     for run in [run for run in running if run.pending][:_INBOX_RUNS] + waiting:
@@ -54,8 +55,8 @@ async def inbox(storage: Storage, before: str | None) -> JsonObject:
 async def record_decision(storage: Storage, posted: PostedDecision, by: str | None) -> None:
     """Record a decision, unless the request has changed since the page showed it."""
 
-    def decide(records: Sequence[Record]) -> Decided | None:
-        state = RunState(records)
+    def decide(journal: Journal) -> Decided | None:
+        state = RunState(journal.records)
         call = state.calls.get(posted.call)
         if not (call and call.held and _request_key(state, call) == posted.request):
             raise UsageError("This request has been replaced. Decide on the newer one instead.")
@@ -78,7 +79,7 @@ async def _runs_with_requests(
     """
     found: list[RunSummary] = []
     for _ in range(_SEARCH_PAGES):
-        page = await storage.runs("waiting", _SEARCH_PAGE, before)
+        page = await storage.runs(RunFilter("waiting", before), _SEARCH_PAGE)
         found += [run for run in page if run.pending]
         if len(found) > _INBOX_RUNS:
             return found[:_INBOX_RUNS], found[_INBOX_RUNS - 1].id

@@ -10,6 +10,7 @@ from aiohttp.typedefs import Handler, Middleware
 
 from callsheet.errors import CallsheetError, UsageError
 from callsheet.journal.storage import Storage
+from callsheet.journal.summary import RunFilter
 from callsheet.viewer.api import Api
 
 _STATIC = Path(__file__).with_name("static")
@@ -31,7 +32,7 @@ async def serve(
     storage: Storage, port: int, by: str | None, announce: Callable[[str], None]
 ) -> None:
     """Serve on loopback until cancelled. `announce` gets the page's address, with its token."""
-    await storage.runs(None, 1)  # fail at start-up if the store cannot be read
+    await storage.runs(RunFilter(), 1)  # fail at start-up if the store cannot be read
     token = secrets.token_urlsafe(24)
     # The access log is off because the page's address contains the token.
     runner = web.AppRunner(_application(Api(storage, by), token), access_log=None)

@@ -13,7 +13,7 @@ from callsheet.errors import UsageError
 from callsheet.journal.records import Finished
 from callsheet.journal.state import RunState
 from callsheet.journal.storage import Journal, Storage
-from callsheet.journal.summary import RunSummary
+from callsheet.journal.summary import RunFilter, RunSummary
 from callsheet.prices import cost
 
 UNKNOWN_TOOL = "(unknown tool)"
@@ -94,7 +94,7 @@ async def _journals(
     storage: Storage, limit: int | None
 ) -> AsyncIterator[tuple[RunSummary, Journal]]:
     left = sys.maxsize if limit is None else limit
-    page = await storage.runs(None, min(_PAGE, left))
+    page = await storage.runs(RunFilter(), min(_PAGE, left))
     while page:
         for run in page:
             if journal := await storage.read(run.id):  # it may have been deleted since
@@ -109,7 +109,7 @@ async def _next_page(storage: Storage, page: Sequence[RunSummary], limit: int) -
     Listing from a run that has since been deleted gives nothing, so use the last that still exists.
     """
     for run in reversed(page):
-        older = await storage.runs(None, limit, run.id)
+        older = await storage.runs(RunFilter(before=run.id), limit)
         if older or await storage.read(run.id):
             return older
     return []

@@ -143,7 +143,8 @@ def case(
     with command_output(as_json=as_json) as output:
         from callsheet.cli.stores import locate_store
         from callsheet.concurrency.blocking import block
-        from callsheet.store import Store, storage_behind
+        from callsheet.journal.opening import storage_behind
+        from callsheet.store import Store
         from callsheet.workbench.evals.stored_runs import as_case
 
         with Store(locate_store(store)) as opened:

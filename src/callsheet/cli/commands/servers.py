@@ -141,7 +141,8 @@ def ui(
 
         from callsheet.cli.approvals import user_name
         from callsheet.cli.stores import locate_store
-        from callsheet.store import Store, storage_behind
+        from callsheet.journal.opening import storage_behind
+        from callsheet.store import Store
         from callsheet.viewer import server
 
         def announce(url: str) -> None:

@@ -30,7 +30,8 @@ def stats(
     with command_output(as_json=as_json) as output:
         from callsheet.cli.stores import locate_store
         from callsheet.concurrency.blocking import block
-        from callsheet.store import Store, storage_behind
+        from callsheet.journal.opening import storage_behind
+        from callsheet.store import Store
         from callsheet.workbench.stats import run_stats, tool_stats
 
         with Store(locate_store(store)) as opened:

@@ -66,7 +66,8 @@ def show(
         from callsheet.cli.stores import locate_store
         from callsheet.cli.transcript import decisions, transcript
         from callsheet.concurrency.blocking import block
-        from callsheet.store import Store, storage_behind
+        from callsheet.journal.opening import storage_behind
+        from callsheet.store import Store
 
         with Store(locate_store(store)) as opened:
             if export:

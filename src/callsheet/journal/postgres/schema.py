@@ -4,12 +4,19 @@ from itertools import chain
 
 from callsheet.errors import UsageError
 from callsheet.journal.postgres.connections import Connection, Server
-from callsheet.journal.sql.tables import DECIDED_INDEX, INDEXES
+from callsheet.journal.sql.tables import (
+    DECIDED_INDEX,
+    INDEXES,
+    TAGS,
+    MigrationStep,
+    migrate,
+    retally,
+)
 
 _LOCK_CLASS = int.from_bytes(b"CLSM")
 
 # A store's version is the number of these that it has been through.
-_MIGRATIONS: tuple[tuple[str, ...], ...] = (
+_MIGRATIONS: tuple[tuple[MigrationStep, ...], ...] = (
     (
         "CREATE TABLE callsheet_version AS SELECT 0 AS version",
         """CREATE TABLE runs (
@@ -28,6 +35,7 @@ _MIGRATIONS: tuple[tuple[str, ...], ...] = (
         *INDEXES,
         DECIDED_INDEX,
     ),
+    (*TAGS, retally),
 )
 
 
@@ -44,8 +52,7 @@ def prepare(db: Connection, server: Server, *, create: bool) -> None:
     # IF NOT EXISTS would ask for the right to create it even so.
     if db.execute("SELECT 1 WHERE to_regnamespace('callsheet') IS NULL").rowcount:
         db.execute("CREATE SCHEMA callsheet")
-    for statement in chain(*_MIGRATIONS[_version(db, server) :]):
-        db.execute(statement)
+    migrate(db, chain(*_MIGRATIONS[_version(db, server) :]))
     db.execute("UPDATE callsheet_version SET version = ?", (len(_MIGRATIONS),))
     db.execute("COMMIT; SELECT pg_advisory_unlock_all(); RESET idle_session_timeout")
 

@@ -2,21 +2,24 @@
 
 import asyncio
 import secrets
+from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, TypeVar
 
+from callsheet.concurrency.cancellation import uninterrupted
 from callsheet.journal.encoding import encode
-from callsheet.journal.leases import BufferedLease, Entry, seen_through
-from callsheet.journal.records import Decided, Record
+from callsheet.journal.leases import BufferedLease, Entry
+from callsheet.journal.records import News
 from callsheet.journal.sql import tables
-from callsheet.journal.sql.engine import Engine, Hold
+from callsheet.journal.sql.engine import Db, Engine, Hold
 from callsheet.journal.storage import (
     Claim,
     Journal,
+    Judge,
     Lease,
     check_run_id,
     no_such_run,
@@ -26,7 +29,7 @@ from callsheet.journal.storage import (
     still_running,
     taken_over,
 )
-from callsheet.journal.summary import RunSummary, Status
+from callsheet.journal.summary import RunFilter, RunSummary
 
 T = TypeVar("T")
 
@@ -41,7 +44,7 @@ class SQLStorage:
         check_run_id(run_id)
         taking = self.engine.start(partial(self._acquire, run_id, new, known))
         try:
-            return await seen_through(taking)
+            return await uninterrupted(asyncio.wrap_future(taking))
         except asyncio.CancelledError:
             if taking.exception() is None:
                 await taking.result().release()
@@ -51,19 +54,15 @@ class SQLStorage:
         check_run_id(run_id)
         return await self.off_loop(self._read, run_id)
 
-    async def decide(
-        self, run_id: str, decide: Callable[[Sequence[Record]], Decided | None]
-    ) -> None:
+    async def decide(self, run_id: str, judge: Judge) -> None:
         check_run_id(run_id)
-        await self.off_loop(self._decide, run_id, decide)
+        await self.off_loop(self._decide, run_id, judge)
 
     async def decided(self, limit: int) -> list[str]:
         return await self.off_loop(self._decided, limit)
 
-    async def runs(
-        self, status: Status | None, limit: int, before: str | None = None
-    ) -> list[RunSummary]:
-        return await self.off_loop(self._runs, status, limit, before)
+    async def runs(self, wanted: RunFilter, limit: int) -> list[RunSummary]:
+        return await self.off_loop(self._runs, wanted, limit)
 
     async def delete(self, run_id: str) -> None:
         check_run_id(run_id)
@@ -103,8 +102,8 @@ class SQLStorage:
                     tables.set_epoch(db, run_id, epoch)
             on_failure.pop_all()
         seen = row.decisions if row else 0
-        writer = _Writer(self.engine, hold, run_id, epoch, seen, bool(row))
-        return BufferedLease(records, writer, (epoch, seen), is_known=is_known)
+        writer = _Writer(self.engine, hold, run_id, epoch, bool(row), found=seen, taken=seen)
+        return BufferedLease(records, writer, is_known=is_known)
 
     def _read(self, run_id: str) -> Journal | None:
         # Asked before and after, so that a run that ends or begins meanwhile does not look crashed.
@@ -114,28 +113,32 @@ class SQLStorage:
                 return None
             return Journal(records, bool(was_held or self.engine.held(db, [run_id])))
 
-    def _decide(self, run_id: str, decide: Callable[[Sequence[Record]], Decided | None]) -> None:
+    def _decide(self, run_id: str, judge: Judge) -> None:
         with self.engine.transaction(run_id, sync=True) as db:
             if not (row := tables.run(db, run_id)):
                 raise no_such_run(run_id)
-            if decision := decide(tables.records(db, run_id)):
+            is_running = bool(self.engine.held(db, [run_id]))
+            if news := judge(Journal(tables.records(db, run_id), is_running)):
                 counted = row._replace(decisions=row.decisions + 1)
-                tables.append(db, run_id, counted, [Entry(decision, encode(decision))])
+                tables.append(db, run_id, counted, [Entry(news, encode(news))])
 
     def _decided(self, limit: int) -> list[str]:
         with self.engine.connected(create=True) as db:  # a worker asks before there is any run
             return tables.decided_runs(db, limit)
 
-    def _runs(self, status: Status | None, limit: int, before: str | None) -> list[RunSummary]:
+    def _runs(self, wanted: RunFilter, limit: int) -> list[RunSummary]:
         with self.engine.connected() as db:
             open_runs = tables.open_runs(db)
             held = self.engine.held(db, open_runs)  # before and after, as in `_read`
-            # Only its hold tells whether an open run is running or stopped.
-            spare = len(open_runs) if status in ("running", "stopped") else 0
-            tallies = tables.tallies(db, status, limit + spare, before)
+            # Only its hold tells whether an open run is running, or was cut off midway.
+            asks_hold = wanted.status in ("running", "stopped") or wanted.outcome == "unknown"
+            tallies = tables.tallies(db, wanted, limit + (len(open_runs) if asks_hold else 0))
             held |= self.engine.held(db, [run for run, tally in tallies.items() if not tally.ended])
-        runs = (tally.summary(run, is_running=run in held) for run, tally in tallies.items())
-        return [run for run in runs if status in (None, run.status)][:limit]
+        return [
+            tally.summary(run, is_running=run in held)
+            for run, tally in tallies.items()
+            if tally.matches(wanted, is_running=run in held)
+        ][:limit]
 
     def _delete(self, run_id: str) -> None:
         # Whoever takes the run after this test waits for the transaction, and finds no run.
@@ -157,14 +160,25 @@ class SQLStorage:
 
 @dataclass(slots=True)
 class _Writer:
-    """The hold keeps other owners out. Should it be lost, the epoch keeps this one out."""
+    """The hold keeps other owners out. Should it be lost, the epoch keeps this one out.
+
+    Attributes:
+        found: How much of the run's news has been read.
+        taken: How much of it the owner has been given. The rest is in `news`.
+    """
 
     engine: Engine
     hold: Hold
     run_id: str
     epoch: int
-    seen: int
     is_stored: bool
+    found: int
+    taken: int
+    news: deque[News] = field(default_factory=deque)
+
+    @property
+    def mark(self) -> object:
+        return (self.epoch, self.taken)
 
     def start(self, work: Callable[[], None]) -> Future[None]:
         return self.engine.start(work)
@@ -176,8 +190,27 @@ class _Writer:
                 row = tables.add_run(db, self.run_id, self.epoch, entries[0].record.at)
             if row is None or row.epoch != self.epoch:
                 raise taken_over(self.run_id)
-            tables.append(db, self.run_id, row._replace(seen=self.seen), entries)
+            self._read_news(db, row)
+            tables.append(db, self.run_id, row._replace(seen=self.taken), entries)
         self.is_stored = True
+
+    def poll(self) -> None:
+        with self.engine.connected() as db:
+            row = tables.run(db, self.run_id)
+        if row and row.decisions > self.found:
+            # Again in a transaction, so that the count and the records agree.
+            with self.engine.transaction(self.run_id, sync=False) as db:
+                self._read_news(db, tables.run(db, self.run_id))
+
+    def take_news(self) -> Sequence[News]:
+        news = [self.news.popleft() for _ in range(len(self.news))]
+        self.taken += len(news)
+        return news
 
     def let_go(self) -> None:
         self.hold.let_go()
+
+    def _read_news(self, db: Db, row: tables.RunRow | None) -> None:
+        if row and row.decisions > self.found:
+            self.news += tables.last_news(db, self.run_id, row.decisions - self.found)
+            self.found = row.decisions

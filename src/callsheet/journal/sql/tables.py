@@ -1,19 +1,22 @@
 """The statements, in SQL that both databases speak. Callers begin the transactions.
 
 In `runs`, `status` is what a run lists as while nobody holds it, and `is_open` that it has not
-ended. `epoch` says which owner may write. `decisions` counts those made from outside the run, and
-`seen` how many there were when the last owner to write had read the journal.
+ended. `epoch` says which owner may write. `decisions` counts the news: the decisions and
+settlements added from outside the run. `seen` is how many of them the last owner to write had
+taken. `tags` indexes the runs by what their tallies say, for filters.
 """
 
-from collections.abc import Sequence, Set
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Sequence, Set
+from contextlib import suppress
+from typing import Any, NamedTuple, TypeAlias
 
+from callsheet.errors import StoreError
 from callsheet.journal.encoding import decode, encode
 from callsheet.journal.leases import Entry
-from callsheet.journal.records import Record
+from callsheet.journal.records import News, Record
 from callsheet.journal.sql.engine import Db
 from callsheet.journal.storage import Claim
-from callsheet.journal.summary import Status, Tally, standing
+from callsheet.journal.summary import RunFilter, Tally, outcome_tag, status_of
 
 IS_DECIDED = "status = 'waiting' AND decisions > seen"
 INDEXES = (
@@ -23,8 +26,16 @@ INDEXES = (
     "CREATE INDEX claims_by_run ON claims (run_id)",
 )
 DECIDED_INDEX = f"CREATE INDEX decided_runs ON runs (status, created) WHERE {IS_DECIDED}"
+TAGS = (
+    "CREATE TABLE tags (tag TEXT NOT NULL, run_id TEXT NOT NULL, PRIMARY KEY (tag, run_id))",
+    "CREATE INDEX tags_by_run ON tags (run_id)",
+)
+
+# A statement, or a function for what SQL alone cannot do.
+MigrationStep: TypeAlias = str | Callable[[Db], None]
 
 _ROWS_PER_INSERT = 400
+_NEWS_PREFIXES = ('{"$kind":"Decided"', '{"$kind":"Settled"')  # of one length
 
 
 class RunRow(NamedTuple):
@@ -37,6 +48,16 @@ class RunRow(NamedTuple):
 def records(db: Db, run_id: str) -> list[Record]:
     rows = db.execute("SELECT body FROM records WHERE run_id = ? ORDER BY position", (run_id,))
     return [decode(body, Record) for (body,) in rows.fetchall()]
+
+
+def last_news(db: Db, run_id: str, count: int) -> list[News]:
+    """The run's latest decisions and settlements, oldest first."""
+    rows = db.execute(
+        "SELECT body FROM records WHERE run_id = ? AND substr(body, 1, ?) IN (?, ?)"
+        " ORDER BY position DESC LIMIT ?",
+        (run_id, len(_NEWS_PREFIXES[0]), *_NEWS_PREFIXES, count),
+    )
+    return [decode(body, News) for (body,) in reversed(rows.fetchall())]
 
 
 def run(db: Db, run_id: str) -> RunRow | None:
@@ -68,14 +89,43 @@ def append(db: Db, run_id: str, row: RunRow, entries: Sequence[Entry]) -> None:
             [value for entry in batch for value in (run_id, entry.text)],
         )
     tally: Tally = decode(row.tally, Tally)
+    tags = tally.tags
     tally.add(entry.record for entry in entries)
-    status, _ = standing(tally.ended, is_running=False)
+    _retag(db, run_id, tags, tally.tags)
+    status, _ = status_of(tally.ended, is_running=False)
     # Nothing is synced for a transaction that changes nothing; `commits` always changes.
     db.execute(
         "UPDATE runs SET commits = commits + 1, status = ?, is_open = ?, tally = ?,"
         " decisions = ?, seen = ? WHERE id = ?",
         (status, tally.ended is None, encode(tally), row.decisions, row.seen, run_id),
     )
+
+
+def _retag(db: Db, run_id: str, old: Set[str], new: Set[str]) -> None:
+    for tag in old - new:
+        db.execute("DELETE FROM tags WHERE tag = ? AND run_id = ?", (tag, run_id))
+    for tag in new - old:
+        db.execute("INSERT INTO tags VALUES (?, ?)", (tag, run_id))
+
+
+def migrate(db: Db, steps: Iterable[MigrationStep]) -> None:
+    """Carry out the steps of some migrations."""
+    for step in steps:
+        if isinstance(step, str):
+            db.execute(step)
+        else:
+            step(db)
+
+
+def retally(db: Db) -> None:
+    """Work out each run's tally and tags anew, for a version whose tally holds more."""
+    for run_id, created in db.execute("SELECT id, created FROM runs").fetchall():
+        with suppress(StoreError):  # one damaged run must not lock its owner out of the others
+            tally = Tally(created)
+            tally.add(records(db, run_id))
+            db.execute("UPDATE runs SET tally = ? WHERE id = ?", (encode(tally), run_id))
+            db.execute("DELETE FROM tags WHERE run_id = ?", (run_id,))
+            _retag(db, run_id, set(), tally.tags)
 
 
 def all_runs(db: Db) -> list[str]:
@@ -94,16 +144,19 @@ def _ids(db: Db, clauses: str, *values: Any) -> list[str]:
     return [run_id for (run_id,) in db.execute(f"SELECT id FROM runs {clauses}", values).fetchall()]
 
 
-def tallies(db: Db, status: Status | None, limit: int, before: str | None) -> dict[str, Tally]:
-    """The runs that may have this status, newest first."""
+def tallies(db: Db, wanted: RunFilter, limit: int) -> dict[str, Tally]:
+    """The runs that may match, newest first."""
     where, values = "TRUE", []
-    if status == "running":
+    if wanted.status == "running":
         where = "is_open"
-    elif status:
-        where, values = "status = ?", [str(status)]
-    if before is not None:
+    elif wanted.status:
+        where, values = "status = ?", [str(wanted.status)]
+    if wanted.outcome:
+        where += " AND id IN (SELECT run_id FROM tags WHERE tag = ?)"
+        values.append(outcome_tag(wanted.outcome))
+    if wanted.before is not None:
         where += " AND (created, rowid) < (SELECT created, rowid FROM runs WHERE id = ?)"
-        values.append(before)
+        values.append(wanted.before)
     rows = db.execute(
         f"SELECT id, tally FROM runs WHERE {where} ORDER BY created DESC, rowid DESC LIMIT ?",
         (*values, min(limit, 2**63 - 1)),
@@ -117,6 +170,7 @@ def delete_run(db: Db, run_id: str, spent_calls: Set[str]) -> None:
             db.execute("DELETE FROM claims WHERE key = ? AND run_id = ?", (key, run_id))
     db.execute("UPDATE claims SET call_id = '' WHERE run_id = ?", (run_id,))
     db.execute("DELETE FROM records WHERE run_id = ?", (run_id,))
+    db.execute("DELETE FROM tags WHERE run_id = ?", (run_id,))
     db.execute("DELETE FROM runs WHERE id = ?", (run_id,))
 
 

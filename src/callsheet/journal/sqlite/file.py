@@ -9,7 +9,14 @@ from itertools import chain
 from pathlib import Path
 
 from callsheet.errors import UsageError
-from callsheet.journal.sql.tables import DECIDED_INDEX, INDEXES
+from callsheet.journal.sql.tables import (
+    DECIDED_INDEX,
+    INDEXES,
+    TAGS,
+    MigrationStep,
+    migrate,
+    retally,
+)
 from callsheet.journal.sqlite.failures import NEWER, NOT_OURS, primary_code, refusal
 
 BUSY_SECONDS = 10.0
@@ -18,7 +25,7 @@ _APPLICATION_ID = int.from_bytes(b"CLSH")
 _RETRY_SECONDS = 0.01
 
 # A file's version is the number of these that it has been through.
-_MIGRATIONS = (
+_MIGRATIONS: tuple[tuple[MigrationStep, ...], ...] = (
     (
         """CREATE TABLE runs (
             id TEXT PRIMARY KEY, epoch INTEGER NOT NULL, commits INTEGER NOT NULL,
@@ -38,6 +45,7 @@ _MIGRATIONS = (
         "ALTER TABLE runs ADD seen INTEGER NOT NULL DEFAULT 0",
         DECIDED_INDEX,
     ),
+    (*TAGS, retally),
 )
 
 # Closing any descriptor of the file drops SQLite's locks on it, so no thread may connect while
@@ -104,8 +112,7 @@ def _version(connection: sqlite3.Connection, path: Path) -> int:
 def _migrate(connection: sqlite3.Connection, path: Path) -> None:
     with transaction(connection, sync=True):
         # Asked again, as another process may have come first.
-        for statement in chain(*_MIGRATIONS[_version(connection, path) :]):
-            connection.execute(statement)
+        migrate(connection, chain(*_MIGRATIONS[_version(connection, path) :]))
         connection.execute(f"PRAGMA user_version = {len(_MIGRATIONS)}")
 
 

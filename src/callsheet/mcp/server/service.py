@@ -13,14 +13,14 @@ from mcp.server import Server, ServerRequestContext
 
 from callsheet.concurrency.closing import Closing
 from callsheet.events import CallProgress, Event
+from callsheet.journal.opening import StoreSpec, storage_of
 from callsheet.journal.records import Finished
 from callsheet.mcp.server import wire
-from callsheet.mcp.server.desk import Desk
+from callsheet.mcp.server.dispatcher import Dispatcher
 from callsheet.messages import ToolCall
 from callsheet.policy.scrub import Scrubber
-from callsheet.runtime.direct import DirectRuns, nobody
-from callsheet.runtime.rules import Rules, ToolSource
-from callsheet.runtime.stores import StoreSpec, storage_of
+from callsheet.runtime.config import RunConfig, ToolSource
+from callsheet.runtime.runner import DirectRunner, nobody
 from callsheet.text import clean_json, digest
 
 _Request: TypeAlias = ServerRequestContext[Any, Any]
@@ -41,28 +41,28 @@ def make_server(tools: Iterable[ToolSource], store: StoreSpec) -> Server[Any]:
 class _Service(Closing):
     def __init__(self, tools: Iterable[ToolSource], store: StoreSpec) -> None:
         self._scrubber = Scrubber()
-        self._rules = Rules(tools, scrub=self._scrubber, approver=nobody)
-        self._runs = DirectRuns(self._rules, storage_of(store))
+        self._config = RunConfig(tools, scrub=self._scrubber, approver=nobody)
+        self._runner = DirectRunner(self._config, storage_of(store))
         self._nonce = secrets.token_hex(16)
-        self._desks = WeakValueDictionary[str, Desk]()  # each lasts while it has calls
+        self._dispatchers = WeakValueDictionary[str, Dispatcher]()  # each lasts while it has calls
         self._calls: set[asyncio.Task[Finished]] = set()
 
     async def list_tools(self, _request: _Request, _page: object) -> types.ListToolsResult:
-        catalog = (await self._rules.menu()).given
+        catalog = (await self._config.view()).given
         tools = [await wire.published(tool, catalog) for tool in catalog.tools]
         return types.ListToolsResult(tools=tools)
 
     async def call_tool(
         self, request: _Request, params: types.CallToolRequestParams
     ) -> types.CallToolResult:
-        catalog = (await self._rules.menu()).given
+        catalog = (await self._config.view()).given
         tool = catalog.find(params.name)
         if tool is None:
             return wire.refusal(str(catalog.unknown(params.name, catalog.tools)))
         call = ToolCall("", params.name, clean_json(params.arguments or {}))
         events: asyncio.Queue[Event | None] = asyncio.Queue()
         # The SDK cancels a handler at every await, which would cut short the pipeline's clean-up.
-        task = asyncio.create_task(self._desk(request).call(tool, call, events.put_nowait))
+        task = asyncio.create_task(self._dispatcher(request).call(tool, call, events.put_nowait))
         self._calls.add(task)
         task.add_done_callback(self._calls.discard)
         task.add_done_callback(lambda _: events.put_nowait(None))
@@ -74,12 +74,12 @@ class _Service(Closing):
 
     async def aclose(self) -> None:
         await asyncio.gather(*self._calls, return_exceptions=True)
-        await self._rules.inventory.aclose()
-        await self._runs.aclose()
+        await self._config.inventory.aclose()
+        await self._runner.aclose()
 
-    def _desk(self, request: _Request) -> Desk:
+    def _dispatcher(self, request: _Request) -> Dispatcher:
         run_id = f"mcp_{digest(self._nonce, _client(request))[:16]}"
-        return self._desks.setdefault(run_id, Desk(self._runs, run_id))
+        return self._dispatchers.setdefault(run_id, Dispatcher(self._runner, run_id))
 
     async def _relay_progress(self, events: asyncio.Queue[Event | None], request: _Request) -> None:
         progress = 0.0

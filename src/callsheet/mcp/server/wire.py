@@ -6,7 +6,7 @@ from base64 import b64encode
 from mcp import types
 
 from callsheet.journal.records import Finished
-from callsheet.runtime.roles import inner_of
+from callsheet.runtime.config import composite_of
 from callsheet.tools.catalog import Catalog
 from callsheet.tools.tool import Tool
 
@@ -21,7 +21,7 @@ async def published(tool: Tool, catalog: Catalog) -> types.Tool:
             read_only_hint=effect == "read",
             destructive_hint=effect != "read",
             # A script or a sub-agent is safe to resume, but a second call does its writes again.
-            idempotent_hint=effect == "read" or (effect == "idempotent" and not inner_of(tool)),
+            idempotent_hint=effect == "read" or (effect == "idempotent" and not composite_of(tool)),
             open_world_hint=await _reaches_untrusted(tool),
         ),
     )
@@ -34,9 +34,9 @@ async def _reaches_untrusted(tool: Tool) -> bool:
         tool = unseen.pop()
         if tool.options.untrusted:
             return True
-        if (inner := inner_of(tool)) and inner not in opened:
-            opened.add(inner)
-            unseen += (await inner.catalog()).tools
+        if (inner := composite_of(tool)) and inner.config not in opened:
+            opened.add(inner.config)
+            unseen += (await inner.config.view()).given.tools
     return False
 
 

@@ -14,6 +14,7 @@ from callsheet.policy.scrub.patterns import (
     personal_data,
     vendor_keys,
 )
+from callsheet.text import clean_text
 
 if TYPE_CHECKING:
     from pydantic import SecretBytes, SecretStr
@@ -139,6 +140,26 @@ def with_secrets_of(scrubber: Scrubber, *holders: object) -> Scrubber:
     extended = copy.copy(scrubber)
     extended._known = scrubber._known | found
     return extended
+
+
+class ScrubberChain:
+    """Applies several scrubbers in turn, such as an agent's and then its sub-agent's, or none."""
+
+    def __init__(self, scrubbers: Iterable[Scrubber], deps: object = None) -> None:
+        self._scrubbers = [with_secrets_of(scrubber, deps) for scrubber in scrubbers]
+
+    def text(self, text: str) -> str:
+        """The text, masked and safe to store."""
+        text = clean_text(text)
+        for scrubber in self._scrubbers:
+            text = scrubber.text(text)
+        return text
+
+    def data(self, value: "JsonValue") -> "JsonValue":
+        """The JSON value, masked."""
+        for scrubber in self._scrubbers:
+            value = scrubber.data(value)
+        return value
 
 
 def _may_hold_credential(text: str) -> bool:

@@ -6,17 +6,18 @@ Monty's async API is not used, since it can abort an interpreter that exits soon
 import os
 import signal
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from typing import TypeAlias
 
 import pydantic_monty as monty
 
 from callsheet.calls import Call
+from callsheet.journal.records import Callee
 from callsheet.text import JsonObject
 from callsheet.tools.wording import shorten
 from callsheet.toolsets.code.mistakes import mistakes
-from callsheet.toolsets.code.stubs import Stubs
+from callsheet.toolsets.code.stubs import Function, Stubs
 from callsheet.toolsets.code.values import Budget, Output, ScriptFailed, as_json, shown
 
 Batch: TypeAlias = list[tuple[str, JsonObject]]
@@ -48,10 +49,16 @@ _MISTAKES_SHOWN = 10
 
 
 class Sandbox:
-    """`start` and `resume` give the calls that the script waits for, or `None` at its end."""
+    """`start` and `resume` give the calls that the script waits for, or `None` at its end.
 
-    def __init__(self, stubs: Stubs, budget: Budget, output: Output) -> None:
+    `callees` has the tools as they were when the script was written, and it calls them as such.
+    """
+
+    def __init__(
+        self, stubs: Stubs, callees: Mapping[str, Callee], budget: Budget, output: Output
+    ) -> None:
         self._stubs = stubs
+        self._functions = stubs.functions | {name: Function.of(c) for name, c in callees.items()}
         self._budget = budget
         self._output = output
         self._resources = ExitStack()
@@ -108,14 +115,18 @@ class Sandbox:
             os_policy=_REPLAYABLE,
         )
         session = self._resources.enter_context(checkout)
-        functions = "".join(f"{name} = _tool({name!r})\n" for name in self._stubs.functions)
+        functions = "".join(f"{name} = _tool({name!r})\n" for name in self._functions)
         session.feed_run(_PRELUDE + functions, skip_type_check=True)
         self._pid = session.worker_pid
         return session
 
     def _check_and_feed(self, session: monty.MontySession, code: str) -> monty.SyncSnapshot:
+        # The stubs describe today's tools, so a script for older ones would not pass.
+        is_old = self._functions != self._stubs.functions
         try:
-            step = session.feed_start(code, print_callback=self._output.write)
+            step = session.feed_start(
+                code, print_callback=self._output.write, skip_type_check=is_old
+            )
             if isinstance(step, monty.FunctionSnapshot) and step.function_name == "import_stubs":
                 modules = shown(step.args[0], self._budget)
                 raise ScriptFailed(f"The script did not run. It cannot import {modules}.")
@@ -143,14 +154,14 @@ class Sandbox:
             return {"exception": PermissionError(f"{step.function_name} is not allowed here")}
         match (step.function_name, *step.args):
             case ("_call_tool", str(name), tuple(positional), dict(named)) if (
-                function := self._stubs.functions.get(name)
+                function := self._functions.get(name)
             ):
                 try:
                     arguments = as_json(function.arguments(positional, named), self._budget)
                 except ValueError as error:
                     return {"exception": TypeError(f"{name}(): {error}")}
                 self._count_call()
-                self._asked[step.call_id] = (function.tool.full_name, arguments)
+                self._asked[step.call_id] = (function.callee.tool, arguments)
                 return {"future": ...}
         return {"exception": NameError(f"name {step.function_name!r} is not defined")}
 

@@ -1,11 +1,13 @@
 """Tools as the Python functions that a script sees."""
 
 import inspect
+import re
 import textwrap
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, get_args
 
+from callsheet.journal.records import Callee
 from callsheet.messages import Image
 from callsheet.text import JsonObject
 from callsheet.tools.results import Result
@@ -26,10 +28,15 @@ ToolError = RuntimeError"""
 
 @dataclass(frozen=True, slots=True)
 class Function:
-    """`keys` has the schema's name for each parameter, in the order of the stub."""
+    """A tool as a script calls it. `keys` has the schema's name for each parameter, in order."""
 
-    tool: Tool
+    callee: Callee
     keys: dict[str, str]
+
+    @classmethod
+    def of(cls, callee: Callee) -> "Function":
+        names = _identifiers(callee.parameters, set())
+        return cls(callee, {names[key]: key for key in callee.parameters})
 
     def arguments(self, positional: Sequence[Any], named: Mapping[str, Any]) -> JsonObject:
         bound = dict(zip(self.keys.values(), positional, strict=False))
@@ -45,12 +52,17 @@ class Stubs:
     def __init__(self, tools: Sequence[Tool]) -> None:
         self._types = Annotations()
         names = _identifiers([tool.full_name for tool in tools], self._types.taken)
-        self.functions = {names[tool.full_name]: _function(tool) for tool in tools}
-        definitions = [self._define(name, function) for name, function in self.functions.items()]
+        self.functions = {names[tool.full_name]: Function.of(_callee(tool)) for tool in tools}
+        definitions = [self._define(names[tool.full_name], tool) for tool in tools]
         self.text = "\n\n".join([_HEADER, *self._types.classes, *definitions])
 
-    def _define(self, name: str, function: Function) -> str:
-        schema, lines = function.tool.parameters, []
+    def named_in(self, code: object) -> dict[str, Callee]:
+        """The tools whose names occur in a script."""
+        words = set(re.findall(r"\w+", code)) if isinstance(code, str) else set()
+        return {name: self.functions[name].callee for name in sorted(words & self.functions.keys())}
+
+    def _define(self, name: str, tool: Tool) -> str:
+        function, schema, lines = self.functions[name], tool.parameters, []
         for parameter, key in function.keys.items():
             field = fields(schema).get(key, {})
             kind = self._types.of(field, schema, key)
@@ -58,17 +70,16 @@ class Stubs:
             lines.append(f"    {parameter}: {kind}{default},{comment(field)}\n")
         if _takes_others(schema):
             lines.append(f"    **{identifier('others', set(function.keys))}: Any,\n")
-        result = _result_schema(function.tool)
+        result = _result_schema(tool)
         returns = self._types.of(result, result, f"{name}_result")
         parameters = "\n" + "".join(lines) if lines else ""
-        return f"async def {name}({parameters}) -> {returns}:\n{_body(function.tool)}"
+        return f"async def {name}({parameters}) -> {returns}:\n{_body(tool)}"
 
 
-def _function(tool: Tool) -> Function:
+def _callee(tool: Tool) -> Callee:
     schema = tool.parameters
     keys = sorted(fields(schema), key=lambda key: not is_required(key, schema))
-    names = _identifiers(keys, set())
-    return Function(tool, {names[key]: key for key in keys})
+    return Callee(tool.full_name, tool.options.version, tuple(keys))
 
 
 def _identifiers(names: Sequence[str], taken: set[str]) -> dict[str, str]:

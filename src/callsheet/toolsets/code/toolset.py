@@ -6,12 +6,13 @@ from typing import Any
 
 from callsheet.concurrency.threads import in_thread
 from callsheet.errors import ToolError, UsageError
-from callsheet.runtime.inner import InnerCalls, composite
+from callsheet.runtime.config import Composite, RunConfig
+from callsheet.runtime.nested import ScriptCalls, as_composite
 from callsheet.tools.catalog import Catalog
 from callsheet.tools.context import Context
 from callsheet.tools.options import Effect
 from callsheet.tools.tool import Tool, tool
-from callsheet.tools.toolset import Inventory, Toolset
+from callsheet.tools.toolset import Toolset
 from callsheet.toolsets.code.stubs import Stubs
 from callsheet.toolsets.code.values import Budget, Output
 
@@ -55,29 +56,31 @@ class Code(Toolset):
         if find_spec("pydantic_monty") is None:
             raise UsageError('Code needs pydantic-monty. In a clone, run: pip install ".[code]"')
         self._budget = Budget(seconds, memory, calls)
-        self._inventory = Inventory(tools)
+        self._config = RunConfig(tools, scrub=False)  # the agent's scrubbers apply
+        if self._config.provider_tools:
+            raise UsageError("A script cannot call a `ProviderTool`. Give it to the agent itself.")
         self._latest: tuple[Catalog | None, Sequence[Tool]] = (None, ())
 
     async def atools(self) -> Sequence[Tool]:
-        catalog = await self._inventory.catalog()
+        catalog = (await self._config.view()).given
         known, tools = self._latest
         if catalog is not known:
-            tools = (_run_code(self._inventory, catalog, self._budget),)
+            tools = (_run_code(self._config, catalog, self._budget),)
             self._latest = (catalog, tools)
         return tools
 
     async def aclose(self) -> None:
-        await self._inventory.aclose()
+        await self._config.inventory.aclose()
 
 
-def _run_code(inventory: Inventory, catalog: Catalog, budget: Budget) -> Tool:
+def _run_code(config: RunConfig, catalog: Catalog, budget: Budget) -> Tool:
     from callsheet.toolsets.code.sandbox import Sandbox
 
     stubs = Stubs(catalog.tools)
 
     async def run_code(ctx: Context[Any], code: str) -> str:
-        inner, output = InnerCalls(ctx, catalog), Output()
-        sandbox = Sandbox(stubs, budget, output)
+        inner, output = ScriptCalls(ctx), Output()
+        sandbox = Sandbox(stubs, inner.callees, budget, output)
         try:
             batch = await in_thread(sandbox.start, code)
             while batch is not None:
@@ -92,4 +95,5 @@ def _run_code(inventory: Inventory, catalog: Catalog, budget: Budget) -> Tool:
     description = _DESCRIPTION.format(budget=budget, stubs=stubs)
     only_reads = all(inner.options.effect == "read" for inner in catalog.tools)
     effect: Effect = "read" if only_reads else "idempotent"
-    return composite(tool(run_code, description=description, effect=effect, defer=False), inventory)
+    made = tool(run_code, description=description, effect=effect, defer=False)
+    return as_composite(made, Composite(config, lambda given: stubs.named_in(given.get("code"))))

@@ -8,9 +8,7 @@ from callsheet.journal.state import RunState
 from callsheet.journal.storage import Storage, journal_of
 from callsheet.messages import Prompt, ToolCall
 from callsheet.policy.scrub import Scrubber
-from callsheet.runtime.bounds import read_result
-from callsheet.runtime.deferral import search_tools
-from callsheet.runtime.output import FINAL_ANSWER
+from callsheet.runtime.builtins import FINAL_ANSWER, read_result, search_tools
 from callsheet.text import JsonObject
 
 # Cases test the author's tools, so calls to the runtime's built-in ones are left out.

@@ -6,7 +6,7 @@ Temporal may deliver work twice or late, so the journal has the last word.
 import time
 
 from callsheet.fleet.workflow import Progress
-from callsheet.journal.records import Decided, Ended
+from callsheet.journal.records import Ended, News
 from callsheet.journal.state import RunState
 from callsheet.journal.storage import Journal
 
@@ -30,10 +30,10 @@ def is_over(state: RunState) -> bool:
 
 
 def is_at_rest(journal: Journal, state: RunState) -> bool:
-    """Whether the run is over, or waits for a decision that has not been made."""
+    """Whether the run is over, or waits for a decision or a result that has not come."""
     if journal.is_running or is_queued(state):
         return False
-    has_news = isinstance(journal.records[-1], Decided) or not state.pending
+    has_news = isinstance(journal.records[-1], News) or not state.pending
     return is_over(state) or not (has_news or any(left < 0 for left in _seconds_left(state)))
 
 
@@ -45,5 +45,4 @@ def progress(state: RunState) -> Progress:
 
 
 def _seconds_left(state: RunState) -> list[float]:
-    requests = (call.held for call in state.pending)
-    return [held.expires - time.time() for held in requests if held and held.expires]
+    return [call.deadline - time.time() for call in state.pending if call.deadline]

@@ -26,7 +26,7 @@ class Failure(Exception):
 
 
 class Parked(BaseException):
-    """A tool's inner call waits for approval, so its own call stays open too."""
+    """A call inside a script or a sub-agent has to wait, so the outer call stays open too."""
 
 
 class TimedOut(TimeoutError):
@@ -37,10 +37,70 @@ def not_started(why: str) -> Failure:
     return Failure("skipped", "not_started", f"This call was not started: {why}.")
 
 
-def interrupted(*, is_read: bool) -> Failure:
-    if is_read:
-        return Failure("error", "interrupted", "This call was interrupted. It is safe to repeat.")
-    return Failure("unknown", "interrupted", f"This call was interrupted. {MAY_HAVE_TAKEN_EFFECT}")
+def withdrawn(*, was_held: bool) -> Failure:
+    return not_started("it was not approved" if was_held else "the run was interrupted")
+
+
+def after_failed_write(label: str) -> Failure:
+    return Failure(
+        "skipped",
+        "earlier_failure",
+        f"This call was skipped because {label}, an earlier write to the same resource, did not "
+        "succeed. Call it again if it still makes sense.",
+    )
+
+
+def interrupted(*, is_write: bool = False, is_composite: bool = False) -> Failure:
+    """A script or a sub-agent is never in doubt itself: each call inside it has its own outcome."""
+    if is_write:
+        return Failure(
+            "unknown", "interrupted", f"This call was interrupted. {MAY_HAVE_TAKEN_EFFECT}"
+        )
+    advice = "The rest of its work was not done." if is_composite else "It is safe to repeat."
+    return Failure("error", "interrupted", f"This call was interrupted. {advice}")
+
+
+def no_result(*, is_write: bool, is_late: bool) -> Failure:
+    how = "did not come in time" if is_late else "has not come"
+    text = f"This call was started, and its result {how}."
+    if is_write:
+        return Failure("unknown", "no_result", f"{text} {MAY_HAVE_TAKEN_EFFECT}")
+    return Failure("error", "no_result", text)
+
+
+def denied(reason: str | None) -> Failure:
+    why = f": {reason}" if reason else "."
+    return Failure("denied", "denied", f"This call was denied{why}\n{DO_NOT_RETRY}")
+
+
+def expired() -> Failure:
+    return Failure("denied", "expired", "This call did not run: its approval request expired.")
+
+
+def unavailable(name: str) -> Failure:
+    text = f"{name} is not available now. Use the tools you are offered."
+    return Failure("denied", "unavailable", text)
+
+
+def unauthorized() -> Failure:
+    return Failure("denied", "unauthorized", f"This call is not authorized. {DO_NOT_RETRY}")
+
+
+def only_once(how: str) -> Failure:
+    text = f"This may be done only once, and it was already asked for {how}. {DO_NOT_RETRY}"
+    return Failure("denied", "repeat", text)
+
+
+def reserved_by(run_id: str | None) -> Failure:
+    who = f"run {run_id}" if run_id else "another call"
+    return Failure(
+        "denied", "repeat", f"This is about to be done by {who}, so it was not done here."
+    )
+
+
+def still_open() -> Failure:
+    text = "This call was made before and has no result yet, so it was not run again."
+    return Failure("skipped", "repeat", f"{text} {MAY_HAVE_TAKEN_EFFECT}")
 
 
 def blocked(error: Exception) -> Failure:
@@ -50,6 +110,7 @@ def blocked(error: Exception) -> Failure:
 
 
 def from_exception(error: BaseException, *, may_have_run: bool) -> Failure:
+    """The failure of a tool that raised `error`, with advice on what the model can do next."""
     if isinstance(error, ToolError):
         kind, text = "tool_error", str(error).strip() or "The tool failed."
         advice = _advice(error)

@@ -6,7 +6,7 @@ from typing import Any, Final, TypeAlias
 from callsheet.errors import UsageError
 from callsheet.journal.state import RunState
 from callsheet.providers.backend import Choice
-from callsheet.runtime.roles import is_builtin
+from callsheet.runtime.builtins import is_builtin
 from callsheet.tools.catalog import Catalog
 from callsheet.tools.tool import Tool
 from callsheet.tools.wording import listing
@@ -14,13 +14,14 @@ from callsheet.tools.wording import listing
 ToolChoice: TypeAlias = str | Tool | Sequence[str | Callable[..., Any]]
 """`"auto"`, `"required"`, `"none"`, one tool that must be called, or a list of those allowed."""
 
-Wish: TypeAlias = str | tuple[str, ...]
+StoredToolChoice: TypeAlias = str | tuple[str, ...]
 """A `ToolChoice` with its tools by full name, as it is stored."""
 
 _MODES: Final = ("auto", "required", "none")
 
 
-def read_wish(given: object, catalog: Catalog) -> Wish:
+def read_tool_choice(given: object, catalog: Catalog) -> StoredToolChoice:
+    """Check what the application gave as `tool_choice`."""
     if given == "required" and not catalog.tools:
         raise UsageError("tool_choice='required' needs tools that run here. Give the agent some.")
     if isinstance(given, str) and given in _MODES:
@@ -30,31 +31,37 @@ def read_wish(given: object, catalog: Catalog) -> Wish:
     return _find(given, catalog).full_name
 
 
-def named_in(wish: Wish, catalog: Catalog) -> list[Tool]:
-    names = () if wish in _MODES else [wish] if isinstance(wish, str) else wish
+def named_in(wanted: StoredToolChoice, catalog: Catalog) -> list[Tool]:
+    """The tools that a choice forces or allows by name."""
+    names = () if wanted in _MODES else [wanted] if isinstance(wanted, str) else wanted
     return list(filter(None, map(catalog.find, names)))
 
 
-def choice_for(wish: Wish, catalog: Catalog, hidden: Sequence[Tool], parallel: bool) -> Choice:
+def choice_for(
+    wanted: StoredToolChoice, catalog: Catalog, hidden: Sequence[Tool], parallel: bool
+) -> Choice:
+    """The choice to send, given that the `hidden` tools are not available now."""
     for mode in _MODES:
-        if wish == mode:
+        if wanted == mode:
             return Choice(mode, parallel=parallel)
-    names = tuple(catalog.wire_name(tool) for tool in named_in(wish, catalog) if tool not in hidden)
-    if isinstance(wish, str):  # a tool that is not available yet is forced once it is
+    names = tuple(
+        catalog.wire_name(tool) for tool in named_in(wanted, catalog) if tool not in hidden
+    )
+    if isinstance(wanted, str):  # a tool that is not available yet is forced once it is
         return Choice("required" if names else "auto", names, parallel)
     return Choice("auto" if names else "none", names, parallel)
 
 
-def is_met(wish: Wish, state: RunState) -> bool:
-    """Whether a wish that forces a call has had it since the user last spoke."""
+def is_met(wanted: StoredToolChoice, state: RunState) -> bool:
+    """Whether a choice that forces a call has had it since the user last spoke."""
     made = [call for call in state.recent if call.refusal is None]
-    if wish == "required":
+    if wanted == "required":
         return bool(made)
-    return any(call.finished and call.finished.tool == wish for call in made)
+    return any(call.finished and call.finished.tool == wanted for call in made)
 
 
 def in_words(choice: Choice) -> str:
-    """For a model that the provider does not hold to `choice`."""
+    """The choice as an instruction, for a provider that cannot enforce it."""
     names = ", ".join(choice.names)
     if choice.mode == "none":
         return "Answer now, without calling a tool."

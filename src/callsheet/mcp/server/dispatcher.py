@@ -4,17 +4,17 @@ import asyncio
 
 from callsheet.journal.records import Finished
 from callsheet.messages import Reply, ToolCall
-from callsheet.runtime.direct import DirectRuns
-from callsheet.runtime.roles import inner_of
+from callsheet.runtime.config import composite_of
+from callsheet.runtime.runner import DirectRunner
 from callsheet.runtime.session import Emit
 from callsheet.tools.tool import Tool
 
 
-class Desk:
+class Dispatcher:
     """Calls take turns in one run, in order of arrival. Plain reads share a turn."""
 
-    def __init__(self, runs: DirectRuns, run_id: str) -> None:
-        self._runs = runs
+    def __init__(self, runner: DirectRunner, run_id: str) -> None:
+        self._runner = runner
         self._run_id = run_id
         self._turn = asyncio.Lock()
         self._reads: set[asyncio.Task[Finished]] = set()
@@ -24,21 +24,21 @@ class Desk:
             if not _is_plain_read(tool):
                 if self._reads:
                     await asyncio.wait(self._reads)
-                return await self._run(self._runs, call, emit)
+                return await self._run(self._runner, call, emit)
             # A journal has one writer at a time, so this read gets one of its own.
-            read = asyncio.create_task(self._run(DirectRuns(self._runs.rules), call, emit))
+            read = asyncio.create_task(self._run(DirectRunner(self._runner.config), call, emit))
             self._reads.add(read)
             read.add_done_callback(self._reads.discard)
         return await read
 
-    async def _run(self, runs: DirectRuns, call: ToolCall, emit: Emit) -> Finished:
-        _, (end,) = await runs.execute(self._run_id, Reply(calls=(call,)), None, emit)
+    async def _run(self, runner: DirectRunner, call: ToolCall, emit: Emit) -> Finished:
+        _, (end,) = await runner.execute(self._run_id, Reply(calls=(call,)), None, emit)
         return end
 
 
 def _is_plain_read(tool: Tool) -> bool:
     """Whether a call neither changes what the run knows, nor is judged by it."""
     options = tool.options
-    taints = options.untrusted or options.private or inner_of(tool) is not None
+    taints = options.untrusted or options.private or composite_of(tool) is not None
     is_judged = options.available or options.authorize or options.approval or options.once
     return options.effect == "read" and not taints and not is_judged

@@ -1,37 +1,46 @@
 """One reply as it arrives, and the batch that its calls become."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 
 from callsheet.events import ProviderCalled, ReasoningDelta, Replied, Retrying, TextDelta
 from callsheet.journal.calls import CallState
 from callsheet.journal.history import with_free_id
-from callsheet.journal.records import Proposed
-from callsheet.messages import CLEAN, Reply, Taint, ToolCall
+from callsheet.journal.records import Callee, Proposed
+from callsheet.messages import Reply, Taint, ToolCall
 from callsheet.providers.backend import Choice
 from callsheet.providers.errors import ProviderError
-from callsheet.runtime.batch import Batch
-from callsheet.runtime.choices import objection
-from callsheet.runtime.deferral import call_tool, target_of
+from callsheet.runtime.builtins import call_tool, target_of
+from callsheet.runtime.calls.batch import Batch
+from callsheet.runtime.config import composite_of
 from callsheet.runtime.session import Session
+from callsheet.runtime.tool_choice import objection
 
 MAX_CALLS_PER_TURN = 1_000
 MAX_CALLS_ANSWERED = 10_000  # a skipped call still costs a task, a record and a result
 
 
 class Turn:
-    """Starts calls as soon as they are whole, and records the reply once it is."""
+    """Starts calls as soon as they are whole, and records the reply once it is.
 
-    def __init__(self, session: Session, choice: Choice) -> None:
+    `versions` has, by name, the version of each tool that the reply's author knew, if it is older.
+    """
+
+    def __init__(
+        self, session: Session, choice: Choice, versions: Mapping[str, int] | None = None
+    ) -> None:
+        self._known_versions = versions or {}
         self._session = session
         self._choice = choice
         self._discarded: list[Batch] = []
         self._begin()
 
-    def hear(self, event: TextDelta | ReasoningDelta | Retrying | ToolCall) -> None:
+    def on_event(self, event: TextDelta | ReasoningDelta | Retrying | ToolCall) -> None:
+        """Take in the next part of the streaming reply."""
         if isinstance(event, ToolCall):
             _check_count(len(self._calls) + 1)
             # What a provider's own tools bring in is known only at the end, and may taint the call.
-            if not self._session.rules.provider_tools:
+            if not self._session.config.provider_tools:
                 self._propose(event, self._session.state.taint)
             return
         if isinstance(event, Retrying):
@@ -39,19 +48,19 @@ class Turn:
         if self._session.emit:
             self._session.emit(event)
 
-    def conclude(self, reply: Reply, duration: float = 0.0) -> None:
+    def conclude(self, reply: Reply, duration: float = 0.0, delivery: str | None = None) -> None:
+        """Record the whole reply, which lets its writes start."""
         session = self._session
         _check_count(len(reply.calls))
         if self._calls and not reply.calls:
             self._start_over()
         for call in reply.calls[len(self._calls) :]:
             self._propose(call, session.state.taint | reply.taint)
-        if self._was_mended:
+        if self._has_new_ids:
             reply = replace(reply, calls=tuple(self._calls))
-        session.record(Proposed(reply, duration, self._versions, self._refusals, self._targets))
+        details = (self._versions, self._refusals, self._targets, self._callees)
+        session.record(Proposed(reply, duration, *details, delivery))
         session.budget.spend(reply)
-        if reply.taint is not CLEAN:  # some models search without being given a tool for it
-            self.batch.add_taint(reply.taint)
         self.batch.confirm()
         if session.emit:
             for provided in reply.provider_calls:
@@ -59,6 +68,7 @@ class Turn:
             session.emit(Replied(reply, duration))
 
     async def close(self) -> None:
+        """Stop whatever still runs, of this attempt at the reply and of earlier ones."""
         for batch in (*self._discarded, self.batch):
             await batch.abort()
 
@@ -68,7 +78,8 @@ class Turn:
         self._targets: dict[str, ToolCall] = {}
         self._versions: dict[str, int] = {}
         self._refusals: dict[str, str] = {}
-        self._was_mended = False
+        self._callees: dict[str, dict[str, Callee]] = {}
+        self._has_new_ids = False
 
     def _start_over(self) -> None:
         self.batch.cancel()
@@ -78,13 +89,17 @@ class Turn:
 
     def _propose(self, proposal: ToolCall, taint: Taint) -> None:
         call = with_free_id(proposal, self._session.state.call_ids)
-        self._was_mended |= call is not proposal
+        self._has_new_ids |= call is not proposal
         self._calls.append(call)
         catalog = self._session.catalog
         if catalog.find(call.name) is call_tool and (target := target_of(call)):
             call = self._targets[call.id] = target
         tool = catalog.find(call.name)
         name, version = (catalog.wire_name(tool), tool.options.version) if tool else (call.name, 1)
+        version = self._known_versions.get(call.name, version)
+        composite = composite_of(tool)
+        if composite and composite.callees:
+            self._callees[call.id] = composite.callees(call.arguments)
         if version != 1:
             self._versions[call.id] = version
         if refusal := self._refusal(name, position=len(self._calls)):

@@ -5,11 +5,11 @@ from collections.abc import Callable, Sequence
 
 from callsheet.journal.encoding import decode, encode
 from callsheet.journal.memory import MemoryStorage
-from callsheet.journal.records import Ended, Finished, Record, Started
+from callsheet.journal.records import Ended, Finished, News, Record, Started
 from callsheet.journal.storage import Claim, Lease
 
 
-class MortalStorage(MemoryStorage):
+class CrashingStorage(MemoryStorage):
     """Counts the steps before and after each commit, and dies at `fatal_step`, once.
 
     From then until `revive`, whoever would record something is cancelled instead. No tool starts
@@ -29,7 +29,7 @@ class MortalStorage(MemoryStorage):
 
     async def acquire(self, run_id: str, *, new: bool | None, known: object = None) -> Lease:
         self.check_alive()
-        return _MortalLease(self, await super().acquire(run_id, new=new))
+        return _CrashingLease(self, await super().acquire(run_id, new=new))
 
     async def claim(self, key: str, claim: Claim, *, replacing: Claim | None) -> bool:
         self.step("before committing a once= key")
@@ -55,11 +55,11 @@ class MortalStorage(MemoryStorage):
         self.is_dead = False
 
 
-class _MortalLease:
+class _CrashingLease:
     is_known = False  # the next process would know nothing
     mark = None
 
-    def __init__(self, store: MortalStorage, kept: Lease) -> None:
+    def __init__(self, store: CrashingStorage, kept: Lease) -> None:
         self.records: Sequence[Record] = kept.records
         self._store = store
         self._kept = kept
@@ -79,6 +79,12 @@ class _MortalLease:
         for record in records:
             self._kept.append(record)
         self._store.step(f"after committing {what}")
+
+    async def poll(self) -> None:
+        self._store.check_alive()
+
+    def take_news(self) -> Sequence[News]:
+        return self._kept.take_news()
 
     async def release(self) -> None:
         await self.commit()

@@ -1,0 +1,375 @@
+"""The one way into the runtime, for `Agent`, `Store`, `Toolbox`, the fleet and the MCP server.
+
+`Runner` starts and resumes runs that have a model. `DirectRunner` executes replies that were made
+elsewhere. `decide` and `settle` add to a run from outside, without holding it.
+"""
+
+import asyncio
+import secrets
+import threading
+import time
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
+from contextlib import asynccontextmanager, contextmanager, suppress
+from typing import Any, Final, NamedTuple
+
+from callsheet.errors import RunBusy, StoreError, ToolError, UsageError
+from callsheet.events import RunStarted
+from callsheet.journal.history import mend_history
+from callsheet.journal.memory import MemoryStorage
+from callsheet.journal.records import Began, Ended, Finished, News, Resumed
+from callsheet.journal.run import Run
+from callsheet.journal.state import RunState
+from callsheet.journal.storage import (
+    Journal,
+    Lease,
+    NoSuchCall,
+    Storage,
+    call_in,
+    check_run_id,
+    journal_of,
+)
+from callsheet.messages import CLEAN, Message, Prompt, Reply, Results
+from callsheet.policy.approval import decision
+from callsheet.policy.scrub.scrubber import ScrubberChain
+from callsheet.providers.backend import Choice
+from callsheet.runtime import loop
+from callsheet.runtime.calls import outcomes
+from callsheet.runtime.calls.arguments import check_resumable, restore_edit
+from callsheet.runtime.calls.batch import Batch, answer, withdraw
+from callsheet.runtime.calls.failures import Failure
+from callsheet.runtime.calls.turn import Turn
+from callsheet.runtime.config import RunConfig, ToolView
+from callsheet.runtime.request import RequestPlanner
+from callsheet.runtime.session import Emit, MissingDeps, Session
+from callsheet.runtime.tool_choice import ToolChoice, read_tool_choice
+from callsheet.tools.tool import Tool
+
+MAX_KEPT_RUNS = 1_000
+
+_BUSY_SECONDS = 600
+_SETTLE_SECONDS = 2.0
+_POLL_SECONDS = 0.01
+
+
+class _NotGiven:
+    def __repr__(self) -> str:
+        return "NOT_GIVEN"
+
+
+NOT_GIVEN: Final[Any] = _NotGiven()
+"""The default of an argument for which `None` is a value."""
+
+
+class Runner:
+    """Advances an agent's runs. With no `store`, each run gets one of its own, in memory."""
+
+    def __init__(self, config: RunConfig, planner: RequestPlanner, store: Storage | None) -> None:
+        self.config = config
+        self.planner = planner
+        self.store = store
+
+    async def start(
+        self,
+        prompt: Prompt,
+        deps: Any,
+        run_id: str | None,
+        history: Sequence[Message],
+        tool_choice: ToolChoice | None,
+        emit: Emit | None,
+    ) -> Run:
+        """Begin a run, and advance it until it ends or has to wait."""
+        view = await self.config.view()
+        choice = None if tool_choice is None else read_tool_choice(tool_choice, view.catalog)
+        began = Began(secrets.token_hex(16), mend_history(history or ()), choice, deps is not None)
+        store = self.store or MemoryStorage()
+        run_id = f"run_{began.nonce[:16]}" if run_id is None else check_run_id(run_id)
+        async with self.session(store, run_id, view, deps, emit, new=True) as session:
+            session.record(began)
+            _announce(session)
+            run = await loop.Loop(session, self.planner).advance(prompt)
+        return await self._catch_up(session, run)
+
+    async def resume(
+        self, store: Storage, run_id: str, prompt: Prompt | None, deps: Any, emit: Emit | None
+    ) -> Run:
+        """Go on from the end of a run's journal."""
+        async with self.session(store, run_id, await self.config.view(), deps, emit) as session:
+            await self.take_up(session, prompt)
+            _announce(session)
+            run = await loop.Loop(session, self.planner).advance(prompt)
+        return await self._catch_up(session, run)
+
+    @asynccontextmanager
+    async def session(
+        self,
+        store: Storage,
+        run_id: str,
+        view: ToolView,
+        deps: Any = None,
+        emit: Emit | None = None,
+        *,
+        new: bool = False,
+    ) -> AsyncIterator[Session]:
+        """Hold a run."""
+        with naming(run_id):
+            lease = await store.acquire(run_id, new=new)
+            try:
+                yield Session(self.config, view, store, run_id, lease, deps, emit)
+            finally:
+                await lease.release()
+
+    async def take_up(self, session: Session, prompt: Prompt | None = None) -> None:
+        """Record that a run goes on. If it cannot as it was meant to, raise and record nothing."""
+        state = session.state
+        is_over = state.ended and state.ended.status == "done" and not state.unreported
+        if session.lacks_deps and self.planner.may_read_deps() and (prompt or not is_over):
+            raise MissingDeps("its `available` checks or its `tool_choice`")
+        await check_resumable(session, is_withdrawing=prompt is not None)
+        session.record(Resumed(has_deps=session.deps is not None and not state.has_deps))
+
+    async def advance(self, session: Session, pause: Callable[[], str | None]) -> None:
+        """Resume a run that is held. Between turns, `pause` may give a reason to stop."""
+        await self.take_up(session)
+        await loop.Loop(session, self.planner, pause).advance(None)
+
+    async def stop(self, session: Session, reason: str) -> None:
+        """End a held run's open calls without running any, and record that it has stopped."""
+        await loop.end_run(session, Ended("stopped", reason))
+
+    async def _catch_up(self, last: Session, run: Run) -> Run:
+        """Act on a decision that came as the run was let go. Its sender found the run busy."""
+        while run.status == "waiting":
+            with naming(run.id):
+                await last.lease.poll()
+            if not last.lease.take_news():
+                break
+            held = self.session(last.store, run.id, last.view, last.deps, last.emit)
+            try:
+                async with held as session:
+                    session.budget = last.budget
+                    if session.state.ended is None or session.state.ended.status != "waiting":
+                        return session.snapshot()
+                    await self.take_up(session)
+                    last, run = session, await loop.Loop(session, self.planner).advance(None)
+            except RunBusy:  # someone else is acting on it
+                break
+        return run
+
+
+class _Kept(NamedTuple):
+    state: RunState
+    mark: object
+
+
+class DirectRunner:
+    """Runs that go on one reply at a time. Nothing is left waiting: give `config` an approver.
+
+    The states of those used last are kept, so that a reply costs the same however long its run
+    is. With no `store`, the journals of the others are dropped too.
+    """
+
+    def __init__(self, config: RunConfig, store: Storage | None = None) -> None:
+        self.config = config
+        self._memory = MemoryStorage()
+        self._store = store or self._memory
+        self._lock = threading.Lock()
+        self._kept: dict[str, _Kept] = {}  # in order of use
+        self._lost: set[str] = set()  # dropped, and not safe to begin again
+
+    async def execute(
+        self,
+        run_id: str,
+        reply: Reply,
+        deps: Any,
+        emit: Emit | None = None,
+        delivery: str | None = None,
+    ) -> tuple[Results | None, list[Finished]]:
+        """Run a reply's calls. Returns what the model is told, and how each call ended.
+
+        A reply with the same `delivery` as an earlier one is that reply again, and adds no calls.
+        """
+        view = await self.config.view()
+        with naming(run_id):
+            lease, state = await self._acquire(run_id)
+            mark = None
+            try:
+                try:
+                    self._check_not_lost(run_id)
+                    session = Session(
+                        self.config, view, self._store, run_id, lease, deps, emit, state
+                    )
+                    position = await _run_reply(session, reply, delivery)
+                    outcome = _results_of(state, position)
+                finally:
+                    await lease.release()
+                mark = lease.mark
+                return outcome
+            finally:
+                self._keep(run_id, _Kept(state, mark))
+
+    async def aclose(self) -> None:
+        await self._store.aclose()
+
+    async def _acquire(self, run_id: str) -> tuple[Lease, RunState]:
+        deadline = time.monotonic() + _BUSY_SECONDS
+        while True:
+            kept = self._kept.get(run_id)
+            try:
+                lease = await self._store.acquire(run_id, new=None, known=kept and kept.mark)
+                return lease, kept.state if kept and lease.is_known else RunState(lease.records)
+            except RunBusy:
+                if time.monotonic() > deadline:
+                    raise
+            await asyncio.sleep(_POLL_SECONDS)
+
+    def _check_not_lost(self, run_id: str) -> None:
+        with self._lock:
+            if run_id in self._lost:
+                raise UsageError(
+                    f"Run {run_id!r} cannot go on: with no store, only the {MAX_KEPT_RUNS:,} runs "
+                    "used last are kept, and its writes or its taint are forgotten. Give a `store`."
+                )
+
+    def _keep(self, run_id: str, kept: _Kept) -> None:
+        with self._lock:
+            self._kept.pop(run_id, None)
+            self._kept[run_id] = kept
+            if len(self._kept) > MAX_KEPT_RUNS:
+                self._drop(next(iter(self._kept)))
+
+    def _drop(self, run_id: str) -> None:
+        del self._kept[run_id]
+        if self._store is self._memory:
+            with suppress(RunBusy, UsageError):  # in use again, or dropped already
+                if not _is_harmless(RunState(self._memory.pop(run_id))):
+                    self._lost.add(run_id)
+
+
+def nobody(_: object) -> None:
+    """The approver of a caller that has none, and cannot pause."""
+    raise ToolError("it needs a person's approval, and there is nobody to ask.")
+
+
+async def decide(
+    store: Storage,
+    run_id: str,
+    call_id: str,
+    approved: bool,
+    *,
+    by: str | None,
+    reason: str | None = None,
+    edits: Mapping[str, Any] | None = None,
+    config: RunConfig | None = None,
+) -> None:
+    """Record a person's decision about a call.
+
+    With the agent's `config`, an invalid edit is refused now. Without, the call waits again when
+    the run is resumed.
+    """
+
+    def judge(journal: Journal) -> News | None:
+        call = call_in(RunState(journal.records), run_id, call_id)
+        decided = decision(call, approved=approved, by=by, reason=reason, edits=edits)
+        if tool and call.binding and decided and decided.arguments is not None:
+            try:
+                with suppress(UsageError):  # a version that it cannot take is reported on resuming
+                    restore_edit(tool, call.binding, decided.arguments)
+            except ToolError as error:
+                raise UsageError(
+                    f"The edit is not valid, so the call still waits. {error}"
+                ) from None
+        return decided
+
+    with naming(run_id):
+        tool = await _tool_of(config, store, run_id, call_id) if config and edits else None
+        await store.decide(run_id, judge)
+
+
+async def settle(
+    store: Storage,
+    run_id: str,
+    call_id: str,
+    value: Any,
+    error: str | None,
+    by: str | None,
+    config: RunConfig | None = None,
+) -> None:
+    """Record the outcome of a call that waits for its result, or is unknown."""
+    if (value is NOT_GIVEN) == (error is None):
+        raise UsageError(
+            "Give either `value=`, what the call returned, or `error=`, why it failed."
+        )
+    if error is not None and not (isinstance(error, str) and error.strip()):
+        raise UsageError("error takes a message for the model, such as 'The bank refused.'")
+    outcome = value if error is None else Failure("error", "tool_error", error)
+    scrubber = ScrubberChain(config.scrubbers) if config else None
+    # A webhook can be quicker than the commit which says that the call waits for it.
+    deadline = time.monotonic() + _SETTLE_SECONDS
+    while True:
+        try:
+            with naming(run_id):
+                return await outcomes.settle(store, run_id, call_id, outcome, by, scrubber)
+        except (RunBusy, NoSuchCall) as refusal:
+            is_early = isinstance(refusal, RunBusy) or (await journal_of(store, run_id)).is_running
+            if not is_early or time.monotonic() > deadline:
+                raise
+        await asyncio.sleep(5 * _POLL_SECONDS)
+
+
+@contextmanager
+def naming(run_id: str) -> Iterator[None]:
+    """Have a `StoreError` say which run it concerns, which the caller may not know."""
+    try:
+        yield
+    except StoreError as error:
+        error.run_id = error.run_id or run_id
+        raise
+
+
+def _announce(session: Session) -> None:
+    if session.emit:
+        session.emit(RunStarted(session.snapshot()))
+
+
+async def _tool_of(config: RunConfig, store: Storage, run_id: str, call_id: str) -> Tool | None:
+    state = RunState((await journal_of(store, run_id)).records)
+    call = call_in(state, run_id, call_id)
+    with suppress(Exception):  # a server that is down must not keep a reviewer from deciding
+        return await config.tool_of(state, call)
+    return None
+
+
+async def _run_reply(session: Session, reply: Reply, delivery: str | None) -> int:
+    """Run the reply's calls, and return its position in the conversation."""
+    state = session.state
+    position = state.deliveries.get(delivery or "")
+    if position is not None and not (state.batch and position == len(state.messages) - 1):
+        return position
+    session.record(Resumed() if state.nonce else Began(secrets.token_hex(16)))
+    try:
+        if position is None:
+            await withdraw(session, "follow_up")  # what a crash left open
+            turn, position = Turn(session, Choice()), len(state.messages)
+            turn.conclude(reply, delivery=delivery)
+            batch = turn.batch
+        else:
+            batch = Batch.reopen(session)  # its first delivery was cut off by a crash
+        if state.batch and await batch.run():
+            answer(session)
+    finally:
+        await loop.end_run(session, Ended("done"))
+    return position
+
+
+def _results_of(state: RunState, position: int) -> tuple[Results | None, list[Finished]]:
+    reply, *rest = state.messages[position : position + 2]
+    if not (isinstance(reply, Reply) and rest and isinstance(rest[0], Results)):
+        return None, []
+    ends = (state.calls[call.id].answered for call in reply.calls)
+    return rest[0], list(filter(None, ends))
+
+
+def _is_harmless(state: RunState) -> bool:
+    """Whether to begin the run again could neither repeat a write nor shed a taint."""
+    effects = {call.started.effect for call in state.started if call.started}
+    return state.taint == CLEAN and effects <= {"read"}
