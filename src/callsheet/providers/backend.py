@@ -13,7 +13,25 @@ from callsheet.messages import Message, Reply, ToolCall
 from callsheet.tools.definition import Definition
 from callsheet.tools.provider_tool import ProviderTool
 
-Listener: TypeAlias = Callable[[TextDelta | ReasoningDelta | Retrying | ToolCall], None]
+
+@dataclass(frozen=True, slots=True)
+class CallFragment:
+    """More of the argument text of a call that is still being written. It is only for display.
+
+    Attributes:
+        position: The call's index in `Reply.calls`.
+        id: The provider's id for it, which may be empty or repeated.
+    """
+
+    position: int
+    id: str
+    name: str
+    text: str
+
+
+ReplyEvent: TypeAlias = TextDelta | ReasoningDelta | Retrying | CallFragment | ToolCall
+
+Listener: TypeAlias = Callable[[ReplyEvent], None]
 """Receives a reply's events as it streams, on the caller's event loop.
 
 A `ToolCall` is announced early so that it can start before the reply ends, but only once it is

@@ -3,12 +3,12 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
-from callsheet.events import ProviderCalled, ReasoningDelta, Replied, Retrying, TextDelta
+from callsheet.events import ProviderCalled, Replied, Retrying
 from callsheet.journal.calls import CallState
 from callsheet.journal.history import with_free_id
 from callsheet.journal.records import Callee, Proposed
 from callsheet.messages import Reply, Taint, ToolCall
-from callsheet.providers.backend import Choice
+from callsheet.providers.backend import CallFragment, Choice, ReplyEvent
 from callsheet.providers.errors import ProviderError
 from callsheet.runtime.builtins import call_tool, target_of
 from callsheet.runtime.calls.batch import Batch
@@ -35,13 +35,15 @@ class Turn:
         self._discarded: list[Batch] = []
         self._begin()
 
-    def on_event(self, event: TextDelta | ReasoningDelta | Retrying | ToolCall) -> None:
+    def on_event(self, event: ReplyEvent) -> None:
         """Take in the next part of the streaming reply."""
         if isinstance(event, ToolCall):
             _check_count(len(self._calls) + 1)
             # What a provider's own tools bring in is known only at the end, and may taint the call.
             if not self._session.config.provider_tools:
                 self._propose(event, self._session.state.taint)
+            return
+        if isinstance(event, CallFragment):
             return
         if isinstance(event, Retrying):
             self._start_over()
