@@ -5,7 +5,15 @@ from typing import Any
 
 
 class CallsheetError(Exception):
-    """The base of all our exceptions."""
+    """The base of all our exceptions. They can be pickled, as process pools and Celery need."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # The default would pass the finished message to `__init__`, which may take something else.
+        return _restored, (type(self), self.args), vars(self)
+
+
+def _restored(kind: type[CallsheetError], args: tuple[Any, ...]) -> CallsheetError:
+    return kind.__new__(kind, *args)
 
 
 class UsageError(CallsheetError):

@@ -91,7 +91,9 @@ class ProviderError(CallsheetError):
         status: The HTTP status, if there was one.
         retryable: Whether the same request might succeed later.
         retry_after: The seconds that the provider asked us to wait, if it said.
-        run: The run that made the request, which can be resumed. `None` outside an agent.
+        run: The run that made the request, which can be resumed. `None` outside an agent, and
+            once the error has been pickled, since a run holds its store.
+        run_id: That run's id, which does survive pickling.
     """
 
     def __init__(
@@ -109,6 +111,16 @@ class ProviderError(CallsheetError):
         self.retryable = retryable
         self.retry_after = retry_after
         self.run: Run | None = None
+        self._run_id: str | None = None
+
+    @property
+    def run_id(self) -> str | None:
+        """The id of the run that made the request, if any."""
+        return self.run.id if self.run else self._run_id
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        restore, arguments, state = super().__reduce__()
+        return restore, arguments, state | {"run": None, "_run_id": self.run_id}
 
 
 def failure_in_status(status: int, headers: Mapping[str, str], body: bytes) -> ProviderError:
