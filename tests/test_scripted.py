@@ -6,7 +6,7 @@ from callsheet.agent import Agent
 from callsheet.errors import UsageError
 from callsheet.events import TextDelta
 from callsheet.messages import Prompt, Reply, Results, ToolCall, ToolResult
-from callsheet.providers.backend import Choice
+from callsheet.providers.backend import CallFragment, Choice
 from callsheet.providers.errors import ProviderError
 from callsheet.testing import ScriptedModel, call
 
@@ -46,7 +46,9 @@ async def test_it_streams_the_text_and_all_calls_but_the_last():
     heard = []
     model = ScriptedModel([" One  moment.\n", call("a"), call("a"), call("b")])
     reply = await ask(model, listener=heard.append)
-    assert heard == [*map(TextDelta, [" ", "One  ", "moment.\n"]), *reply.calls[:2]]
+    shown = [CallFragment(n, each.id, each.name, "{}") for n, each in enumerate(reply.calls)]
+    assert heard[:3] == [*map(TextDelta, [" ", "One  ", "moment.\n"])]
+    assert heard[3:] == [shown[0], reply.calls[0], shown[1], reply.calls[1], shown[2]]
     assert len({call.id for call in reply.calls}) == 3
 
 
@@ -55,7 +57,7 @@ async def test_a_whole_reply_is_unchanged_and_nothing_is_announced_past_a_fault(
     whole, broken = ToolCall("", "f", {}), ToolCall("", "f", {}, fault="malformed", raw="{")
     reply = Reply(calls=(whole, broken, whole, whole), stop="length")
     assert await ask(ScriptedModel(reply), listener=heard.append) is reply
-    assert heard == [whole]
+    assert [event for event in heard if isinstance(event, ToolCall)] == [whole]
 
 
 async def test_an_async_function_can_return_an_exception():

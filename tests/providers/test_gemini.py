@@ -177,13 +177,14 @@ def test_streamed_text_is_joined_even_across_a_surrogate_pair():
 
 def test_a_call_is_announced_once_the_next_begins():
     reply, deltas = decode(gemini_parts(*SIGNED))
-    assert deltas == [ReasoningDelta("Hmm, é"), TextDelta("Looking."), reply.calls[0]]
+    assert deltas[:2] == [ReasoningDelta("Hmm, é"), TextDelta("Looking.")]
+    assert [delta for delta in deltas if isinstance(delta, ToolCall)] == [reply.calls[0]]
 
 
 def test_a_faulty_call_ends_the_announcements():
     calls = [("a", "ping", {}), ("b", "ping", "{"), ("c", "ping", {}), ("d", "ping", {})]
     reply, deltas = decode(gemini_reply(calls=calls))
-    assert deltas == [reply.calls[0]]
+    assert [delta for delta in deltas if isinstance(delta, ToolCall)] == [reply.calls[0]]
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ from wire import DROP, KEY, REPLIES, STALL, Response, Server, chat_reply, error,
 from callsheet.events import Retrying, TextDelta
 from callsheet.messages import Prompt, ToolCall
 from callsheet.providers import reader
-from callsheet.providers.backend import Choice
+from callsheet.providers.backend import CallFragment, Choice
 from callsheet.providers.errors import ProviderError, failure_in_status
 from callsheet.providers.http import transport
 
@@ -60,7 +60,7 @@ async def test_a_stream_cut_inside_a_call_is_tried_again(protocol, ending):
     heard = []
     with Server(response.until(b"a.tx", *ending), response) as server:
         reply = await ask(server.model(protocol), heard.append)
-    assert [type(event) for event in heard] == [Retrying]
+    assert [type(event) for event in heard if type(event) is not CallFragment] == [Retrying]
     assert reply.calls == (ToolCall("c", "prune", {"keep": ["a.txt", "b.txt"]}),)
 
 

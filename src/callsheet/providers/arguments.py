@@ -12,6 +12,7 @@ from typing import Any
 from pydantic_core import to_json
 
 from callsheet.messages import ToolCall
+from callsheet.providers.backend import CallFragment
 from callsheet.text import clean_json, clean_text
 from callsheet.tools.schemas import oversize
 
@@ -39,6 +40,11 @@ def parse_call(call_id: str, name: str, text: str, *, cut_off: bool = False) -> 
     if arguments != value or sendable != text:
         repairs += ("replaced characters that cannot be encoded",)
     return ToolCall(call_id, name, arguments, repairs=repairs)
+
+
+def call_fragment(position: int, call_id: str, name: str, text: str) -> CallFragment:
+    """A piece of a call's argument text, safe to display."""
+    return CallFragment(position, clean_text(call_id), clean_text(name), clean_text(text))
 
 
 def argument_text(arguments: Any) -> str:

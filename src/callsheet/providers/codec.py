@@ -6,13 +6,13 @@ from typing import Any, Protocol, TypeAlias, runtime_checkable
 
 from callsheet.events import ReasoningDelta, TextDelta
 from callsheet.messages import Prompt, Reply, Results, ToolCall
-from callsheet.providers.backend import Choice
+from callsheet.providers.backend import CallFragment, Choice
 from callsheet.providers.quirks import Traits
 from callsheet.text import JsonObject
 from callsheet.tools.definition import Definition
 from callsheet.tools.provider_tool import ProviderTool
 
-Delta: TypeAlias = TextDelta | ReasoningDelta | ToolCall
+Delta: TypeAlias = TextDelta | ReasoningDelta | CallFragment | ToolCall
 Callers: TypeAlias = Mapping[str, JsonObject]
 """The protocol's `caller` object, by call id, for each call that a program made.
 

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
-from callsheet.events import ReasoningDelta, Retrying, TextDelta
+from callsheet.events import Retrying
 from callsheet.messages import Message, Reply, ToolCall
 from callsheet.providers.adapter import Adapter
-from callsheet.providers.backend import FREE, Choice, Listener
+from callsheet.providers.backend import FREE, Choice, Listener, ReplyEvent
 from callsheet.providers.codec import Codec
 from callsheet.providers.dialects import Adapted
 from callsheet.providers.errors import ProviderError, blames_schemas
@@ -175,7 +175,7 @@ class _Conversation:
     async def _request(
         self, messages: Sequence[Message], choice: Choice, listener: Listener
     ) -> Reply:
-        def forward(event: TextDelta | ReasoningDelta | Retrying | ToolCall) -> None:
+        def forward(event: ReplyEvent) -> None:
             listener(self._encoded.restored(event) if isinstance(event, ToolCall) else event)
 
         if choice is not FREE:

@@ -7,7 +7,7 @@ import re
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
-from itertools import count, pairwise, takewhile
+from itertools import count, pairwise
 from typing import Any, NoReturn, TypeAlias
 
 from pydantic_core import to_json
@@ -15,7 +15,7 @@ from pydantic_core import to_json
 from callsheet.errors import UsageError
 from callsheet.events import TextDelta
 from callsheet.messages import Message, Reply, Results, ToolCall, ToolResult, Usage
-from callsheet.providers.backend import Choice, Listener
+from callsheet.providers.backend import CallFragment, Choice, Listener
 from callsheet.providers.model import Model, set_backend
 from callsheet.tools.definition import Definition
 from callsheet.tools.provider_tool import ProviderTool
@@ -202,10 +202,15 @@ async def _stream(reply: Reply, listener: Listener) -> None:
     for word in _WORDS.findall(reply.text):
         listener(TextDelta(word))
     await asyncio.sleep(0)
-    # A call is known to be whole only when the next begins, so the last is never announced.
-    for call in takewhile(lambda call: call.fault is None, reply.calls[:-1]):
-        listener(call)
-        await asyncio.sleep(0)
+    announcing = True
+    for position, call in enumerate(reply.calls):
+        text = json.dumps(call.arguments, default=str) if call.raw is None else call.raw
+        listener(CallFragment(position, call.id, call.name, text))
+        # A call is known to be whole only when the next begins, so the last is never announced.
+        announcing = announcing and call.fault is None and position < len(reply.calls) - 1
+        if announcing:
+            listener(call)
+            await asyncio.sleep(0)
 
 
 def _reply_count(request: Request) -> int:

@@ -4,7 +4,14 @@ from collections import defaultdict
 
 from callsheet.events import ReasoningDelta, TextDelta
 from callsheet.messages import CLEAN, ProviderCall, Reply, Stop, Taint, ToolCall, Usage
-from callsheet.providers.arguments import argument_text, join_fragments, parse_call, sendable_json
+from callsheet.providers.arguments import (
+    argument_text,
+    call_fragment,
+    join_fragments,
+    parse_call,
+    sendable_json,
+)
+from callsheet.providers.backend import CallFragment
 from callsheet.providers.codec import Delta
 from callsheet.text import JsonObject, clean_text
 
@@ -33,6 +40,7 @@ class AnthropicDecoder:
         self._blocks: list[_Block] = []
         self._by_index: dict[int, _Block] = {}
         self._last_call: _Block | None = None
+        self._call_count = 0
         self._announcing = True
 
     def feed(self, event: JsonObject) -> list[Delta]:
@@ -41,7 +49,7 @@ class AnthropicDecoder:
                 return self._by_index[event["index"]].extend(event["delta"])
             case "content_block_start":
                 block = self._by_index[event["index"]] = self._add(event["content_block"])
-                return self._announce_before(block) + _deltas(block.fields)
+                return self._announce_before(block) + block.begin(streams=True)
             case "content_block_stop":
                 self._by_index[event["index"]].ended = True
             case "message_start":
@@ -78,7 +86,7 @@ class AnthropicDecoder:
         self._read_metadata(message, message.get("usage"))
         blocks = [self._add(fields) for fields in message.get("content") or ()]
         self._announcing = not any(block.is_call for block in blocks)
-        return [delta for block in blocks for delta in _deltas(block.fields)]
+        return [delta for block in blocks for delta in block.begin(streams=False)]
 
     def _read_metadata(self, fields: JsonObject, usage: JsonObject | None) -> None:
         self._reason = fields.get("stop_reason") or self._reason
@@ -86,7 +94,8 @@ class AnthropicDecoder:
         self._usage |= {name: count for name, count in (usage or {}).items() if count}
 
     def _add(self, fields: JsonObject) -> "_Block":
-        self._blocks.append(block := _Block(fields))
+        self._blocks.append(block := _Block(fields, self._call_count))
+        self._call_count += block.is_call
         return block
 
     def _announce_before(self, block: "_Block") -> list[Delta]:
@@ -107,13 +116,25 @@ class AnthropicDecoder:
 class _Block:
     """A content block, and the fragments that have come for each of its fields."""
 
-    def __init__(self, fields: JsonObject) -> None:
+    def __init__(self, fields: JsonObject, calls_before: int) -> None:
         self.fields = fields
+        self._position = calls_before
+        self._first: CallFragment | None = None
         self.is_call = fields["type"] == "tool_use"
         self.ended = False
         self._fragments: defaultdict[str, list[str]] = defaultdict(list)
         self._citations: list[JsonObject] = []
         self._call: ToolCall | None = None
+
+    def begin(self, *, streams: bool) -> list[Delta]:
+        """What the block holds at its start. In a stream, an empty `input` is a placeholder."""
+        if not self.is_call:
+            return _deltas(self.fields)
+        given = self.fields.get("input")
+        text = "" if streams and not given else argument_text(given)
+        call_id, name = self.fields.get("id") or "", self.fields.get("name") or ""
+        self._first = call_fragment(self._position, call_id, name, text)
+        return [self._first]
 
     def extend(self, delta: JsonObject) -> list[Delta]:
         for name, value in delta.items():
@@ -121,6 +142,8 @@ class _Block:
                 self._citations.append(value)
             elif name != "type" and isinstance(value, str):
                 self._fragments[name].append(value)
+        if (first := self._first) and (text := delta.get("partial_json")):
+            return [CallFragment(first.position, first.id, first.name, clean_text(text))]
         return _deltas(delta)
 
     def call(self, *, cut_off: bool = False) -> ToolCall:

@@ -6,9 +6,11 @@ Servers differ widely: a fragment's index and id may each be missing, reused or 
 import re
 
 from callsheet.messages import ToolCall
-from callsheet.providers.arguments import argument_text, join_fragments, parse_call
+from callsheet.providers.arguments import argument_text, call_fragment, join_fragments, parse_call
+from callsheet.providers.backend import CallFragment
+from callsheet.providers.codec import Delta
 from callsheet.providers.errors import ProviderError
-from callsheet.text import JsonObject
+from callsheet.text import JsonObject, clean_text
 
 _STRUCTURE = re.compile(r'\\.?|["{}]', re.DOTALL)
 _NO_INDEX = object()
@@ -25,17 +27,18 @@ class CallAssembler:
         self._announcing = True
         self._current_index: object = _NO_INDEX  # the index of the call now streaming
 
-    def add_whole(self, call: JsonObject) -> None:
-        self._open().add(_Fragment(call))
+    def add_whole(self, call: JsonObject) -> list[Delta]:
+        (partial := self._open()).add(_Fragment(call))
+        return partial.show()
 
-    def add_fragment(self, fields: JsonObject) -> list[ToolCall]:
-        """Returns the calls that are now certain to be whole."""
+    def add_fragment(self, fields: JsonObject) -> list[Delta]:
+        """Returns the calls that are now certain to be whole, and the new argument text."""
         index, function = fields.get("index"), fields.get("function") or {}
         # Fast path: nearly every fragment is only more arguments for the current call.
         is_bare = index == self._current_index and len(fields) == 2 and len(function) == 1
         if is_bare and isinstance(text := function.get("arguments"), str):
             self._calls[-1].texts.append(text)
-            return []
+            return self._calls[-1].show()
         fragment = _Fragment(fields)
         partial = self._by_id.get((index, fragment.id)) or self._by_index.get(index)
         if partial is not None and partial.is_repeated_by(fragment):
@@ -50,7 +53,7 @@ class CallAssembler:
             self._by_id[index, fragment.id] = self._by_id[None, fragment.id] = partial
         is_current = index is not None and partial is self._calls[-1] and not partial.name_repeated
         self._current_index = index if is_current else _NO_INDEX
-        return self._announce()
+        return [*self._announce(), *partial.show()]
 
     def finish(self, *, cut_off: bool) -> tuple[ToolCall, ...]:
         """All the calls. A token limit cuts off the last, and any other whose JSON is open."""
@@ -70,7 +73,7 @@ class CallAssembler:
         return [partial.native() for partial in self._calls]
 
     def _open(self, name: str = "") -> "_PartialCall":
-        self._calls.append(partial := _PartialCall(name))
+        self._calls.append(partial := _PartialCall(len(self._calls), name))
         self._current_index = _NO_INDEX
         return partial
 
@@ -101,7 +104,10 @@ class _Fragment:
 class _PartialCall:
     """The fragments of one call so far."""
 
-    def __init__(self, name: str) -> None:
+    def __init__(self, position: int, name: str) -> None:
+        self._position = position
+        self._first: CallFragment | None = None
+        self._shown = 0
         self.name = name
         self._id = ""
         self.name_repeated = False
@@ -117,6 +123,20 @@ class _PartialCall:
         for field, value in fragment.fields.items():
             if value is not None and field not in ("index", "id", "function"):
                 self._others[field] = value
+
+    def show(self) -> list[Delta]:
+        """The argument text that has not been reported yet, once the name is known."""
+        if not self.name:
+            return []
+        text, self._shown = "".join(self.texts[self._shown :]), len(self.texts)
+        if first := self._first:
+            return (
+                [CallFragment(first.position, first.id, first.name, clean_text(text))]
+                if text
+                else []
+            )
+        self._first = call_fragment(self._position, self._id, self.name, text)
+        return [self._first]
 
     def is_repeated_by(self, fragment: _Fragment) -> bool:
         """Some servers end a stream by sending each call again, whole."""

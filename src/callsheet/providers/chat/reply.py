@@ -69,9 +69,10 @@ class ChatDecoder:
 
     def _take_message(self, message: JsonObject) -> list[Delta]:
         self.stopped = True
+        deltas = self._merge(message)
         for call in message.get("tool_calls") or ():
-            self._calls.add_whole(call)
-        return self._merge(message)
+            deltas += self._calls.add_whole(call)
+        return deltas
 
     def _take_delta(self, delta: JsonObject) -> list[Delta]:
         self._streamed = True

@@ -8,7 +8,13 @@ from itertools import groupby
 
 from callsheet.events import ReasoningDelta, TextDelta
 from callsheet.messages import CLEAN, ProviderCall, Reply, Stop, Taint, ToolCall, Usage
-from callsheet.providers.arguments import argument_text, join_fragments, parse_call, sendable_json
+from callsheet.providers.arguments import (
+    argument_text,
+    call_fragment,
+    join_fragments,
+    parse_call,
+    sendable_json,
+)
 from callsheet.providers.codec import Delta
 from callsheet.providers.errors import failure_in_reply
 from callsheet.text import JsonObject, clean_text
@@ -110,7 +116,8 @@ class GeminiDecoder:
         call = parse_call(sent.get("id") or "", sent.get("name") or "", self._last_arguments)
         self._calls.append(call)
         self._parts.append(part | {"functionCall": sent | {"args": call.arguments}})
-        return [previous] if previous and self._announcing else []
+        fragment = call_fragment(len(self._calls) - 1, call.id, call.name, self._last_arguments)
+        return [previous, fragment] if previous and self._announcing else [fragment]
 
 
 def _join_text(parts: list[JsonObject]) -> list[JsonObject]:

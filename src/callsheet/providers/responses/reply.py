@@ -8,7 +8,8 @@ from dataclasses import dataclass
 
 from callsheet.events import ReasoningDelta, TextDelta
 from callsheet.messages import CLEAN, ProviderCall, Reply, Stop, Taint, ToolCall, Usage
-from callsheet.providers.arguments import argument_text, parse_call, sendable_json
+from callsheet.providers.arguments import argument_text, call_fragment, parse_call, sendable_json
+from callsheet.providers.backend import CallFragment
 from callsheet.providers.codec import Delta
 from callsheet.providers.errors import ProviderError, failure_in_reply
 from callsheet.text import JsonObject, clean_text
@@ -25,14 +26,16 @@ class ResponsesDecoder:
         match event.get("type"):
             case "response.output_text.delta":
                 return self._delta(TextDelta, event["delta"])
+            case "response.function_call_arguments.delta":
+                return self._items.extend(event["delta"], event.get("output_index"))
             case "response.reasoning_summary_text.delta" | "response.reasoning_text.delta":
                 return self._delta(ReasoningDelta, event["delta"])
             case "response.reasoning_summary_part.added" if ReasoningDelta in self._streamed:
                 return self._delta(ReasoningDelta, "\n\n")
             case "response.output_item.added":
-                return [*self._items.begin(event["item"], event.get("output_index"))]
+                return self._items.begin(event["item"], event.get("output_index"))
             case "response.output_item.done":
-                return [*self._items.end(event["item"], event.get("output_index"))]
+                return self._items.end(event["item"], event.get("output_index"))
             case "response.completed" | "response.incomplete" | "response.failed" as kind:
                 return self._close({"status": kind.removeprefix("response.")} | event["response"])
             case "error":
@@ -60,7 +63,7 @@ class ResponsesDecoder:
         )
 
     def _close(self, response: JsonObject) -> list[Delta]:
-        """Returns the reasoning and the text, unless they came in deltas."""
+        """Returns the reasoning, the text and the calls' arguments, unless they came in deltas."""
         status = response.get("status") or "completed"
         if response.get("error") or status not in ("completed", "incomplete"):
             unexplained = {"message": f"The response's status is {status}"}
@@ -72,7 +75,7 @@ class ResponsesDecoder:
             deltas += self._delta(ReasoningDelta, _reasoning_of(output))
         if TextDelta not in self._streamed:
             deltas += self._delta(TextDelta, _text_of(output))
-        return deltas
+        return deltas + self._items.not_shown(output)
 
     def _delta(self, kind: type[TextDelta | ReasoningDelta], text: str) -> list[Delta]:
         if not text:
@@ -120,6 +123,29 @@ def _usage(counts: JsonObject) -> Usage:
 class _Slot:
     item: JsonObject
     index: int | None
+    position: int  # among the calls
+    first: CallFragment | None = None
+    has_text: bool = False
+
+    def show(self, text: str) -> list[Delta]:
+        """Report more of a call's arguments, once its name is known."""
+        if first := self.first:
+            self.has_text |= bool(text)
+            return (
+                [CallFragment(first.position, first.id, first.name, clean_text(text))]
+                if text
+                else []
+            )
+        if not (is_call(self.item) and (name := _name_of(self.item))):
+            return []
+        self.first = call_fragment(self.position, self.item.get("call_id") or "", name, text)
+        self.has_text = bool(text)
+        return [self.first]
+
+    def show_whole(self, item: JsonObject) -> list[Delta]:
+        """Report the item's arguments, unless they were streamed."""
+        self.item = item
+        return [] if self.has_text else self.show(argument_text(item.get("arguments")))
 
 
 class _ItemAssembler:
@@ -132,20 +158,35 @@ class _ItemAssembler:
         self._announced: list[ToolCall] = []
         self._announcing = True
 
-    def begin(self, item: JsonObject, index: int | None) -> list[ToolCall]:
-        """Returns the calls that are now certain to be whole, as `end` does."""
-        self._open.append(self._add(item, index))
-        return self._announce()
+    def begin(self, item: JsonObject, index: int | None) -> list[Delta]:
+        """Returns the calls that are now certain to be whole and any new text, as `end` does."""
+        self._open.append(slot := self._add(item, index))
+        return [*self._announce(), *slot.show("")]
 
-    def end(self, item: JsonObject, index: int | None) -> list[ToolCall]:
+    def extend(self, text: str, index: int | None) -> list[Delta]:
+        """More of an open call's arguments. They are only shown: the item's end has them all."""
+        for slot in reversed(self._open):
+            if slot.first and (index is None or index == slot.index):
+                return slot.show(text)
+        return []
+
+    def end(self, item: JsonObject, index: int | None) -> list[Delta]:
         alike = [slot for slot in self._open if slot.item["type"] == item["type"]]
         if alike:
             slot = next((slot for slot in alike if slot.index == index), alike[0])
-            slot.item = item
             self._open.remove(slot)
         else:
-            self._add(item, index)
-        return self._announce()
+            slot = self._add(item, index)
+        return [*slot.show_whole(item), *self._announce()]
+
+    def not_shown(self, output: list[JsonObject]) -> list[Delta]:
+        """The arguments of the calls that only the closing event holds."""
+        deltas: list[Delta] = []
+        for position, item in enumerate(filter(is_call, output)):
+            began = position < len(self._calls)
+            slot = self._calls[position] if began else _Slot(item, None, position)
+            deltas += slot.show_whole(item)
+        return deltas
 
     def finish(self, output: list[JsonObject]) -> list[JsonObject]:
         """The final items: those streamed or, if some are missing, the closing event's `output`.
@@ -163,7 +204,7 @@ class _ItemAssembler:
         return output
 
     def _add(self, item: JsonObject, index: int | None) -> _Slot:
-        self._slots.append(slot := _Slot(item, index))
+        self._slots.append(slot := _Slot(item, index, len(self._calls)))
         if is_call(item):
             self._calls.append(slot)
         return slot
@@ -192,10 +233,14 @@ def _call_of(item: JsonObject, *, cut_off: bool = False) -> ToolCall:
     """The item as a `ToolCall`. Results refer to its `call_id`, not to the item's `id`."""
     return parse_call(
         item.get("call_id") or "",
-        "tool_search" if item["type"] == "tool_search_call" else item.get("name") or "",
+        _name_of(item),
         argument_text(item.get("arguments")),
         cut_off=cut_off or item.get("status") == "incomplete",
     )
+
+
+def _name_of(item: JsonObject) -> str:
+    return "tool_search" if item["type"] == "tool_search_call" else item.get("name") or ""
 
 
 def _text_of(items: Iterable[JsonObject]) -> str:
