@@ -9,6 +9,16 @@ from hypothesis import settings
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
+# The clouds' libraries ask a metadata service for credentials when they find no others. No test
+# may, and no process that a test starts.
+os.environ |= {
+    "AWS_EC2_METADATA_DISABLED": "true",
+    "NO_GCE_CHECK": "true",
+    "AZURE_TOKEN_CREDENTIALS": "EnvironmentCredential",
+}
+for _variable in ("RELATIVE_URI", "FULL_URI"):
+    os.environ.pop(f"AWS_CONTAINER_CREDENTIALS_{_variable}", None)
+
 
 @pytest.fixture(scope="session")
 def data_dir():
