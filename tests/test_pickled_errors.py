@@ -34,9 +34,9 @@ def test_an_error_keeps_its_type_message_and_attributes(error):
 
 def test_a_run_can_be_resumed_from_a_pickled_provider_error(tmp_path):
     failure = ProviderError("Slow down.", kind="rate_limit", status=429)
-    with Agent(ScriptedModel(failure), store=tmp_path / "runs.db") as agent:
-        with pytest.raises(ProviderError) as raised:
-            agent.run("Hi")
+    agent = Agent(ScriptedModel(failure), store=tmp_path / "runs.db")
+    with agent, pytest.raises(ProviderError) as raised:
+        agent.run("Hi")
     copy = sent(sent(raised.value))
     assert (copy.kind, copy.status, copy.run) == ("rate_limit", 429, None)
     assert raised.value.run.id == copy.run_id

@@ -34,14 +34,22 @@ def login(user: str, password: str):
 
 helper = Agent(ScriptedModel("Helped.")).as_tool("helper", "Helps.")
 steps = [call("login", user="ada", password="hunter22"), call("helper", task="Help.")], "Done."
-run = Agent(ScriptedModel(*steps), [login, helper]).run("Go.")
+run = Agent(ScriptedModel(*steps), [login, helper]).run("Go. " * 6000)
 spans = exporter.get_finished_spans()
 names = {span.context.span_id: span.name for span in spans}
 (scope,) = reader.get_metrics_data().resource_metrics[0].scope_metrics
 print(json.dumps({
     "edges": sorted({(names[s.parent.span_id], s.name) for s in spans if s.parent}),
     "spans": {s.name: [s.status.status_code.name, {**s.attributes}, len(s.events)] for s in spans},
-    "sums": {m.name: sum(point.sum for point in m.data.data_points) for m in scope.metrics},
+    "sums": {
+        m.name: sum(getattr(p, "sum", None) or getattr(p, "value", 0) for p in m.data.data_points)
+        for m in scope.metrics
+    },
+    "operations": {
+        m.name: sorted({p.attributes["gen_ai.operation.name"] for p in m.data.data_points})
+        for m in scope.metrics
+    },
+    "chats": [{**s.attributes} for s in spans if s.name.startswith("chat")],
     "tokens": run.usage.total,
 }))
 """
@@ -66,7 +74,17 @@ def test_spans_nest_and_metrics_add_up_without_content():
     status, attributes, events = report["spans"]["execute_tool login"]
     assert (status, attributes["error.type"], events) == ("ERROR", "exception", 0)
     assert report["sums"]["gen_ai.client.token.usage"] == report["tokens"]
-    assert report["sums"]["gen_ai.client.operation.duration"] > 0
+    counted = [f"gen_ai.client.inference.usage.{side}_tokens" for side in ("input", "output")]
+    assert sum(report["sums"][name] for name in counted) == report["tokens"]
+    assert {name: ops for name, ops in report["operations"].items() if "duration" in name} == {
+        "gen_ai.client.inference.duration": ["chat"],
+        "gen_ai.client.operation.duration": ["chat"],
+        "gen_ai.execute_tool.duration": ["execute_tool"],
+        "gen_ai.invoke_agent.duration": ["invoke_agent"],
+    }
+    reasons = [chat["gen_ai.response.finish_reasons"] for chat in report["chats"]]
+    assert reasons == [["tool_call"], ["stop"], ["stop"]]
+    assert "gen_ai.usage.cache_write.input_tokens" in report["chats"][0]
     assert "ada" not in text
 
 
@@ -74,6 +92,9 @@ def test_content_is_opt_in_and_scrubbed():
     text = traced("true")
     assert "ada" in json.loads(text)["spans"]["execute_tool login"][1]["gen_ai.tool.call.arguments"]
     assert "hunter22" not in text
+    messages = json.loads(text)["chats"][0]["gen_ai.input.messages"]
+    assert len(messages) <= 20_000
+    assert json.loads(messages)[0]["parts"][0]["content"].startswith("Go. " * 1000)
 
 
 def test_opentelemetry_is_not_imported_for_an_application_that_does_not_use_it():

@@ -162,6 +162,6 @@ def test_a_bad_list_of_tools_fails_with_the_remedy(tools, message):
 
 def test_every_option_is_documented_for_editors():
     options = set(ToolOptions.__annotations__)
-    assert options <= read_docstring(inspect.getdoc(tool)).parameters.keys()
+    assert options <= read_docstring(inspect.getdoc(tool), options).parameters.keys()
     source = inspect.getsource(BehaviourOptions) + inspect.getsource(ToolOptions)
     assert options == set(re.findall(r'(?m)^    (\w+): .*\n    """', source))

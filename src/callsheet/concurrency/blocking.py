@@ -8,10 +8,9 @@ from collections.abc import AsyncGenerator, Callable, Coroutine, Generator
 from concurrent.futures import Future
 from contextlib import aclosing, suppress
 from contextvars import ContextVar
-from queue import SimpleQueue
 from typing import Any, Generic, TypeVar
 
-from callsheet.concurrency import threads
+from callsheet.concurrency import greenlets, threads
 
 T = TypeVar("T")
 
@@ -69,7 +68,7 @@ class _Task(Generic[T]):
     def __init__(self, coroutine: Coroutine[Any, Any, T]) -> None:
         self.outcome: Future[T] = Future()
         self.loop = _loops.at(_depth.get())
-        self._jobs: SimpleQueue[threads.Job] = SimpleQueue()
+        self._jobs = greenlets.new_queue()
         self.outcome.add_done_callback(self._wake)
         self.loop.call_soon_threadsafe(self._start, coroutine)
 
@@ -111,13 +110,16 @@ class _Loops:
         self.reset()
 
     def reset(self) -> None:
+        self._is_patched = greenlets.is_patched()
         self._lock = threading.Lock()
         self._running: list[tuple[asyncio.AbstractEventLoop, threading.Thread]] = []
 
     def at(self, depth: int) -> asyncio.AbstractEventLoop:
+        if self._is_patched != greenlets.is_patched():
+            self.reset()
         with self._lock:
             while len(self._running) <= depth:
-                loop = asyncio.new_event_loop()
+                loop = greenlets.new_event_loop()
                 thread = threading.Thread(
                     target=self._serve, args=(loop,), name="callsheet-loop", daemon=True
                 )

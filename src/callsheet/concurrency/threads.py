@@ -7,8 +7,10 @@ import threading
 from collections.abc import Callable
 from concurrent.futures import Future
 from functools import partial
-from queue import Empty, SimpleQueue
+from queue import Empty
 from typing import Any, TypeAlias, TypeVar
+
+from callsheet.concurrency import greenlets
 
 T = TypeVar("T")
 Job: TypeAlias = Callable[[], None]
@@ -27,23 +29,27 @@ class _Pool:
         self.reset()
 
     def reset(self) -> None:
-        self._jobs: SimpleQueue[Job] = SimpleQueue()
+        self._is_patched = greenlets.is_patched()
+        self._jobs = greenlets.new_queue()
         self._idle = threading.Semaphore(0)
 
     def submit(self, job: Job) -> None:
+        if self._is_patched != greenlets.is_patched():
+            self.reset()
         if not self._idle.acquire(blocking=False):
             threading.Thread(target=self._work, name="callsheet-worker", daemon=True).start()
         self._jobs.put(job)
 
     def _work(self) -> None:
+        jobs, idle = self._jobs, self._idle  # a thread from before a reset takes no later job
         while True:
             try:
-                self._jobs.get(timeout=_IDLE_SECONDS)()
+                jobs.get(timeout=_IDLE_SECONDS)()
             except Empty:
-                if self._idle.acquire(blocking=False):
+                if idle.acquire(blocking=False):
                     return
             else:
-                self._idle.release()
+                idle.release()
 
 
 _pool = _Pool()

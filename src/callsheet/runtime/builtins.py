@@ -23,6 +23,8 @@ from callsheet.journal.records import Finished, Loaded, Prompted, Record
 from callsheet.journal.state import RunState
 from callsheet.messages import Prompt, ToolCall
 from callsheet.text import JsonObject, clean_json
+from callsheet.tools.annotations import TYPED_DICT_REMEDY, describing_generator, for_pydantic
+from callsheet.tools.argument_repair import RepairedArguments
 from callsheet.tools.catalog import Catalog
 from callsheet.tools.context import Context
 from callsheet.tools.results import as_text
@@ -242,20 +244,20 @@ class Output:
         from pydantic import PydanticUserError, TypeAdapter
 
         try:
-            self._adapter: TypeAdapter[Any] = TypeAdapter(kind)
-            schema = self._adapter.json_schema()
+            self._adapter: TypeAdapter[Any] = TypeAdapter(for_pydantic(kind))
+            schema = self._adapter.json_schema(schema_generator=describing_generator())
         except PydanticUserError as error:
-            raise UsageError(
-                f"output={kind!r} has no JSON Schema. Use a pydantic model, a dataclass or a "
-                "type made of JSON values."
-            ) from error
+            remedy = "Use a pydantic model, a dataclass or a type made of JSON values."
+            if error.code == "typed-dict-version":
+                remedy = TYPED_DICT_REMEDY
+            raise UsageError(f"output={kind!r} has no JSON Schema. {remedy}") from error
         self._is_wrapped = "properties" not in schema
         self.tool = _builtin(
             Tool.from_schema(
                 name=FINAL_ANSWER,
                 description="Give your final answer. Call this last, in place of writing text.",
                 parameters=_wrapped(schema) if self._is_wrapped else schema,
-                handler=self._from_arguments,
+                handler=self._from_call,
                 effect="read",
                 final=True,
             )
@@ -265,6 +267,8 @@ class Output:
         """What to tell a model that answered in text, unless the text will do."""
         try:
             self._from_text(text)
+            answer = json.loads(_FENCE.sub(r"\1", text))
+            self._refuse_unknown_keys({"answer": answer} if self._is_wrapped else answer)
         except ToolError as error:
             return f"{error}\nGive your answer by calling {FINAL_ANSWER}."
         return None
@@ -279,6 +283,15 @@ class Output:
             return self._from_arguments(final.arguments)
         return final.value
 
+    def _from_call(self, arguments: JsonObject) -> Any:
+        self._refuse_unknown_keys(arguments)
+        return self._from_arguments(arguments)
+
+    def _refuse_unknown_keys(self, arguments: JsonObject) -> None:
+        """pydantic would drop them, and take an answer inside a stray key for one of defaults."""
+        if problems := RepairedArguments(arguments, self.tool.parameters, nested=True).problems:
+            raise _invalid_answer(problems)
+
     def _from_arguments(self, arguments: JsonObject) -> Any:
         return self._parse(to_json(arguments["answer"] if self._is_wrapped else arguments))
 
@@ -290,10 +303,15 @@ class Output:
             return self._adapter.validate_json(json)
         except ValidationError as error:
             problems = [
-                f"- {'.'.join(map(str, problem['loc'])) or 'answer'}: {problem['msg']}"
-                for problem in error.errors()[:_PROBLEMS_SHOWN]
+                f"{'.'.join(map(str, problem['loc'])) or 'answer'}: {problem['msg']}"
+                for problem in error.errors()
             ]
-            raise ToolError("\n".join(["The answer is not valid.", *problems])) from None
+            raise _invalid_answer(problems) from None
+
+
+def _invalid_answer(problems: list[str]) -> ToolError:
+    lines = [f"- {problem}" for problem in problems[:_PROBLEMS_SHOWN]]
+    return ToolError("\n".join(["The answer is not valid.", *lines]))
 
 
 def _wrapped(schema: JsonObject) -> JsonObject:

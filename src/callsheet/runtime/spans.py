@@ -1,14 +1,16 @@
 """OpenTelemetry spans and metrics, under the conventions for generative AI."""
 
+import json
 import os
 import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
+from itertools import islice
 from typing import Any, TypeAlias
 
 from opentelemetry import metrics, trace
 
-from callsheet.messages import Message, Prompt, Reply
+from callsheet.messages import Message, Prompt, Reply, Usage
 from callsheet.runtime.calls.job import Job
 from callsheet.runtime.session import Session
 from callsheet.text import JsonObject
@@ -18,25 +20,63 @@ Attributes: TypeAlias = dict[str, Any]
 
 _CONTENT_VARIABLE = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
 _CONTENT_CHARS = 20_000
+_SHORTEST_CUT = 32  # which leaves ids and the types of parts whole
 _PROVIDERS = {
     "azure": "azure.ai.openai",
+    "bedrock": "aws.bedrock",
+    "bedrock-messages": "aws.bedrock",
     "gemini": "gcp.gemini",
     "mistral": "mistral_ai",
     "openai-chat": "openai",
+    "vertex": "gcp.vertex_ai",
+    "xai": "x_ai",
 }
+
+_FINISH_REASONS = {"end": "stop", "refusal": "content_filter", "invalid": "error"}
+_TOKEN_BUCKETS = [4**n for n in range(14)]
 
 _tracer = trace.get_tracer("callsheet")
 _meter = metrics.get_meter("callsheet")
-_durations = _meter.create_histogram(
-    "gen_ai.client.operation.duration",
-    unit="s",
-    explicit_bucket_boundaries_advisory=[0.01 * 2**n for n in range(14)],
-)
-_tokens = _meter.create_histogram(
-    "gen_ai.client.token.usage",
-    unit="{token}",
-    explicit_bucket_boundaries_advisory=[4**n for n in range(14)],
-)
+
+
+def _seconds(name: str, shortest: float = 0.01) -> metrics.Histogram:
+    buckets = [shortest * 2**n for n in range(14)]
+    return _meter.create_histogram(name, "s", explicit_bucket_boundaries_advisory=buckets)
+
+
+def _tokens(name: str) -> metrics.Histogram:
+    return _meter.create_histogram(
+        name, "{token}", explicit_bucket_boundaries_advisory=_TOKEN_BUCKETS
+    )
+
+
+# The two metrics with "client.operation" and "client.token" in their names are from earlier
+# versions of the conventions. Dashboards still read them.
+_durations = {
+    "invoke_agent": [_seconds("gen_ai.invoke_agent.duration", 0.1)],
+    "execute_tool": [_seconds("gen_ai.execute_tool.duration")],
+    "chat": [
+        _seconds("gen_ai.client.inference.duration"),
+        _seconds("gen_ai.client.operation.duration"),
+    ],
+}
+_tokens_by_type = _tokens("gen_ai.client.token.usage")
+_tokens_per_request = {
+    side: _tokens(f"gen_ai.client.inference.operation.{side}_tokens")
+    for side in ("input", "output")
+}
+# Each count's name in the conventions, and its field of `Usage`.
+_COUNTS = {
+    "input_tokens": "input",
+    "output_tokens": "output",
+    "cache_read.input_tokens": "cached",
+    "cache_write.input_tokens": "cache_write",
+    "reasoning.output_tokens": "reasoning",
+}
+_token_counters = {
+    field: _meter.create_counter(f"gen_ai.client.inference.usage.{name}", "{token}")
+    for name, field in _COUNTS.items()
+}
 
 
 @contextmanager
@@ -58,10 +98,9 @@ def request(session: Session, model: str) -> Iterator[Callable[[Reply], None]]:
 
     def replied(reply: Reply) -> None:
         span.set_attributes(_reply_attributes(reply))
-        _tokens.record(reply.usage.input, labels | {"gen_ai.token.type": "input"})
-        _tokens.record(reply.usage.output, labels | {"gen_ai.token.type": "output"})
+        _count_tokens(reply.usage, labels)
         if _captures_content(span):
-            output = _message(reply) | {"finish_reason": reply.stop}
+            output = _message(reply) | {"finish_reason": _finish_reason(reply)}
             span.set_attribute("gen_ai.output.messages", _content(session, [output]))
 
     with _operation("chat", name or provider, labels, session, trace.SpanKind.CLIENT) as span:
@@ -86,7 +125,9 @@ def call(job: Job) -> Iterator[None]:
         if end and _captures_content(span):
             arguments = job.arguments.json if job.arguments else job.call.arguments
             span.set_attribute("gen_ai.tool.call.arguments", _content(session, arguments))
-            span.set_attribute("gen_ai.tool.call.result", end.text[:_CONTENT_CHARS])
+            is_long_json = end.is_json and len(end.text) > _CONTENT_CHARS
+            result = _fitted(json.loads(end.text)) if is_long_json else end.text[:_CONTENT_CHARS]
+            span.set_attribute("gen_ai.tool.call.result", result)
 
 
 @contextmanager
@@ -106,12 +147,16 @@ def _operation(
         yield span
     except BaseException as error:
         labels["error.type"] = type(error).__name__
+        if operation == "chat":
+            span.set_attribute("gen_ai.response.finish_reasons", ["error"])
         raise
     finally:
         if "error.type" in labels:
             span.set_attribute("error.type", labels["error.type"])
             span.set_status(trace.StatusCode.ERROR)
-        _durations.record(time.monotonic() - began, labels)
+        seconds = time.monotonic() - began
+        for histogram in _durations[operation]:
+            histogram.record(seconds, labels)
         span.end()
 
 
@@ -123,13 +168,24 @@ def _current(span: trace.Span) -> AbstractContextManager[trace.Span]:
 def _reply_attributes(reply: Reply) -> Attributes:
     return {
         "gen_ai.response.model": reply.model,
-        "gen_ai.response.finish_reasons": [reply.stop],
-        "gen_ai.usage.input_tokens": reply.usage.input,
-        "gen_ai.usage.output_tokens": reply.usage.output,
-        "gen_ai.usage.cache_read.input_tokens": reply.usage.cached,
-        "gen_ai.usage.cache_creation.input_tokens": reply.usage.cache_write,
-        "gen_ai.usage.reasoning.output_tokens": reply.usage.reasoning,
+        "gen_ai.response.finish_reasons": [_finish_reason(reply)],
+        **{f"gen_ai.usage.{name}": getattr(reply.usage, field) for name, field in _COUNTS.items()},
     }
+
+
+def _finish_reason(reply: Reply) -> str:
+    if reply.stop == "end" and reply.calls:
+        return "tool_call"
+    return _FINISH_REASONS.get(reply.stop, reply.stop)
+
+
+def _count_tokens(usage: Usage, labels: Attributes) -> None:
+    for side, histogram in _tokens_per_request.items():
+        histogram.record(getattr(usage, side), labels)
+        _tokens_by_type.record(getattr(usage, side), labels | {"gen_ai.token.type": side})
+    for field, counter in _token_counters.items():
+        if count := getattr(usage, field):
+            counter.add(count, labels | {"gen_ai.token.modality": "unknown"})
 
 
 def _captures_content(span: trace.Span) -> bool:
@@ -142,7 +198,26 @@ def _captures_content(span: trace.Span) -> bool:
 
 
 def _content(session: Session, value: Any) -> str:
-    return as_text(session.scrubber.data(value))[:_CONTENT_CHARS]
+    return _fitted(session.scrubber.data(value))
+
+
+def _fitted(value: Any) -> str:
+    """JSON within the size limit. Strings and lists are cut inside it, so that it still parses."""
+    text, most = as_text(value), _CONTENT_CHARS
+    while len(text) > _CONTENT_CHARS and most > _SHORTEST_CUT:
+        most = most * 3 // 4
+        text = as_text(_cut(value, most))
+    return text if len(text) <= _CONTENT_CHARS else json.dumps("[too large to record]")
+
+
+def _cut(value: Any, most: int) -> Any:
+    if isinstance(value, str):
+        return value if len(value) <= most else f"{value[:most]}…"
+    if isinstance(value, list):
+        return [_cut(item, most) for item in value[:most]]
+    if isinstance(value, dict):
+        return {key: _cut(item, most) for key, item in islice(value.items(), most)}
+    return value
 
 
 def _message(message: Message) -> JsonObject:

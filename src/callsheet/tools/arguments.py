@@ -12,6 +12,7 @@ from functools import cached_property
 from typing import Any
 
 from callsheet.text import JsonObject
+from callsheet.tools.annotations import sent_as
 from callsheet.tools.signature import Signature, Validated
 
 _PLAIN_DIGITS = 100  # past this exponent, a number is not written out in full
@@ -127,15 +128,6 @@ def canonical_text(value: Any) -> str:
     """A value as text that equal values share: a string as it is, anything else as JSON."""
     plain = canonical(value)
     return plain if isinstance(plain, str) else json.dumps(plain, sort_keys=True)
-
-
-def sent_as(name: str, field: Any) -> str:
-    """The key under which the model sends a pydantic field."""
-    from pydantic import AliasChoices
-
-    alias = getattr(field, "validation_alias", None)
-    choices = alias.choices if isinstance(alias, AliasChoices) else [alias]
-    return next((choice for choice in choices if isinstance(choice, str)), name)
 
 
 def _canonical_object(value: Any, generated: bool) -> Any:

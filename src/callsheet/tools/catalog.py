@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 
 from callsheet.errors import ToolError, UsageError
 from callsheet.tools.definition import Definition
-from callsheet.tools.names import legal_name, wire_names
+from callsheet.tools.names import legal_name, wire_names, with_name
 from callsheet.tools.tool import Tool, as_tool
 from callsheet.tools.wording import listing, quote, suggestion
 
@@ -48,7 +48,8 @@ class Catalog:
         """The tool as it is described to a model."""
         name = self.wire_name(tool)
         if name not in self._definitions:
-            self._definitions[name] = Definition(name, tool.description, tool.parameters)
+            description = with_name(tool.full_name, tool.description)
+            self._definitions[name] = Definition(name, description, tool.parameters)
         return self._definitions[name]
 
     def unknown(self, name: str, offered: Sequence[Tool]) -> ToolError:

@@ -8,6 +8,7 @@ from types import NoneType, SimpleNamespace, UnionType
 from typing import Annotated, Any, Literal, Union, get_args, get_origin, get_type_hints
 
 from callsheet.errors import UsageError
+from callsheet.tools.annotations import injection_marker
 from callsheet.tools.context import Context
 
 SCALARS = (str, int, float, bool, NoneType)
@@ -54,7 +55,34 @@ def open_parameters(function: Callable[..., Any]) -> list[inspect.Parameter]:
         raise UsageError("the model would be asked for `ctx`. Annotate it: `ctx: Context`.")
     module = sys.modules.get(getattr(body, "__module__", ""))
     namespace = getattr(body, "__globals__", getattr(module, "__dict__", {}))
-    return [p.replace(annotation=_annotation(p, namespace)) for p in named]
+    resolved = [p.replace(annotation=_annotation(p, namespace)) for p in named]
+    for parameter in resolved:
+        # Hiding it would be no safer: the function would get the marker itself, which is truthy.
+        if not is_plain(parameter) and (marker := injection_marker(parameter)):
+            raise UsageError(
+                f"parameter {parameter.name!r} is marked {marker}, for a framework to fill in. "
+                "That does not happen here, and the model must not choose it. Fix it with "
+                "functools.partial, or wrap the function in one that takes it from `ctx.deps`."
+            )
+    return resolved
+
+
+def withheld_names(function: Callable[..., Any]) -> set[str]:
+    """The names of the parameters that a partial fixes."""
+    if isinstance(function, partial):
+        every = inspect.signature(function.func).parameters.keys() | function.keywords.keys()
+        return (every - {p.name for p in _unbound(function)}) | withheld_names(function.func)
+    return set()
+
+
+def runs_on_loop(function: Any) -> bool:
+    """Whether calling this only makes a coroutine.
+
+    A plain wrapper of an async function does not count, as it may block or call `asyncio.run`.
+    """
+    if isinstance(function, partial):
+        return runs_on_loop(function.func)
+    return any(map(inspect.iscoroutinefunction, (function, type(function).__call__)))
 
 
 def is_context(annotation: Any) -> bool:

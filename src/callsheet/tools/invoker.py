@@ -5,7 +5,8 @@ from typing import Any
 
 from callsheet.tools.arguments import Arguments
 from callsheet.tools.containers import unshared
-from callsheet.tools.context import Context, is_async
+from callsheet.tools.context import Context
+from callsheet.tools.functions import runs_on_loop
 from callsheet.tools.options import Options
 from callsheet.tools.results import Result
 from callsheet.tools.signature import Signature
@@ -23,7 +24,7 @@ class Invoker:
         self, function: Callable[..., Any], signature: Signature, options: Options
     ) -> None:
         self.signature = signature
-        self.is_async = is_async(function)
+        self.is_async = runs_on_loop(function)
         self.role: object = None
         self._function = function
         self._concise = options.concise

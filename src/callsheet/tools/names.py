@@ -36,9 +36,19 @@ def wire_names(full_names: Iterable[str]) -> dict[str, str]:
     return names
 
 
+def with_name(name: str, description: str) -> str:
+    """The description, led by the name if its legal spelling has lost words, as Chinese does."""
+    if name.isascii() or _without_accents(name).isascii():
+        return description
+    return f"{name}: {description}" if description else name
+
+
+def _without_accents(name: str) -> str:
+    return "".join(c for c in unicodedata.normalize("NFKD", name) if not unicodedata.combining(c))
+
+
 def _transliterate(name: str) -> str:
-    letters = (c for c in unicodedata.normalize("NFKD", name) if not unicodedata.combining(c))
-    spelling = _ILLEGAL.sub("_", "".join(letters))
+    spelling = _ILLEGAL.sub("_", _without_accents(name))
     return spelling if _PORTABLE.match(spelling) else f"_{spelling}"
 
 

@@ -12,8 +12,14 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from callsheet.errors import ToolError, UsageError
 from callsheet.text import JsonObject, clean_json
+from callsheet.tools.annotations import (
+    TYPED_DICT_REMEDY,
+    describing_generator,
+    for_pydantic,
+    sent_as,
+)
 from callsheet.tools.argument_repair import RepairedArguments
-from callsheet.tools.arguments import canonical, sent_as
+from callsheet.tools.arguments import canonical
 from callsheet.tools.context import Context
 from callsheet.tools.docstrings import Documentation, read_docstring
 from callsheet.tools.functions import (
@@ -23,6 +29,7 @@ from callsheet.tools.functions import (
     is_plain,
     literals,
     open_parameters,
+    withheld_names,
 )
 from callsheet.tools.generated_defaults import ConstantFactory, GeneratedDefaults, schema_nodes
 from callsheet.tools.iterators import ConsumedByValidator, iterators_as_generators, read_iterators
@@ -44,6 +51,7 @@ class TypedSignature(Signature):
     def __init__(self, function: Callable[..., Any]) -> None:
         self._docstring = docstring_of(function)
         parameters = open_parameters(function)
+        self._withheld = withheld_names(function)
         self._positional = [p.name for p in parameters if p.kind is p.POSITIONAL_ONLY]
         self._contexts = [p.name for p in parameters if is_context(p.annotation)]
         self.takes_context = bool(self._contexts)
@@ -64,9 +72,12 @@ class TypedSignature(Signature):
     @cached_property
     def schema(self) -> JsonObject:
         schema = self._pydantic_schema
-        for name, text in self._documentation.parameters.items():
-            if (key := self._keys.get(name)) in schema["properties"]:
-                schema["properties"][key].setdefault("description", text)
+        for name, key in self._keys.items():
+            if key in schema["properties"] and (text := self._describe(name)):
+                own = schema["properties"][key].get("description", "")
+                schema["properties"][key]["description"] = (
+                    own if text in own else f"{own}\n{text}".lstrip()
+                )
         return dict(clean_json(schema))
 
     @property
@@ -130,6 +141,15 @@ class TypedSignature(Signature):
         positional = [keywords.pop(name) for name in self._positional]
         return function(*positional, **keywords)
 
+    def _describe(self, name: str) -> str:
+        """What the docstring says of a parameter, with its type if that adds to the schema."""
+        text = self._documentation.parameters.get(name, "")
+        kind = self._documentation.types.get(name, "")
+        lists_choices = any(mark in kind for mark in "{'\"")
+        if kind and (lists_choices or self._parameters[name].annotation is Any):
+            return f"({kind}) {text}".rstrip()
+        return text
+
     def _round_trip(self, values: dict[str, Any], *, generated: bool) -> JsonObject | None:
         """The values as JSON, if that validates to them again.
 
@@ -172,7 +192,7 @@ class TypedSignature(Signature):
 
     @cached_property
     def _documentation(self) -> Documentation:
-        return read_docstring(self._docstring)
+        return read_docstring(self._docstring, {*self.names, *self._contexts, *self._withheld})
 
     @cached_property
     def _adapter(self) -> "TypeAdapter[dict[str, Any]]":
@@ -199,6 +219,8 @@ class TypedSignature(Signature):
         except Exception as error:
             unsupported = [name for name, p in self._parameters.items() if not _is_supported(p)]
             cause = str(error).partition("\n")[0].partition(" Set `arbitrary")[0]
+            if getattr(error, "code", None) == "typed-dict-version":
+                cause = TYPED_DICT_REMEDY
             raise UsageError(
                 f"the model cannot supply parameter {', '.join(map(repr, unsupported))}. {cause} "
                 "Use a type that JSON can carry, or pass the value by Context or functools.partial."
@@ -251,11 +273,12 @@ def _is_supported(parameter: Parameter) -> bool:
     return True
 
 
-def _field(parameter: Parameter) -> Any:
+def _field(parameter: Parameter, twins: dict[type, Any] | None = None) -> Any:
     """A parameter's annotation and default, as one pydantic field."""
     from pydantic.fields import Field, FieldInfo
 
-    annotation, default = iterators_as_generators(parameter.annotation), parameter.default
+    annotation = iterators_as_generators(for_pydantic(parameter.annotation, twins))
+    default = parameter.default
     if default is parameter.empty:
         return annotation
     if isinstance(default, FieldInfo):
@@ -281,7 +304,8 @@ def _adapter_for(parameters: Iterable[Parameter]) -> "TypeAdapter[dict[str, Any]
     from typing_extensions import TypedDict
 
     define: Any = TypedDict
-    return TypeAdapter(define("Arguments", {p.name: _field(p) for p in parameters}))
+    twins: dict[type, Any] = {}
+    return TypeAdapter(define("Arguments", {p.name: _field(p, twins) for p in parameters}))
 
 
 def _schema_of(adapter: "TypeAdapter[dict[str, Any]]") -> JsonObject:
@@ -293,10 +317,9 @@ def _schema_of(adapter: "TypeAdapter[dict[str, Any]]") -> JsonObject:
 
 @cache
 def _schema_generator() -> type["GenerateJsonSchema"]:
-    from pydantic.json_schema import GenerateJsonSchema
     from pydantic_core import PydanticSerializationError
 
-    class ToolSchemaGenerator(GenerateJsonSchema):
+    class ToolSchemaGenerator(describing_generator()):  # type: ignore[misc]
         def field_title_should_be_set(self, schema: Any) -> bool:
             return False
 

@@ -13,6 +13,7 @@ from typing import TypeAlias
 import pydantic_monty as monty
 
 from callsheet.calls import Call
+from callsheet.errors import UsageError
 from callsheet.journal.records import Callee
 from callsheet.text import JsonObject
 from callsheet.tools.wording import shorten
@@ -46,6 +47,13 @@ _OTHER_STEPS = 1000
 _CHECK_SECONDS = 30
 _ERROR_CHARS = 2000
 _MISTAKES_SHOWN = 10
+
+# Monty starts threads on first use. A forked child has none of them, and would wait for ever.
+_first_user: dict[str, int] = {}
+_FORKED = (
+    "Scripts cannot run in a process that was forked after its parent ran one. Start workers "
+    'with multiprocessing\'s "spawn" or "forkserver" method, or run no script before the fork.'
+)
 
 
 class Sandbox:
@@ -101,6 +109,8 @@ class Sandbox:
                 raise ScriptFailed(f"The script failed. {_describe(error)}") from None
 
     def _open(self) -> monty.MontySession:
+        if _first_user.setdefault("pid", os.getpid()) != os.getpid():
+            raise UsageError(_FORKED)
         budget = self._budget
         pool = monty.Monty(min_processes=0, request_timeout=budget.seconds + _CHECK_SECONDS)
         checkout = self._resources.enter_context(pool).checkout(

@@ -10,6 +10,7 @@ from typing import Any, get_args
 from callsheet.journal.records import Callee
 from callsheet.messages import Image
 from callsheet.text import JsonObject
+from callsheet.tools.names import with_name
 from callsheet.tools.results import Result
 from callsheet.tools.tool import Tool
 from callsheet.toolsets.code.annotations import (
@@ -65,9 +66,10 @@ class Stubs:
         function, schema, lines = self.functions[name], tool.parameters, []
         for parameter, key in function.keys.items():
             field = fields(schema).get(key, {})
+            described = field | {"description": with_name(key, str(field.get("description") or ""))}
             kind = self._types.of(field, schema, key)
             default = "" if is_required(key, schema) else " = ..."
-            lines.append(f"    {parameter}: {kind}{default},{comment(field)}\n")
+            lines.append(f"    {parameter}: {kind}{default},{comment(described)}\n")
         if _takes_others(schema):
             lines.append(f"    **{identifier('others', set(function.keys))}: Any,\n")
         result = _result_schema(tool)
@@ -95,7 +97,8 @@ def _takes_others(schema: JsonObject) -> bool:
 
 
 def _body(tool: Tool) -> str:
-    text = tool.description.replace("\\", "\\\\").replace('"""', r"\"\"\"")
+    text = with_name(tool.full_name, tool.description)
+    text = text.replace("\\", "\\\\").replace('"""', r"\"\"\"")
     end = "\n" if "\n" in text or text.endswith('"') else ""
     return textwrap.indent(f'"""{text}{end}"""' if text else "...", "    ")
 

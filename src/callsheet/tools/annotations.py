@@ -1,0 +1,148 @@
+"""Annotations that pydantic would refuse or ignore, and markers that other frameworks put there."""
+
+import operator
+import re
+import sys
+import typing
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from enum import Enum
+from functools import cache, reduce
+from inspect import Parameter
+from types import UnionType
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Union, get_args, get_origin
+
+import typing_extensions
+
+from callsheet.text import JsonObject
+
+if TYPE_CHECKING:
+    from pydantic.json_schema import GenerateJsonSchema
+
+TYPED_DICT_REMEDY = "Import TypedDict from typing_extensions, as pydantic needs before Python 3.12."
+
+# The classes by which frameworks say "I supply this": FastAPI's `Depends`, `Header` and `Cookie`,
+# LangChain's `InjectedToolArg`, dependency-injector's `Provide`, dishka's `FromDishka` and others.
+_INJECTED = re.compile(
+    r"\w*Depends|Dependency(Kwarg)?|Inject(ed\w*|ableType)?|Provide|_Marker|_FromComponent"
+)
+_INJECTED_FIELDS = frozenset({"Header", "Cookie"})
+
+
+def injection_marker(parameter: Parameter) -> str | None:
+    """The name of the marker, as its default or in `Annotated`, that a framework would fill in."""
+    parts = list(_parts(parameter.annotation))
+    markers = [
+        extra for part in parts if get_origin(part) is Annotated for extra in part.__metadata__
+    ]
+    # A default of the declared type is an ordinary value, whatever its class is called.
+    if not any(kind in parts for kind in type(parameter.default).__mro__[:-1]):
+        markers.append(parameter.default)
+    for marker in markers:
+        kind = marker if isinstance(marker, type) else type(marker)
+        names = {base.__name__ for base in kind.__mro__}
+        is_request_field = "FieldInfo" in names and names & _INJECTED_FIELDS
+        if is_request_field or (
+            any(map(_INJECTED.fullmatch, names)) and not issubclass(kind, Enum)
+        ):
+            return kind.__name__
+    return None
+
+
+def for_pydantic(annotation: Any, twins: dict[type, Any] | None = None) -> Any:
+    """The annotation with plain text in `Annotated` as a description, and usable `TypedDict`s.
+
+    Args:
+        annotation: Any type.
+        twins: The replacement of each `TypedDict` met so far, so that a recursive one ends.
+    """
+    twins = {} if twins is None else twins
+    if sys.version_info < (3, 12) and typing.is_typeddict(annotation):
+        return twins.get(annotation) or _typed_dict_twin(annotation, twins)
+    origin, arguments = get_origin(annotation), get_args(annotation)
+    if origin is Literal:
+        return annotation
+    if origin is Annotated:
+        from pydantic import Field
+
+        inner, *extras = arguments
+        # It goes first, so that a `Field` with a description of its own overrides it.
+        described = [Field(description=text)] if (text := _text_in(extras)) else []
+        return Annotated[for_pydantic(inner, twins), *described, *extras]
+    converted = tuple(for_pydantic(argument, twins) for argument in arguments)
+    if all(map(operator.is_, converted, arguments)):
+        return annotation
+    if origin in (Union, UnionType):
+        return reduce(operator.or_, converted)
+    generic: Any = origin
+    return generic[converted[0] if len(converted) == 1 else converted]
+
+
+@cache
+def describing_generator() -> type["GenerateJsonSchema"]:
+    """A schema generator that reads `Annotated[str, "text"]` on the fields of classes too."""
+    from pydantic.json_schema import GenerateJsonSchema
+
+    class DescribingGenerator(GenerateJsonSchema):
+        def model_schema(self, schema: Any) -> JsonObject:
+            return _with_field_texts(super().model_schema(schema), schema["cls"])
+
+        def dataclass_schema(self, schema: Any) -> JsonObject:
+            return _with_field_texts(super().dataclass_schema(schema), schema["cls"])
+
+        def typed_dict_schema(self, schema: Any) -> JsonObject:
+            return _with_field_texts(super().typed_dict_schema(schema), schema.get("cls"))
+
+    return DescribingGenerator
+
+
+def sent_as(name: str, field: Any) -> str:
+    """The key under which the model sends a pydantic field."""
+    from pydantic import AliasChoices
+
+    alias = getattr(field, "validation_alias", None)
+    choices = alias.choices if isinstance(alias, AliasChoices) else [alias]
+    return next((choice for choice in choices if isinstance(choice, str)), name)
+
+
+def _with_field_texts(schema: JsonObject, owner: Any) -> JsonObject:
+    fields = getattr(owner, "__pydantic_fields__", {})
+    hints: dict[str, Any] = {}
+    with suppress(NameError, TypeError):  # pydantic can resolve more names than `typing` can
+        hints = typing.get_type_hints(owner, include_extras=True)
+    for name, hint in hints.items():
+        described = schema.get("properties", {}).get(sent_as(name, fields.get(name)))
+        annotated = (part for part in _parts(hint) if get_origin(part) is Annotated)
+        text = _text_in(extra for part in annotated for extra in part.__metadata__)
+        if text and described is not None and repr(text) not in repr(described):
+            described.setdefault("description", text)
+    return schema
+
+
+def _text_in(extras: Iterable[Any]) -> str:
+    texts = (getattr(extra, "documentation", extra) for extra in extras)  # as in `Doc("text")`
+    return " ".join(text for text in texts if isinstance(text, str))
+
+
+def _parts(annotation: Any, aliases: tuple[Any, ...] = ()) -> Iterator[Any]:
+    """The annotation, and every type inside it. `aliases` are those being expanded."""
+    yield annotation
+    origin, arguments = get_origin(annotation), get_args(annotation)
+    alias = origin or annotation
+    if type(alias).__name__ == "TypeAliasType" and alias not in aliases:
+        yield from _parts(alias.__value__, (*aliases, alias))
+    for argument in arguments[:1] if origin is Annotated else arguments:
+        yield from _parts(argument, aliases)
+
+
+def _typed_dict_twin(original: Any, twins: dict[type, Any]) -> Any:
+    """The same class from `typing_extensions`. Its values are plain dicts either way."""
+    define: Any = typing_extensions.TypedDict
+    twin = twins[original] = define(original.__name__, {})
+    for name in ("__doc__", "__module__", "__required_keys__", "__optional_keys__", "__total__"):
+        setattr(twin, name, getattr(original, name))
+    if config := getattr(original, "__pydantic_config__", None):
+        twin.__pydantic_config__ = config
+    hints = typing.get_type_hints(original, None, {original.__name__: original}, True)
+    twin.__annotations__ = {name: for_pydantic(hint, twins) for name, hint in hints.items()}
+    return twin
