@@ -1,9 +1,19 @@
 """`Agent`: a model, its tools, and the rules between them."""
 
 import logging
-from collections.abc import AsyncGenerator, Callable, Generator, Iterable, Mapping, Sequence
+from collections.abc import (
+    AsyncGenerator,
+    Awaitable,
+    Callable,
+    Generator,
+    Iterable,
+    Mapping,
+    Sequence,
+)
 from functools import partial
-from typing import Any, Unpack
+from typing import Any, Generic, Unpack
+
+from typing_extensions import TypeVar
 
 from callsheet.concurrency.blocking import block, iterate
 from callsheet.concurrency.closing import Closing
@@ -13,17 +23,18 @@ from callsheet.events import Event
 from callsheet.journal.memory import MemoryStorage
 from callsheet.journal.opening import StoreSpec, storage_of
 from callsheet.journal.run import Run, load_run, origin_of
-from callsheet.journal.storage import Storage
+from callsheet.journal.storage import Storage, check_run_id
 from callsheet.messages import Message
 from callsheet.policy.hooks import Hook
 from callsheet.policy.scrub import Scrubber
 from callsheet.providers.model import Model
 from callsheet.providers.prompts import PromptInput, as_prompt
 from callsheet.runtime.config import RunConfig, ToolSource
+from callsheet.runtime.following import follow
 from callsheet.runtime.limits import Limits
 from callsheet.runtime.nested import subagent
 from callsheet.runtime.request import RequestPlanner
-from callsheet.runtime.runner import NOT_GIVEN, Runner, decide, naming, settle
+from callsheet.runtime.runner import NOT_GIVEN, Runner, decide, naming, send, settle
 from callsheet.runtime.session import Emit
 from callsheet.runtime.tool_choice import ToolChoice
 from callsheet.tools.catalog import Catalog
@@ -31,18 +42,23 @@ from callsheet.tools.context import Context
 from callsheet.tools.options import BehaviourOptions
 from callsheet.tools.tool import Tool
 
+Deps = TypeVar("Deps", default=Any)
+Output = TypeVar("Output", default=Any)
 
-class Agent(Closing):
+
+class Agent(Closing, Generic[Deps, Output]):
     """Runs a model with tools. It is immutable, and safe to share between threads and tasks.
 
-    Each blocking method has an async twin whose name starts with `a`.
+    Each blocking method has an async twin whose name starts with `a`. Write
+    `Agent[Deps, Output](...)` to have a type checker check `deps` and know `run.output`.
 
     Args:
-        model: A `Model`, or the string that names one.
+        model: A `Model`, the string that names one, or a function of the `Context` that gives
+            either for each request.
         tools: Plain functions, `Tool`s, toolsets and `ProviderTool`s.
-        instructions: The system prompt.
-        store: A SQLite file or a `postgresql://` URL for the journals. Without one, each `Run`
-            holds its own, in memory.
+        instructions: The system prompt, or a function of the `Context` that gives it.
+        store: A SQLite file or a `postgresql://` URL for the journals, or a `Store`, which agents
+            can share. Without one, each `Run` holds its own, in memory.
         limits: What one `run` or `resume` may use.
         output: The type of `Run.output`, if not text.
         tool_choice: `"auto"`, `"required"`, `"none"`, a tool to force, a list of those allowed, or
@@ -59,14 +75,16 @@ class Agent(Closing):
 
     def __init__(
         self,
-        model: Model | str,
+        model: Model | str | Callable[[Context[Deps]], Model | str | Awaitable[Model | str]],
         tools: Iterable[ToolSource] = (),
         *,
-        instructions: str | None = None,
+        instructions: str
+        | Callable[[Context[Deps]], str | Awaitable[str | None] | None]
+        | None = None,
         store: StoreSpec | None = None,
         limits: Limits | None = None,
-        output: Any = None,
-        tool_choice: ToolChoice | Callable[[Context[Any]], ToolChoice] = "auto",
+        output: type[Output] | Any = None,
+        tool_choice: ToolChoice | Callable[[Context[Deps]], ToolChoice] = "auto",
         parallel: bool = True,
         authorize: Callable[..., Any] | None = None,
         hooks: Iterable[Hook] = (),
@@ -75,7 +93,6 @@ class Agent(Closing):
         scrub: Scrubber | bool = True,
         embeddings: bool = False,
     ) -> None:
-        self._model = model if isinstance(model, Model) else Model(model)
         self._config = RunConfig(
             tools,
             output=output,
@@ -87,7 +104,7 @@ class Agent(Closing):
             approver=approver,
             approval_expiry=approval_expiry,
         )
-        planner = RequestPlanner(self._model, self._config, instructions, tool_choice, parallel)
+        planner = RequestPlanner(model, self._config, instructions, tool_choice, parallel)
         self._store = None if store is None else storage_of(store)
         self._runner = Runner(self._config, planner, self._store)
         if store is None:
@@ -97,11 +114,12 @@ class Agent(Closing):
         self,
         prompt: PromptInput,
         *,
-        deps: Any = None,
+        deps: Deps | None = None,
         run_id: str | None = None,
         history: Sequence[Message] = (),
         tool_choice: ToolChoice | None = None,
-    ) -> Run:
+        labels: Mapping[str, str] | None = None,
+    ) -> Run[Output]:
         """Start a run, and return it once it is done, has to wait, or is stopped by a limit.
 
         Args:
@@ -110,29 +128,41 @@ class Agent(Closing):
             run_id: An id of your own. It must be new to the store.
             history: The `messages` of another run, to go on from.
             tool_choice: In place of the agent's, for this run.
+            labels: Pairs of strings to store with the run, such as its tenant and its user. Tools
+                read them as `ctx.labels`, and `Store.runs` finds runs by them.
         """
         return block(
-            self.arun(prompt, deps=deps, run_id=run_id, history=history, tool_choice=tool_choice)
+            self.arun(
+                prompt,
+                deps=deps,
+                run_id=run_id,
+                history=history,
+                tool_choice=tool_choice,
+                labels=labels,
+            )
         )
 
     async def arun(
         self,
         prompt: PromptInput,
         *,
-        deps: Any = None,
+        deps: Deps | None = None,
         run_id: str | None = None,
         history: Sequence[Message] = (),
         tool_choice: ToolChoice | None = None,
-    ) -> Run:
+        labels: Mapping[str, str] | None = None,
+    ) -> Run[Output]:
         """The async form of `run`."""
-        return await self._start(prompt, deps, run_id, history, tool_choice)
+        return await self._start(prompt, deps, run_id, history, tool_choice, labels)
 
-    def resume(self, run: Run | str, prompt: PromptInput | None = None, *, deps: Any = None) -> Run:
+    def resume(
+        self, run: Run | str, prompt: PromptInput | None = None, *, deps: Deps | None = None
+    ) -> Run[Output]:
         """Go on from the end of a run's journal: after a decision, a limit or a crash.
 
         Args:
             run: A `Run`, or the id of one in the agent's store.
-            prompt: A follow-up. It withdraws the calls that still wait.
+            prompt: A follow-up. It withdraws the calls that still wait, which `send` does not.
             deps: As given to `run`, since they are never stored.
 
         Raises:
@@ -142,8 +172,8 @@ class Agent(Closing):
         return block(self.aresume(run, prompt, deps=deps))
 
     async def aresume(
-        self, run: Run | str, prompt: PromptInput | None = None, *, deps: Any = None
-    ) -> Run:
+        self, run: Run | str, prompt: PromptInput | None = None, *, deps: Deps | None = None
+    ) -> Run[Output]:
         """The async form of `resume`."""
         return await self._resume(run, prompt, deps)
 
@@ -151,12 +181,13 @@ class Agent(Closing):
         self,
         prompt: PromptInput | None = None,
         *,
-        deps: Any = None,
+        deps: Deps | None = None,
         run_id: str | None = None,
         history: Sequence[Message] = (),
         tool_choice: ToolChoice | None = None,
+        labels: Mapping[str, str] | None = None,
         resume: Run | str | None = None,
-    ) -> Generator[Event | Run, None, None]:
+    ) -> Generator[Event | Run[Output], None, None]:
         """Start a run, or `resume` one, and yield its events, then the `Run`.
 
         Closing the generator cancels the run.
@@ -168,6 +199,7 @@ class Agent(Closing):
                 run_id=run_id,
                 history=history,
                 tool_choice=tool_choice,
+                labels=labels,
                 resume=resume,
             )
         )
@@ -176,24 +208,73 @@ class Agent(Closing):
         self,
         prompt: PromptInput | None = None,
         *,
-        deps: Any = None,
+        deps: Deps | None = None,
         run_id: str | None = None,
         history: Sequence[Message] = (),
         tool_choice: ToolChoice | None = None,
+        labels: Mapping[str, str] | None = None,
         resume: Run | str | None = None,
-    ) -> AsyncGenerator[Event | Run, None]:
+    ) -> AsyncGenerator[Event | Run[Output], None]:
         """The async form of `stream`."""
         if resume is None:
-            return feed(partial(self._start, prompt, deps, run_id, history, tool_choice))
-        if run_id or history or tool_choice:
-            raise UsageError("run_id, history and tool_choice are for a new run, not for `resume`.")
+            return feed(partial(self._start, prompt, deps, run_id, history, tool_choice, labels))
+        if run_id or history or tool_choice or labels:
+            raise UsageError("run_id, history, tool_choice and labels are only for a new run.")
         return feed(partial(self._resume, resume, prompt, deps))
 
-    def load(self, run: Run | str) -> Run:
+    def send(self, run: Run | str, prompt: PromptInput, *, id: str | None = None) -> None:
+        """Store a user's message, from any process. Calls that wait go on waiting.
+
+        A run that is being advanced reads it at its next turn. Otherwise `resume(run)` answers it.
+
+        Args:
+            run: A `Run`, or the id of one in the agent's store.
+            prompt: As for `run`.
+            id: The message's own id, so that it is stored once however often it is sent.
+        """
+        block(self.asend(run, prompt, id=id))
+
+    async def asend(self, run: Run | str, prompt: PromptInput, *, id: str | None = None) -> None:
+        """The async form of `send`."""
+        await send(*self._locate(run), as_prompt(prompt), id)
+
+    def stop(self, run: Run | str) -> None:
+        """Have a run end as `"stopped"`, from any process. This does not wait for that.
+
+        No new call starts, writes under way finish and are recorded, and text that has streamed is
+        kept. A run that is done stays so.
+        """
+        block(self.astop(run))
+
+    async def astop(self, run: Run | str) -> None:
+        """The async form of `stop`."""
+        await self._runner.stop(*self._locate(run))
+
+    def follow(
+        self, run: Run | str, *, after: int = 0
+    ) -> Generator[Event | Run[Output], None, None]:
+        """Yield a run's recorded events as they come and, once no process has it, the `Run`.
+
+        It works from any process, and closing it stops nothing. Text comes a reply at a time.
+
+        Args:
+            run: A `Run`, or the id of one in the agent's store.
+            after: How many events to leave out: those that `follow` has already given this client.
+        """
+        return iterate(self.afollow(run, after=after))
+
+    def afollow(
+        self, run: Run | str, *, after: int = 0
+    ) -> AsyncGenerator[Event | Run[Output], None]:
+        """The async form of `follow`."""
+        store, run_id = self._locate(run)
+        return follow(store, check_run_id(run_id), self._config.output, after)
+
+    def load(self, run: Run | str) -> Run[Output]:
         """The run as it stands now."""
         return block(self.aload(run))
 
-    async def aload(self, run: Run | str) -> Run:
+    async def aload(self, run: Run | str) -> Run[Output]:
         """The async form of `load`."""
         store, run_id = self._locate(run)
         with naming(run_id):
@@ -283,7 +364,7 @@ class Agent(Closing):
     async def aclose(self) -> None:
         """Close the agent's toolsets and its connections to the model and the store."""
         await self._config.inventory.aclose()
-        await self._model.aclose()
+        await self._runner.planner.aclose()
         if self._store:
             await self._store.aclose()
 
@@ -294,13 +375,16 @@ class Agent(Closing):
         run_id: str | None,
         history: Sequence[Message],
         tool_choice: ToolChoice | None,
+        labels: Mapping[str, str] | None,
         emit: Emit | None = None,
-    ) -> Run:
-        return await self._runner.start(as_prompt(prompt), deps, run_id, history, tool_choice, emit)
+    ) -> Run[Output]:
+        return await self._runner.start(
+            as_prompt(prompt), deps, run_id, history, tool_choice, labels, emit
+        )
 
     async def _resume(
         self, run: Run | str, prompt: PromptInput | None, deps: Any, emit: Emit | None = None
-    ) -> Run:
+    ) -> Run[Output]:
         follow_up = None if prompt is None else as_prompt(prompt)
         return await self._runner.resume(*self._locate(run), follow_up, deps, emit)
 

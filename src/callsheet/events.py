@@ -30,6 +30,15 @@ class ReasoningDelta:
 
 
 @dataclass(frozen=True, slots=True)
+class CallDelta:
+    """More of the JSON text of a call's arguments, as the model writes it. It is not validated."""
+
+    call_id: str
+    name: str
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
 class Retrying:
     """The request failed and is made again. Discard what was streamed of its reply."""
 
@@ -70,6 +79,13 @@ class CallProgress:
 
 
 @dataclass(frozen=True, slots=True)
+class CallWaiting:
+    """A call has begun to wait, as `call.waits_for` says. It can now be decided or settled."""
+
+    call: Call
+
+
+@dataclass(frozen=True, slots=True)
 class CallFinished:
     """A call has its outcome."""
 
@@ -87,11 +103,13 @@ Event: TypeAlias = (
     RunStarted
     | TextDelta
     | ReasoningDelta
+    | CallDelta
     | Retrying
     | ProviderCalled
     | Replied
     | CallStarted
     | CallProgress
+    | CallWaiting
     | CallFinished
     | PrefixChanged
 )

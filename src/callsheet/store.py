@@ -2,25 +2,32 @@
 
 import json
 import os
+import sys
 from collections.abc import Mapping
+from contextlib import suppress
+from datetime import datetime
 from typing import Any, get_args
 
 from callsheet.calls import Outcome
 from callsheet.concurrency.blocking import block
 from callsheet.concurrency.closing import Closing
-from callsheet.errors import UsageError
+from callsheet.errors import RunBusy, UsageError
 from callsheet.journal.encoding import FORMAT, encode
 from callsheet.journal.opening import StoreHandle, storage_behind
 from callsheet.journal.run import Run, load_run
 from callsheet.journal.sql.copying import CopyReport, copy_runs
-from callsheet.journal.storage import journal_of
+from callsheet.journal.storage import check_labels, check_run_id, journal_of
 from callsheet.journal.summary import RunFilter, RunSummary, Status
 from callsheet.runtime.runner import NOT_GIVEN, decide, naming, settle
 from callsheet.text import JsonObject
 
+_QUERY_CHARS = 1_000
+
 
 class Store(StoreHandle, Closing):
     """The runs that agents have kept at `spec`, their `store=`. Reading never creates a store.
+
+    One `Store` can be given to several agents as their `store=`, to share its connections.
 
     Each blocking method has an async twin whose name starts with `a`.
     """
@@ -30,32 +37,47 @@ class Store(StoreHandle, Closing):
         status: Status | None = None,
         limit: int = 100,
         *,
+        labels: Mapping[str, str] | None = None,
         outcome: Outcome | None = None,
+        text: str | None = None,
+        before: str | None = None,
     ) -> list[RunSummary]:
         """The newest runs, newest first.
 
         Args:
             status: Only runs with this status.
             limit: The most to return.
+            labels: Only runs that have all of these labels.
             outcome: Only runs that have a call with this outcome, such as `"unknown"`.
+            text: Only runs that have this in a prompt or in a call's arguments, in any case.
+            before: Only runs older than the one with this id: the last of the previous page.
         """
-        return block(self.aruns(status, limit, outcome=outcome))
+        return block(
+            self.aruns(status, limit, labels=labels, outcome=outcome, text=text, before=before)
+        )
 
     async def aruns(
         self,
         status: Status | None = None,
         limit: int = 100,
         *,
+        labels: Mapping[str, str] | None = None,
         outcome: Outcome | None = None,
+        text: str | None = None,
+        before: str | None = None,
     ) -> list[RunSummary]:
         """The async form of `runs`."""
-        if outcome not in (None, *get_args(Outcome)):
-            raise UsageError(f"{outcome!r} is not an outcome. Use {', '.join(get_args(Outcome))}.")
         if status not in (None, *get_args(Status)):
             raise UsageError(f"{status!r} is not a status. Use {', '.join(get_args(Status))}.")
+        if outcome not in (None, *get_args(Outcome)):
+            raise UsageError(f"{outcome!r} is not an outcome. Use {', '.join(get_args(Outcome))}.")
         if not isinstance(limit, int) or limit < 0:
             raise UsageError(f"limit is {limit!r}. Give a whole number, 0 or more.")
-        return await self._storage.runs(RunFilter(status, outcome=outcome), limit)
+        if text is not None and not (isinstance(text, str) and len(text) <= _QUERY_CHARS):
+            raise UsageError(f"text takes a string of at most {_QUERY_CHARS:,} characters.")
+        before = None if before is None else check_run_id(before, "before")
+        wanted = RunFilter(status, before, outcome, labels=check_labels(labels), text=text)
+        return await self._storage.runs(wanted, limit)
 
     def load(self, run_id: str) -> Run:
         """The run as it stands now. Its `output` is text or JSON, not the agent's own type."""
@@ -84,6 +106,46 @@ class Store(StoreHandle, Closing):
         """The async form of `delete`."""
         with naming(run_id):
             await self._storage.delete(run_id)
+
+    def erase(
+        self, *, labels: Mapping[str, str] | None = None, older_than: datetime | None = None
+    ) -> list[str]:
+        """`delete` every run that matches, and return their ids. It is safe to repeat.
+
+        Args:
+            labels: Only runs that have all of these, such as one user's.
+            older_than: Only runs in which nothing has happened since then.
+
+        Raises:
+            RunBusy: Some of them are running. The others have been deleted.
+        """
+        return block(self.aerase(labels=labels, older_than=older_than))
+
+    async def aerase(
+        self, *, labels: Mapping[str, str] | None = None, older_than: datetime | None = None
+    ) -> list[str]:
+        """The async form of `erase`."""
+        if not (labels or older_than):
+            raise UsageError("Give `labels=` or `older_than=`, to say which runs to erase.")
+        if not isinstance(older_than, datetime | None):
+            raise UsageError(f"older_than takes a datetime, not a {type(older_than).__name__}.")
+        until = older_than.timestamp() if older_than else None
+        wanted = RunFilter(labels=check_labels(labels), until=until)
+        erased, running = [], []
+        for run in await self._storage.runs(wanted, sys.maxsize):
+            if until is None or run.updated < until:
+                try:
+                    with suppress(UsageError):  # someone else has just deleted it
+                        await self.adelete(run.id)
+                        erased.append(run.id)
+                except RunBusy:
+                    running.append(run.id)
+        if running:
+            raise RunBusy(
+                f"{len(erased)} runs were erased, but {len(running)} are running, such as "
+                f"{running[0]!r}. Stop them, or wait, and erase again."
+            )
+        return erased
 
     def approve(
         self,

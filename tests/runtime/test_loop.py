@@ -101,9 +101,10 @@ def test_hooks_progress_and_a_final_tool():
     with ScriptedModel(call("report", pages="2")) as model:
         *stream, run = Agent(model, [report], hooks=[hook]).stream("Go.")
     assert [type(event).__name__ for event in stream] == [
-        *("RunStarted", "Replied", "CallStarted", "CallProgress", "CallProgress", "CallFinished")
+        *("RunStarted", "CallDelta", "Replied", "CallStarted"),
+        *("CallProgress", "CallProgress", "CallFinished"),
     ]
-    assert stream[4] == events.CallProgress("call_1", 0.6, "Totals")
+    assert stream[5] == events.CallProgress("call_1", 0.6, "Totals")
     assert (run.output, told(run)) == ({"pages": 4}, ['{"pages":4}'])
     assert [(c.id, c.arguments, c.outcome) for c in seen] == [("call_1", {"pages": 4}, "ok")]
     assert seen[0].duration > 0

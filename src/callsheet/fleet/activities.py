@@ -69,7 +69,7 @@ class Activities:
         async with self._session(order, self._config.latest_view) as session:
             # A run that failed as it was taken up is over, but may still have calls to run.
             if session.state.batch or not is_over(session.state):
-                await self._runner.stop(session, "cancelled")
+                await self._runner.end(session, "cancelled")
             return progress(session.state)
 
     async def _deps(self, order: Order) -> Any:

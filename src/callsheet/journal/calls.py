@@ -23,9 +23,11 @@ from callsheet.journal.records import (
     Deferred,
     Finished,
     Held,
+    Joined,
     Repeating,
     Settled,
     Started,
+    Withdrawn,
 )
 from callsheet.messages import Taint, ToolCall
 from callsheet.text import JsonObject
@@ -56,6 +58,8 @@ class Phase(Enum):
 TRANSITIONS: Mapping[Phase, Mapping[type[CallRecord], set[Phase]]] = {
     Phase.PROPOSED: {
         Repeating: {Phase.PROPOSED},
+        Joined: {Phase.PROPOSED},
+        Withdrawn: {Phase.PROPOSED},
         Held: {Phase.AWAITING_APPROVAL},
         Started: {Phase.RUNNING},
         # It was refused, skipped, or answered from an earlier call.
@@ -65,11 +69,13 @@ TRANSITIONS: Mapping[Phase, Mapping[type[CallRecord], set[Phase]]] = {
         Decided: {Phase.APPROVED, Phase.DENIED},
         # The tool changed while the call waited, so the reviewer is shown something else.
         Held: {Phase.AWAITING_APPROVAL},
+        Withdrawn: {Phase.AWAITING_APPROVAL},
         # It expired or was withdrawn.
         Finished: {Phase.FINISHED},
     },
     Phase.APPROVED: {
         Repeating: {Phase.APPROVED},
+        Withdrawn: {Phase.APPROVED},
         Started: {Phase.RUNNING},
         # What would run is no longer what was approved.
         Held: {Phase.AWAITING_APPROVAL},
@@ -83,11 +89,15 @@ TRANSITIONS: Mapping[Phase, Mapping[type[CallRecord], set[Phase]]] = {
         Deferred: {Phase.AWAITING_RESULT},
         # After a crash, and only where `CallState.may_run_again` says so.
         Started: {Phase.RUNNING},
+        # Only a script or a sub-agent, in which a call waits.
+        Withdrawn: {Phase.RUNNING},
         # Someone knows what became of a write that a crash cut off.
         Settled: {Phase.SETTLED},
     },
     Phase.AWAITING_RESULT: {
         Settled: {Phase.SETTLED},
+        # Only a read: a write is under way elsewhere.
+        Withdrawn: {Phase.AWAITING_RESULT},
         # Its time ran out, or it was withdrawn.
         Finished: {Phase.FINISHED, Phase.UNKNOWN},
     },
@@ -111,7 +121,7 @@ class ForbiddenTransition(CallsheetError):
 
 @dataclass(slots=True)
 class CallState:
-    """How far one call has come. Only `apply` changes it.
+    """How far one call has come. Only records change it.
 
     Attributes:
         taint: What the call's author had received when it made the call.
@@ -119,10 +129,14 @@ class CallState:
         refusal: Why the call is not to run, whatever its arguments.
         parent: The id of the script or sub-agent call that made this one.
         callees: For a script, the tools that it was written against.
+        turn: The position of its reply among its author's.
+        is_detached: The model has been told that it waits, and the conversation has gone on.
+        is_withdrawn: The model no longer wants it.
+        joins: The identical call that was waiting when it was made, and whose outcome it shares.
         is_composite: It started as a script or a sub-agent, so its effects are calls of their own.
         was_unknown: Its outcome is in doubt, or was at some time.
         holds: How many times it has asked for approval.
-        news: How many decisions and settlements have come for it from outside.
+        news: How many decisions, settlements and withdrawals have come for it from outside its job.
         answered: How it first ended, which is what its author was given as its result.
     """
 
@@ -132,8 +146,12 @@ class CallState:
     refusal: str | None = None
     parent: str | None = None
     callees: Mapping[str, Callee] = field(default_factory=dict)
+    turn: int = 0
 
     phase: Phase = Phase.PROPOSED
+    is_detached: bool = False
+    is_withdrawn: bool = False
+    joins: "CallState | None" = None
     is_composite: bool = False
     was_unknown: bool = False
     holds: int = 0
@@ -157,6 +175,8 @@ class CallState:
             return record.hold == self.holds
         if isinstance(record, Started) and self.phase is Phase.RUNNING:
             return self.may_run_again
+        if isinstance(record, Withdrawn) and self.started:
+            return self.is_composite if self.phase is Phase.RUNNING else not self.is_write
         return True
 
     def check(self, record: CallRecord) -> None:
@@ -193,6 +213,9 @@ class CallState:
                 self.decided = record
             case Repeating():
                 self.repeating = record
+            case Withdrawn():
+                self.is_withdrawn = True
+                self.news += 1
             case Deferred():
                 self.deferred = record
             case Settled():
@@ -211,7 +234,7 @@ class CallState:
                 return Phase.AWAITING_APPROVAL
             case Decided():
                 return Phase.APPROVED if record.approved else Phase.DENIED
-            case Repeating():
+            case Repeating() | Joined() | Withdrawn():
                 return self.phase
             case Deferred():
                 return Phase.AWAITING_RESULT

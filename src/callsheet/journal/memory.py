@@ -18,7 +18,7 @@ from callsheet.journal.storage import (
     spent_calls,
     still_running,
 )
-from callsheet.journal.summary import RunFilter, RunSummary, Tally
+from callsheet.journal.summary import RunFilter, RunSummary, Tally, folded, searched_texts
 
 
 @dataclass(slots=True)
@@ -39,6 +39,7 @@ class MemoryStorage:
         self._claims: dict[str, Claim] = {}
         self._keys: dict[str, set[str]] = {}  # for each run, those that it has ever claimed
         self._news: dict[str, _Inbox] = {}
+        self._watchers: dict[str, Callable[[], None]] = {}
 
     async def acquire(self, run_id: str, *, new: bool | None, known: object = None) -> Lease:
         check_run_id(run_id)
@@ -52,10 +53,16 @@ class MemoryStorage:
             inbox = self._news.setdefault(run_id, _Inbox())
             return _MemoryLease(journal, known, inbox, lambda: self._leased.discard(run_id))
 
-    async def read(self, run_id: str) -> Journal | None:
+    async def read(self, run_id: str, start: int = 0) -> Journal | None:
         is_running = run_id in self._leased
-        records = self._journals.get(run_id)
+        records = self._journals.get(run_id, [])[start:]
         return Journal(tuple(records), is_running) if records else None
+
+    def watch(self, run_id: str, callback: Callable[[], None] | None) -> None:
+        if callback:
+            self._watchers[run_id] = callback
+        else:
+            self._watchers.pop(run_id, None)
 
     async def decide(self, run_id: str, judge: Judge) -> None:
         with self._lock:
@@ -64,16 +71,19 @@ class MemoryStorage:
             if news := judge(Journal(tuple(records), run_id in self._leased)):
                 records.append(news)
                 self._news[run_id].news.append(news)
+        if news and (callback := self._watchers.get(run_id)):
+            callback()
 
-    async def decided(self, limit: int) -> list[str]:
+    async def decided(self, limit: int, *, any_status: bool = False) -> list[str]:
         unseen = {run for run, inbox in list(self._news.items()) if inbox.seen < len(inbox.news)}
-        waiting = await self.runs(RunFilter("waiting"), len(self._journals))
+        waiting = await self.runs(RunFilter(None if any_status else "waiting"), len(self._journals))
         return [run.id for run in reversed(waiting) if run.id in unseen][:limit]
 
     async def runs(self, wanted: RunFilter, limit: int) -> list[RunSummary]:
         with self._lock:
             tallies = {run: _tally(records) for run, records in self._journals.items() if records}
             leased = set(self._leased)
+            found = {run for run in tallies if _mentions(self._journals[run], wanted.text)}
         oldest_first = sorted(tallies, key=lambda run: tallies[run].created)
         if wanted.before is not None:
             older = takewhile(lambda run: run != wanted.before, oldest_first)
@@ -81,7 +91,7 @@ class MemoryStorage:
         return [
             tallies[run].summary(run, is_running=run in leased)
             for run in reversed(oldest_first)
-            if tallies[run].matches(wanted, is_running=run in leased)
+            if run in found and tallies[run].matches(wanted, is_running=run in leased)
         ][:limit]
 
     async def delete(self, run_id: str) -> None:
@@ -117,6 +127,10 @@ class MemoryStorage:
 
     async def aclose(self) -> None:
         pass
+
+
+def _mentions(records: Sequence[Record], text: str | None) -> bool:
+    return not text or any(folded(text) in each for each in searched_texts(records))
 
 
 def _tally(records: Sequence[Record]) -> Tally:

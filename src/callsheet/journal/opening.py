@@ -34,10 +34,10 @@ def storage_behind(store: StoreHandle) -> "SQLStorage":
 
 def storage_of(store: StoreSpec) -> Storage:
     """The storage for whatever an application gave as `store=`."""
-    if isinstance(store, str | os.PathLike):
-        return open_storage(store)
-    if isinstance(store, StoreHandle):
-        return storage_behind(store)
+    if isinstance(store, str | os.PathLike | StoreHandle):
+        storage = storage_behind(store) if isinstance(store, StoreHandle) else open_storage(store)
+        storage.has_agent = True
+        return storage
     if not hasattr(store, "acquire"):
         raise UsageError(f"store takes a path, a URL or a `Store`, not a {type(store).__name__}.")
     return store

@@ -22,6 +22,7 @@ class Began(_Timed):
     history: tuple[Message, ...] = ()
     tool_choice: str | tuple[str, ...] | None = None
     has_deps: bool = False
+    labels: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass(slots=True)
@@ -33,10 +34,27 @@ class Resumed(_Timed):
 
 @dataclass(slots=True)
 class Prompted(_Timed):
-    """A message to the model, from the user or else from the runtime."""
+    """A message to the model, from the user or else from the runtime.
+
+    `message_id` says that this is the `Sent` with that id, which the run has now read.
+    """
 
     prompt: Prompt
     by_user: bool = True
+    message_id: str | None = None
+
+
+@dataclass(slots=True)
+class Sent(_Timed):
+    """The user sent a message, which the run is to read at its next turn."""
+
+    message_id: str
+    prompt: Prompt
+
+
+@dataclass(slots=True)
+class StopRequested(_Timed):
+    """Someone asked the run's owner to stop."""
 
 
 @dataclass(slots=True)
@@ -125,6 +143,21 @@ class Repeating(_Timed):
 
 
 @dataclass(slots=True)
+class Joined(_Timed):
+    """A call is identical to the waiting call `of`, and will share its outcome."""
+
+    call_id: str
+    of: str
+
+
+@dataclass(slots=True)
+class Withdrawn(_Timed):
+    """The model no longer wants a call of its own that waits."""
+
+    call_id: str
+
+
+@dataclass(slots=True)
 class Started(_Timed):
     """A tool is about to be invoked. Unless it only reads, this is on disk before it is.
 
@@ -200,10 +233,13 @@ class Settled(_Timed):
 
 @dataclass(slots=True)
 class Answered(_Timed):
-    """Every call of a reply has its result.
+    """The model is given a result for every call of a reply.
+
+    A call that has not ended is now *detached*: it stays open while the conversation goes on.
 
     Attributes:
-        texts: By call id, the results that were truncated or annotated before sending.
+        texts: By call id, the results that were truncated or annotated before sending, and what
+            stands in for those of the calls that are still open.
         overrules_final: A final answer in the reply does not end the run, as another call of the
             reply did not go as the model had expected.
     """
@@ -214,7 +250,7 @@ class Answered(_Timed):
 
 @dataclass(slots=True)
 class Notified(_Timed):
-    """The model is told, in `prompt`, the real outcomes of calls that it had heard were unknown."""
+    """The model is told, in `prompt`, how calls ended that were detached or unknown."""
 
     call_ids: tuple[str, ...]
     prompt: Prompt
@@ -263,10 +299,12 @@ TalkRecord: TypeAlias = (
     | Compacted
     | Ended
 )
-CallRecord: TypeAlias = Held | Decided | Repeating | Started | Deferred | Settled | Finished
+CallRecord: TypeAlias = (
+    Held | Decided | Repeating | Joined | Withdrawn | Started | Deferred | Settled | Finished
+)
 
 # The records that anyone may append, without holding the run.
-News: TypeAlias = Decided | Settled
+News: TypeAlias = Decided | Settled | Sent | StopRequested
 
 
 @dataclass(slots=True)
@@ -280,4 +318,4 @@ class Nested(_Timed):
     record: TalkRecord
 
 
-Record: TypeAlias = TalkRecord | CallRecord | Nested
+Record: TypeAlias = TalkRecord | CallRecord | Sent | StopRequested | Nested

@@ -3,7 +3,9 @@
 from contextlib import suppress
 from dataclasses import dataclass, field
 from decimal import Decimal
-from typing import Any, Protocol
+from typing import Any, Generic, Protocol
+
+from typing_extensions import TypeVar
 
 from callsheet.calls import Call
 from callsheet.errors import RunNotDone, ToolError
@@ -11,6 +13,8 @@ from callsheet.journal.state import RunState
 from callsheet.journal.storage import Storage, journal_of
 from callsheet.journal.summary import Status, status_of
 from callsheet.messages import Message, Reply, Usage
+
+Output_co = TypeVar("Output_co", covariant=True, default=Any)
 
 _REMEDIES = {
     "waiting": "Approve, deny or settle each call in `run.pending`, then resume the run.",
@@ -20,7 +24,7 @@ _REMEDIES = {
 
 
 @dataclass(frozen=True, slots=True)
-class Run:
+class Run(Generic[Output_co]):
     """A snapshot of a run.
 
     Attributes:
@@ -28,7 +32,10 @@ class Run:
         text: The model's last text.
         calls: Every call, in the order proposed.
         pending: The calls that wait for a decision or for a result. See `Call.waits_for`.
-        messages: The conversation, which another run can take as `history`.
+        messages: The conversation as the model has it, which another run can take as `history`.
+        transcript: Every message, including those that a compaction has replaced in `messages`.
+        labels: What the run was given as `labels`.
+        crashed: It is `"stopped"` because its process ended, and can be resumed.
     """
 
     id: str
@@ -39,12 +46,15 @@ class Run:
     pending: list[Call] = field(repr=False)
     messages: list[Message] = field(repr=False)
     usage: Usage
-    _output: Any = field(repr=False)
+    transcript: list[Message] = field(repr=False)
+    labels: dict[str, str] = field(repr=False)
+    crashed: bool = field(repr=False)
+    _output: Output_co = field(repr=False)
     _replies: list[Reply] = field(repr=False)
     _store: Storage = field(repr=False, compare=False)
 
     @property
-    def output(self) -> Any:
+    def output(self) -> Output_co:
         """The model's answer, or the value of the final tool that ended the run."""
         if self.status != "done":
             because = f": {self.reason}" if self.reason else ""
@@ -90,6 +100,9 @@ def snapshot(
         pending=[call.snapshot() for call in state.pending],
         messages=list(state.messages),
         usage=state.usage,
+        transcript=list(state.transcript),
+        labels=dict(state.labels),
+        crashed=state.ended is None and not is_running,
         _output=_output(state, answer, output) if status == "done" else None,
         _replies=list(state.billed),
         _store=store,

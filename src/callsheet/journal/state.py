@@ -11,6 +11,7 @@ from callsheet.journal.records import (
     CallRecord,
     Compacted,
     Ended,
+    Joined,
     Loaded,
     Nested,
     Notified,
@@ -19,7 +20,9 @@ from callsheet.journal.records import (
     Proposed,
     Record,
     Resumed,
+    Sent,
     Started,
+    StopRequested,
 )
 from callsheet.messages import CLEAN, Message, Prompt, Reply, Results, ToolResult, Usage
 from callsheet.text import digest
@@ -39,15 +42,20 @@ class RunState:
         self.call_ids: set[str] = set()  # those of its `history` and of replies under way too
         self.started: list[CallState] = []  # in the order of their first start
         self.doubted: dict[str, CallState] = {}  # those whose outcome is unknown, or once was
-        self.unreported: dict[str, CallState] = {}  # settled, but still unknown to the model
+        self.unreported: dict[str, CallState] = {}  # ended, but the model has yet to hear
         self.scopes: dict[str, RunState] = {}
         self.billed: list[Reply] = []
 
         # The conversation.
         self.parent: str | None = None
-        self.messages: list[Message] = []
+        self.labels: dict[str, str] = {}
+        self.messages: list[Message] = []  # what the model is sent
+        self.transcript: list[Message] = []  # the same, but never compacted
+        self.inbox: dict[str, Prompt] = {}  # by id, the messages that were sent and not yet read
         self.replies: list[Reply] = []  # its own, so none of its `history`
         self.batch: list[CallState] = []  # the last reply's calls, until they are answered
+        self.detached: list[CallState] = []  # earlier replies' calls, until their end is reported
+        self.has_detached = False
         self.taint = CLEAN
         self.tool_choice: str | tuple[str, ...] | None = None
         self.has_deps = False
@@ -59,6 +67,8 @@ class RunState:
         self.counted: tuple[int, int] | None = None  # a provider's token count, and `chars` then
         self.ended: Ended | None = None  # also `None` after a crash
         self.was_stopped = False  # since the model last replied
+        self.is_stopping = False  # a stop was requested, and has not been carried out
+        self.spoke_since_stop = False
 
         # Since the user last spoke.
         self.task: Prompt | None = None
@@ -80,7 +90,7 @@ class RunState:
 
     @property
     def is_paused(self) -> bool:
-        last = self.messages[-1]
+        last = self.messages[-1] if self.messages else None
         return isinstance(last, Reply) and last.stop == "pause"
 
     def snapshots(self, *, is_live: bool = True) -> list[Call]:
@@ -99,7 +109,7 @@ class RunState:
 
     def open_calls(self) -> Iterator[CallState]:
         """The calls that have not ended, each followed by those inside it."""
-        for call in self.batch:
+        for call in (*self.detached, *self.batch):
             if not call.has_ended:
                 yield call
                 if scope := self.scopes.get(call.id):
@@ -140,16 +150,24 @@ class RunState:
             case Answered():
                 self._close_batch(record)
             case Prompted():
+                self.inbox.pop(record.message_id or "", None)
                 if record.by_user:
                     self.task, self.recent, self.fruitless, self.final = record.prompt, [], 0, None
                 self._add(record.prompt)
             case Notified():
                 for call_id in record.call_ids:
                     self.unreported.pop(call_id, None)
+                self.detached = [call for call in self.detached if call.id not in record.call_ids]
+                self.final = None
                 self._add(record.prompt)
+            case Sent():
+                self.inbox[record.message_id] = record.prompt
+                self.spoke_since_stop = True
+            case StopRequested():
+                self.is_stopping, self.spoke_since_stop = not self._has_nothing_to_stop(), False
             case Began():
                 self.nonce, self.tool_choice = record.nonce, record.tool_choice
-                self.has_deps = record.has_deps
+                self.has_deps, self.labels = record.has_deps, record.labels
                 for message in record.history:
                     self._add(message)
             case Resumed():
@@ -157,6 +175,7 @@ class RunState:
                 self.has_deps |= record.has_deps
             case Ended():
                 self.ended, self.was_stopped = record, record.status == "stopped"
+                self.is_stopping &= not (self.was_stopped or self._has_nothing_to_stop())
             case Offered():
                 self.offered = record.digest
             case Loaded():
@@ -166,18 +185,25 @@ class RunState:
             case Nested():
                 self.scope(record.call_id).apply(record.record)
 
+    def _has_nothing_to_stop(self) -> bool:
+        return self.ended is not None and self.ended.status != "waiting" and not self.inbox
+
     def _advance(self, call: CallState, record: CallRecord) -> None:
         if isinstance(record, Started) and call.started is None:
             self.started.append(call)
         was_settled_late = call.was_settled_late
         call.apply(record)
+        if isinstance(record, Joined):
+            call.joins = self.calls[record.of]
         if call.was_unknown:
             self.doubted[call.id] = call
-        if call.was_settled_late and not was_settled_late:
+        has_just_ended = call.is_detached and record is call.answered
+        if has_just_ended or (call.was_settled_late and not was_settled_late):
             self.unreported[call.id] = call
 
     def _add(self, message: Message) -> None:
         self.messages.append(message)
+        self.transcript.append(message)
         self.taint |= message.taint
         self.chars += chars_of(message)
         if isinstance(message, Reply):
@@ -203,6 +229,7 @@ class RunState:
                 record.refusals.get(sent.id),
                 self.parent,
                 record.callees.get(sent.id, {}),
+                len(self.replies),
             )
             self.batch.append(self.calls[sent.id])
 
@@ -210,7 +237,11 @@ class RunState:
         results, taint = [], CLEAN
         for call, sent in zip(self.batch, self.replies[-1].calls, strict=True):
             end = call.answered
-            assert end is not None
+            if end is None:
+                call.is_detached = self.has_detached = True
+                self.detached.append(call)
+                results.append(ToolResult(sent.id, sent.name, record.texts[sent.id]))
+                continue
             text = record.texts.get(sent.id, end.text)
             results.append(ToolResult(sent.id, sent.name, text, end.images, end.outcome != "ok"))
             taint |= end.taint

@@ -1,6 +1,6 @@
 """What the runtime needs of the place where journals are kept."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple, Protocol, TypeAlias
 
 from callsheet.errors import RunBusy, StoreError, UsageError
@@ -10,6 +10,7 @@ from callsheet.journal.state import RunState
 from callsheet.journal.summary import RunFilter, RunSummary
 
 _ID_CHARS = 200
+_MOST_LABELS = 32
 
 
 class NoSuchCall(UsageError):
@@ -84,14 +85,20 @@ class Storage(Protocol):
         """
         ...
 
-    async def read(self, run_id: str) -> Journal | None: ...
+    async def read(self, run_id: str, start: int = 0) -> Journal | None:
+        """The run's records from position `start` on, or `None` if there are none."""
+        ...
+
+    def watch(self, run_id: str, callback: Callable[[], None] | None) -> None:
+        """Have `callback` called, on any thread, when a run that is held here may have news."""
+        ...
 
     async def decide(self, run_id: str, judge: Judge) -> None:
         """Append what `judge` makes of the journal, atomically, even while the run is leased."""
         ...
 
-    async def decided(self, limit: int) -> list[str]:
-        """The waiting runs that have news which no owner has taken, oldest first."""
+    async def decided(self, limit: int, *, any_status: bool = False) -> list[str]:
+        """The waiting runs, or any, whose news no owner has taken, oldest first."""
         ...
 
     async def runs(self, wanted: RunFilter, limit: int) -> list[RunSummary]:
@@ -132,10 +139,23 @@ def spent_calls(records: Sequence[Record]) -> set[str]:
     return {call.id for call in calls if call.is_spent or (call.held and call.held.repeats)}
 
 
-def check_run_id(run_id: str) -> str:
+def check_run_id(run_id: str, what: str = "run_id") -> str:
+    """The id, if a store can hold it."""
     if not (isinstance(run_id, str) and 0 < len(run_id) <= _ID_CHARS and run_id.isprintable()):
-        raise UsageError(f"run_id must be a string of 1 to {_ID_CHARS} printable characters.")
+        raise UsageError(f"{what} must be a string of 1 to {_ID_CHARS} printable characters.")
     return run_id
+
+
+def check_labels(labels: Mapping[str, str] | None) -> dict[str, str]:
+    """A copy of the labels, if a store can hold them."""
+    if labels is None:
+        return {}
+    if not isinstance(labels, Mapping) or len(labels) > _MOST_LABELS:
+        raise UsageError(f'labels takes a dict of at most {_MOST_LABELS}, like {{"user": "u1"}}.')
+    return {
+        check_run_id(key, "A label's name"): check_run_id(value, f"The label {key!r}")
+        for key, value in labels.items()
+    }
 
 
 def still_running(run_id: str) -> RunBusy:

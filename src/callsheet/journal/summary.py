@@ -1,11 +1,13 @@
 """What a list of runs shows of each, kept up to date without reading whole journals."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
-from typing import Literal, TypeAlias
+import json
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal, TypeAlias
 
 from callsheet.calls import Outcome
 from callsheet.journal.records import (
+    Began,
     Compacted,
     Decided,
     Deferred,
@@ -17,14 +19,17 @@ from callsheet.journal.records import (
     Proposed,
     Record,
     Resumed,
+    Sent,
     Settled,
     Started,
 )
 from callsheet.messages import Usage
+from callsheet.text import clean_text
 
 Status: TypeAlias = Literal["done", "waiting", "stopped", "running"]
 
 _PROMPT_CHARS = 200
+_SEARCHED_CHARS = 10_000  # of each prompt, and of each reply's arguments
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,6 +41,8 @@ class RunSummary:
         created: Seconds since the epoch, like `updated`.
         calls: How many calls the model has proposed.
         pending: How many of them wait for a decision or a result.
+        crashed: It is `"stopped"` because its process ended, and can be resumed.
+        outcomes: Those that its calls have had, each once.
     """
 
     id: str
@@ -47,6 +54,9 @@ class RunSummary:
     calls: int
     pending: int
     usage: Usage
+    labels: dict[str, str] = field(default_factory=dict, hash=False)
+    crashed: bool = False
+    outcomes: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,11 +66,30 @@ class RunFilter:
     Attributes:
         before: Only those older than the run with this id.
         outcome: Only those that have a call with this outcome.
+        tool: Only those that have a call of the tool with this full name.
+        labels: Only those that have all of these.
+        text: Only those that have this in a prompt or in a call's arguments, in any case.
+        since: Only those created at this time or later. `until` is the other end.
+        crashed: Only those whose process ended in the middle of them.
+        has_pending: Only those with a call that waits.
     """
 
     status: Status | None = None
     before: str | None = None
     outcome: Outcome | None = None
+    tool: str | None = None
+    labels: Mapping[str, str] = field(default_factory=dict)
+    text: str | None = None
+    since: float | None = None
+    until: float | None = None
+    crashed: bool = False
+    has_pending: bool = False
+
+    @property
+    def tags(self) -> set[str]:
+        """Those that a run must have to match."""
+        outcomes, tools = filter(None, [self.outcome]), filter(None, [self.tool])
+        return _tags(outcomes, tools, self.labels, has_pending=self.has_pending)
 
 
 @dataclass(slots=True)
@@ -73,6 +102,7 @@ class Tally:
         unknown: Those of the calls that ended as unknown and have not been settled.
         settled: Those of the calls whose result has come, until the run takes it in.
         outcomes: The other outcomes that calls have had.
+        tools: The tools that have been called.
     """
 
     created: float
@@ -86,26 +116,37 @@ class Tally:
     unknown: tuple[str, ...] = ()
     settled: tuple[str, ...] = ()
     outcomes: tuple[str, ...] = ()
+    tools: tuple[str, ...] = ()
+    labels: dict[str, str] = field(default_factory=dict)
 
     @property
     def tags(self) -> set[str]:
         """What a store indexes the run under. It may match a filter only if it has these."""
         in_doubt = ["unknown"] if self.unknown or self.writing else []
-        return {outcome_tag(outcome) for outcome in (*self.outcomes, *in_doubt)}
+        outcomes = (*self.outcomes, *in_doubt)
+        return _tags(outcomes, self.tools, self.labels, has_pending=bool(self.pending))
 
     def matches(self, wanted: RunFilter, *, is_running: bool) -> bool:
-        """Whether the run has the status and the outcome that are wanted."""
+        """Whether the run matches a filter, apart from its `text` and its `before`."""
         if wanted.status not in (None, status_of(self.ended, is_running=is_running)[0]):
             return False
-        if wanted.outcome == "unknown":
-            return bool(self.unknown or (self.writing and not is_running))
-        return wanted.outcome in (None, *self.outcomes)
+        if wanted.crashed and (self.ended or is_running):
+            return False
+        if wanted.outcome == "unknown" and not self._has_unknown(is_running=is_running):
+            return False
+        is_early = wanted.since is not None and self.created < wanted.since
+        is_late = wanted.until is not None and self.created >= wanted.until
+        return wanted.tags <= self.tags and not (is_early or is_late)
 
     def add(self, records: Iterable[Record]) -> None:
         for record in records:
             self.updated = max(self.updated, record.at)
+            if isinstance(record, Held | Started | Finished):
+                self._note_tool(record)
             match record:
-                case Prompted(by_user=True):
+                case Began():
+                    self.labels = record.labels
+                case Prompted(by_user=True) | Sent():
                     self.prompt = self.prompt or _shortened(record.prompt.text)
                 case Proposed():
                     self.calls += len(record.reply.calls)
@@ -149,7 +190,20 @@ class Tally:
             self.calls,
             len(self.pending),
             self.usage,
+            dict(self.labels),
+            crashed=self.ended is None and not is_running,
+            outcomes=self.outcomes + ("unknown",) * self._has_unknown(is_running=is_running),
         )
+
+    def _has_unknown(self, *, is_running: bool) -> bool:
+        return bool(self.unknown or (self.writing and not is_running))
+
+    def _note_tool(self, record: Held | Started | Finished) -> None:
+        if isinstance(record, Finished) and record.failure == "unknown_tool":
+            return  # a model can invent any number of names
+        name = record.tool if isinstance(record, Finished) else record.binding.tool
+        if name not in self.tools:
+            self.tools = (*self.tools, name[:_PROMPT_CHARS])
 
     def _finish(self, end: Finished) -> None:
         self._drop(end.call_id)
@@ -164,9 +218,44 @@ class Tally:
         self.unknown = _without(self.unknown, call_id)
 
 
-def outcome_tag(outcome: str) -> str:
-    """The tag of the runs that have a call with this outcome."""
-    return f"outcome:{outcome}"
+def searched_texts(records: Iterable[Record]) -> Iterator[str]:
+    """What a search by text looks at in these records, in the form that `folded` gives."""
+    for record in records:
+        match record.record if isinstance(record, Nested) else record:
+            case Prompted(prompt, by_user=True, message_id=None) | Sent(prompt=prompt):
+                text = prompt.text
+            case Proposed(reply):
+                text = "\n".join(_values([call.arguments for call in reply.calls]))
+            case Decided(arguments=edited):
+                text = "\n".join(_values(edited))
+            case _:
+                continue
+        if text:
+            yield folded(text[:_SEARCHED_CHARS])
+
+
+def folded(text: str) -> str:
+    """Text as it is searched, so that case makes no difference in any script."""
+    return clean_text(text).casefold()
+
+
+def _values(value: Any) -> Iterator[str]:
+    if isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _values(item)
+    elif value is not None:
+        yield str(value)
+
+
+def _tags(
+    outcomes: Iterable[str], tools: Iterable[str], labels: Mapping[str, str], *, has_pending: bool
+) -> set[str]:
+    return {
+        *(f"outcome:{outcome}" for outcome in outcomes),
+        *(f"tool:{clean_text(tool)}" for tool in tools),
+        *(f"label:{json.dumps(label, ensure_ascii=False)}" for label in labels.items()),
+        *(["pending"] if has_pending else []),
+    }
 
 
 def status_of(ended: Ended | None, *, is_running: bool) -> tuple[Status, str | None]:

@@ -11,19 +11,30 @@ class Hook:
     """Functions of `(call)` or `(call, ctx)`, plain or async, that wrap every call.
 
     Args:
-        before: Sees each valid call once, before it is authorized or approved. It returns `None`,
-            or a dict of arguments to use instead; it raises `ToolError` to block the call.
+        before: Sees each valid call before it is authorized or approved, and again if it had to
+            wait behind another. It returns `None`, or a dict of arguments to use instead; it raises
+            `ToolError` to block the call.
+        waiting: Sees a call once it is on record as waiting for an approval or a result. Notify a
+            reviewer here.
         after: Sees each call, valid or not, once it has its outcome.
     """
 
     def __init__(
-        self, *, before: Callable[..., Any] | None = None, after: Callable[..., Any] | None = None
+        self,
+        *,
+        before: Callable[..., Any] | None = None,
+        waiting: Callable[..., Any] | None = None,
+        after: Callable[..., Any] | None = None,
     ) -> None:
         self._before = before and with_context(before, "before")
+        self._waiting = waiting and with_context(waiting, "waiting")
         self._after = after and with_context(after, "after")
 
 
-def callbacks_of(hooks: Sequence[Hook]) -> tuple[list[CallCallback], list[CallCallback]]:
-    """The hooks' `before` functions and their `after` functions, each in order."""
-    before = [hook._before for hook in hooks if hook._before]
-    return before, [hook._after for hook in hooks if hook._after]
+def callbacks_of(hooks: Sequence[Hook]) -> tuple[list[CallCallback], ...]:
+    """The hooks' `before`, `waiting` and `after` functions, each kind in order."""
+    return (
+        [hook._before for hook in hooks if hook._before],
+        [hook._waiting for hook in hooks if hook._waiting],
+        [hook._after for hook in hooks if hook._after],
+    )

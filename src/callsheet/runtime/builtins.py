@@ -3,6 +3,7 @@
 - `read_result` reads on in a result that was too large to send whole.
 - `search_tools` and `call_tool` reach tools whose definitions are deferred. Those travel in
   messages, so the request's prefix never changes, on any provider.
+- `withdraw_waiting_call` takes back a call that waits, when the user has changed their mind.
 - `final_answer` takes the answer of an agent that has an `output=` type.
 
 They act only on their own run, so no hook or check is asked about them.
@@ -19,7 +20,7 @@ from typing import Any, Protocol, cast
 from pydantic_core import ValidationError, to_json
 
 from callsheet.errors import ToolError, UsageError
-from callsheet.journal.records import Finished, Loaded, Prompted, Record
+from callsheet.journal.records import Finished, Loaded, Prompted, Record, Withdrawn
 from callsheet.journal.state import RunState
 from callsheet.messages import Prompt, ToolCall
 from callsheet.text import JsonObject, clean_json
@@ -229,6 +230,29 @@ def _entry(match: Tool, catalog: Catalog) -> str:
     return as_text(
         {"name": shown.name, "description": shown.description, "parameters": shown.parameters}
     )
+
+
+# Calls that wait
+
+
+@_builtin
+@tool(effect="read", once=True)  # `once` keeps it from starting before its reply is recorded
+async def withdraw_waiting_call(ctx: Context[Any], call_id: str) -> str:
+    """Withdraw a call of yours that is still waiting, when the user no longer wants it.
+
+    Args:
+        call_id: The id that you were given when you were told that the call waits.
+    """
+    session = _host(ctx)
+    call = next((call for call in session.state.detached if call.id == call_id), None)
+    if call is None:
+        waiting = ", ".join(c.id for c in session.state.detached if not c.has_ended) or "none"
+        raise ToolError(f"No call with the id {call_id!r} waits. Those that do: {waiting}.")
+    withdrawn = Withdrawn((call.joins or call).id)
+    if not (call.joins or call).allows(withdrawn):
+        raise ToolError("It is too late: that call has been decided against, or has started.")
+    session.record(withdrawn)
+    return "It is withdrawn."
 
 
 # Typed answers

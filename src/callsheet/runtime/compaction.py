@@ -123,6 +123,8 @@ def _summary(state: RunState, told: str, dropped: Sequence[Message], room: int) 
     writes = [c for c in state.started if c.started and c.started.effect != "read"]
     if effects := _outcomes([call for call in writes if call.is_spent]):
         parts.append(f"The last side effects: {effects}")
+    if waiting := [f"{c.id} ({c.tool_name})" for c in state.detached if not c.has_ended]:
+        parts.append(f"These calls still wait, so do not make them again: {', '.join(waiting)}")
     if state.task and not any(message is state.task for message in state.messages[len(dropped) :]):
         parts.append(f"The user's last request was:\n{_shortened(state.task.text, 3 * room)}")
     return parts

@@ -12,7 +12,14 @@ from callsheet.journal.records import Callee
 from callsheet.journal.state import RunState
 from callsheet.policy.hooks import Hook, callbacks_of
 from callsheet.policy.scrub import Scrubber
-from callsheet.runtime.builtins import Output, call_tool, is_builtin, read_result, search_tools
+from callsheet.runtime.builtins import (
+    Output,
+    call_tool,
+    is_builtin,
+    read_result,
+    search_tools,
+    withdraw_waiting_call,
+)
 from callsheet.runtime.limits import Limits
 from callsheet.text import JsonObject
 from callsheet.tools.catalog import Catalog, listed
@@ -54,7 +61,7 @@ class RunConfig:
         self.output = None if output in (None, str) else Output(output)
         self.limits = limits or Limits()
         self.scrubbers = [Scrubber() if scrub is True else scrub] if scrub else []
-        self.before, self.after = callbacks_of(hooks)
+        self.before, self.waiting, self.after = callbacks_of(hooks)
         self.authorize = [] if authorize is None else [with_context(authorize, "authorize")]
         self.approver = None if approver is None else with_context(approver, "approver")
         self.approval_expiry = approval_expiry
@@ -91,6 +98,7 @@ class RunConfig:
         inner.limits = limits
         inner.scrubbers = [*outer.scrubbers, *self.scrubbers]
         inner.before = [*outer.before, *self.before]
+        inner.waiting = [*outer.waiting, *self.waiting]
         inner.after = [*outer.after, *self.after]
         inner.authorize = [*outer.authorize, *self.authorize]
         inner.approver = None  # approvals surface in the outermost run
@@ -104,7 +112,7 @@ class RunConfig:
         options, composite = tool.options, composite_of(tool)
         callbacks = [*self.authorize, *self.after, options.authorize, options.reconcile]
         if call.binding is None:
-            callbacks += [*self.before, options.approval, self.approver]
+            callbacks += [*self.before, *self.waiting, options.approval, self.approver]
         elif call.is_pending:
             callbacks.append(self.approver)
         in_tool = composite.plans_with_deps() if composite else tool.invoker.signature.takes_context
@@ -157,7 +165,7 @@ class ToolView:
         self.gated = [tool for tool in given.tools if tool.options.available]
         ours: list[Tool] = [search_tools, call_tool] if self.deferred else []
         # `read_result` is there from the start: adding it on demand would change the prefix.
-        ours += [read_result] if given.tools else []
+        ours += [read_result, withdraw_waiting_call] if given.tools else []
         self.catalog = Catalog([*given.tools, *ours, *([output.tool] if output else [])])
         self._embeddings = embeddings
 
@@ -173,10 +181,20 @@ class ToolView:
         pinned: Collection[Tool] = (),
         *,
         natively: bool = False,
+        may_withdraw: bool = False,
     ) -> list[Definition]:
-        """`pinned` tools are not deferred; `natively` leaves deferring to the provider."""
+        """What a request offers.
+
+        Args:
+            hidden: The tools that are not available now.
+            pinned: Those that are not to be deferred.
+            natively: The provider does the deferring.
+            may_withdraw: The conversation has gone on beside a waiting call.
+        """
         deferred = self.deferred.difference(pinned)
         left_out = {*hidden, *((search_tools, call_tool) if natively else deferred)}
+        if not may_withdraw:
+            left_out.add(withdraw_waiting_call)
         return [
             self._definition(tool, tool in deferred)
             for tool in self.catalog.tools

@@ -1,7 +1,7 @@
 """The one way into the runtime, for `Agent`, `Store`, `Toolbox`, the fleet and the MCP server.
 
 `Runner` starts and resumes runs that have a model. `DirectRunner` executes replies that were made
-elsewhere. `decide` and `settle` add to a run from outside, without holding it.
+elsewhere. `decide`, `settle` and `send` add to a run from outside, without holding it.
 """
 
 import asyncio
@@ -16,7 +16,7 @@ from callsheet.errors import RunBusy, StoreError, ToolError, UsageError
 from callsheet.events import RunStarted
 from callsheet.journal.history import mend_history
 from callsheet.journal.memory import MemoryStorage
-from callsheet.journal.records import Began, Ended, Finished, News, Resumed
+from callsheet.journal.records import Began, Ended, Finished, News, Resumed, Sent, StopRequested
 from callsheet.journal.run import Run
 from callsheet.journal.state import RunState
 from callsheet.journal.storage import (
@@ -25,6 +25,7 @@ from callsheet.journal.storage import (
     NoSuchCall,
     Storage,
     call_in,
+    check_labels,
     check_run_id,
     journal_of,
 )
@@ -75,12 +76,16 @@ class Runner:
         run_id: str | None,
         history: Sequence[Message],
         tool_choice: ToolChoice | None,
+        labels: Mapping[str, str] | None,
         emit: Emit | None,
     ) -> Run:
         """Begin a run, and advance it until it ends or has to wait."""
         view = await self.config.view()
         choice = None if tool_choice is None else read_tool_choice(tool_choice, view.catalog)
-        began = Began(secrets.token_hex(16), mend_history(history or ()), choice, deps is not None)
+        earlier = mend_history(history or ())
+        began = Began(
+            secrets.token_hex(16), earlier, choice, deps is not None, check_labels(labels)
+        )
         store = self.store or MemoryStorage()
         run_id = f"run_{began.nonce[:16]}" if run_id is None else check_run_id(run_id)
         async with self.session(store, run_id, view, deps, emit, new=True) as session:
@@ -109,22 +114,26 @@ class Runner:
         emit: Emit | None = None,
         *,
         new: bool = False,
+        last: Session | None = None,
     ) -> AsyncIterator[Session]:
-        """Hold a run."""
+        """Hold a run. The state of a `last` session is kept if nobody has written since."""
         with naming(run_id):
-            lease = await store.acquire(run_id, new=new)
+            lease = await store.acquire(run_id, new=new, known=last and last.lease.mark)
             try:
-                yield Session(self.config, view, store, run_id, lease, deps, emit)
+                state = last.state if last and lease.is_known else None
+                yield Session(self.config, view, store, run_id, lease, deps, emit, state)
             finally:
                 await lease.release()
 
     async def take_up(self, session: Session, prompt: Prompt | None = None) -> None:
         """Record that a run goes on. If it cannot as it was meant to, raise and record nothing."""
         state = session.state
-        is_over = state.ended and state.ended.status == "done" and not state.unreported
+        is_over = state.ended and state.ended.status == "done" and not _has_news(state)
         if session.lacks_deps and self.planner.may_read_deps() and (prompt or not is_over):
-            raise MissingDeps("its `available` checks or its `tool_choice`")
+            raise MissingDeps("the functions that shape its requests")
         await check_resumable(session, is_withdrawing=prompt is not None)
+        if prompt and state.is_stopping:  # that request was about what came before this prompt
+            await self.end(session, loop.STOPPED)
         session.record(Resumed(has_deps=session.deps is not None and not state.has_deps))
 
     async def advance(self, session: Session, pause: Callable[[], str | None]) -> None:
@@ -132,28 +141,66 @@ class Runner:
         await self.take_up(session)
         await loop.Loop(session, self.planner, pause).advance(None)
 
-    async def stop(self, session: Session, reason: str) -> None:
+    async def end(self, session: Session, reason: str) -> None:
         """End a held run's open calls without running any, and record that it has stopped."""
         await loop.end_run(session, Ended("stopped", reason))
 
+    async def stop(self, store: Storage, run_id: str) -> None:
+        """Stop a run, or ask the process that has it to."""
+
+        def judge(journal: Journal) -> News | None:
+            return StopRequested() if journal.is_running else None
+
+        if not await self._stop_if_free(store, run_id):
+            with naming(run_id):
+                await store.decide(run_id, judge)
+            await self._stop_if_free(store, run_id)  # its owner may just have let go
+
+    async def _stop_if_free(self, store: Storage, run_id: str) -> bool:
+        try:
+            async with self.session(store, run_id, self.config.latest_view) as session:
+                state, ended = session.state, session.state.ended
+                is_over = ended and (ended.status == "done" or ended.reason == loop.STOPPED)
+                if state.inbox or not is_over:
+                    await self.end(session, loop.STOPPED)
+                    await session.commit(sync=True)
+        except RunBusy:
+            return False
+        return True
+
     async def _catch_up(self, last: Session, run: Run) -> Run:
-        """Act on a decision that came as the run was let go. Its sender found the run busy."""
-        while run.status == "waiting":
+        """Act on news that came as the run was ending. Its sender found the run busy."""
+        while True:
             with naming(run.id):
                 await last.lease.poll()
-            if not last.lease.take_news():
-                break
-            held = self.session(last.store, run.id, last.view, last.deps, last.emit)
+            late = last.lease.take_news()
+            for record in late:
+                last.state.apply(record)
+            if not _calls_for_more(last.state, has_late_news=bool(late)):
+                return run
+            held = self.session(last.store, run.id, last.view, last.deps, last.emit, last=last)
             try:
                 async with held as session:
-                    session.budget = last.budget
-                    if session.state.ended is None or session.state.ended.status != "waiting":
+                    if not _calls_for_more(session.state, has_late_news=True):
                         return session.snapshot()
+                    session.budget = last.budget
                     await self.take_up(session)
                     last, run = session, await loop.Loop(session, self.planner).advance(None)
             except RunBusy:  # someone else is acting on it
-                break
-        return run
+                return run
+
+
+def _has_news(state: RunState) -> bool:
+    return bool(state.inbox or state.unreported)
+
+
+def _calls_for_more(state: RunState, *, has_late_news: bool) -> bool:
+    """Whether a run that has just ended should go on. One that a limit has stopped should not."""
+    if state.ended is None:
+        return False
+    if state.ended.status == "stopped":
+        return state.ended.reason == loop.STOPPED and bool(state.inbox) and state.spoke_since_stop
+    return bool(state.inbox) or (state.ended.status == "waiting" and has_late_news)
 
 
 class _Kept(NamedTuple):
@@ -314,6 +361,32 @@ async def settle(
             if not is_early or time.monotonic() > deadline:
                 raise
         await asyncio.sleep(5 * _POLL_SECONDS)
+
+
+async def create(store: Storage, run_id: str, labels: Mapping[str, str] | None) -> None:
+    """Record a run that has no message yet, for `send`. It raises if the id is taken."""
+    began = Began(secrets.token_hex(16), labels=check_labels(labels))
+    with naming(run_id):
+        lease = await store.acquire(run_id, new=True)
+        try:
+            lease.append(began)
+            lease.append(Ended("stopped", loop.NO_MESSAGE))
+        finally:
+            await lease.release()
+
+
+async def send(store: Storage, run_id: str, prompt: Prompt, message_id: str | None) -> None:
+    """Store a user's message for the run's next turn, unless one with its id is there already."""
+    message_id = (
+        f"msg_{secrets.token_hex(8)}" if message_id is None else check_run_id(message_id, "id")
+    )
+
+    def judge(journal: Journal) -> News | None:
+        is_stored = any(isinstance(r, Sent) and r.message_id == message_id for r in journal.records)
+        return None if is_stored else Sent(message_id, prompt)
+
+    with naming(run_id):
+        await store.decide(run_id, judge)
 
 
 @contextmanager

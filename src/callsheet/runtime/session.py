@@ -3,20 +3,22 @@
 import asyncio
 import logging
 import traceback
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from copy import copy
 from typing import Any, TypeAlias
 
 from callsheet.calls import Call
 from callsheet.concurrency.callbacks import call_quick
 from callsheet.concurrency.threads import in_thread
-from callsheet.errors import ToolError, UsageError
-from callsheet.events import CallFinished, CallProgress, CallStarted, Event
+from callsheet.errors import CallsheetError, ToolError, UsageError
+from callsheet.events import CallFinished, CallProgress, CallStarted, CallWaiting, Event
 from callsheet.journal.calls import CallState
-from callsheet.journal.records import CallRecord, Nested, Record
+from callsheet.journal.records import CallRecord, Nested, Record, TalkRecord
 from callsheet.journal.run import Run, snapshot
 from callsheet.journal.state import RunState
 from callsheet.journal.storage import Lease, Storage
+from callsheet.messages import Usage
 from callsheet.policy.scrub.scrubber import ScrubberChain
 from callsheet.runtime.config import Composite, RunConfig, ToolView, composite_of
 from callsheet.runtime.limits import Budget
@@ -86,7 +88,7 @@ class Session:
 
     @property
     def is_out_of_time(self) -> bool:
-        return any(deadline.expired() for deadline in self.deadlines)
+        return not self.root.is_stopping and any(each.expired() for each in self.deadlines)
 
     @property
     def lacks_deps(self) -> bool:
@@ -118,7 +120,7 @@ class Session:
         """Append a record to the next commit, and apply it to the run's state."""
         if isinstance(record, CallRecord):
             self.root.calls[record.call_id].check(record)
-        elif self.state.parent is not None and not isinstance(record, Nested):
+        elif self.state.parent is not None and isinstance(record, TalkRecord):
             record = Nested(self.state.parent, record)
         self.lease.append(record)
         self.root.apply(record)
@@ -132,6 +134,35 @@ class Session:
         """Take in any decision or result that has come."""
         await self.lease.poll()
         self._take_news()
+
+    @contextmanager
+    def watching(self) -> Iterator[None]:
+        """Take in news as it comes, even in the middle of a long request or call."""
+        loop = asyncio.get_running_loop()
+        refreshing: set[asyncio.Task[None]] = set()
+        is_watching = True
+
+        async def refresh() -> None:
+            with suppress(CallsheetError):  # the next commit reports a failing store
+                await self.refresh()
+
+        def start_refresh() -> None:
+            if is_watching:
+                refreshing.add(task := loop.create_task(refresh()))
+                task.add_done_callback(refreshing.discard)
+
+        def on_news() -> None:
+            with suppress(RuntimeError):  # the loop has just been closed
+                loop.call_soon_threadsafe(start_refresh)
+
+        self.store.watch(self.run_id, on_news)
+        try:
+            yield
+        finally:
+            is_watching = False
+            self.store.watch(self.run_id, None)
+            for task in refreshing:
+                task.cancel()
 
     def snapshot(self) -> Run:
         return snapshot(self.run_id, self.state, self.store, self.config.output, is_running=True)
@@ -178,9 +209,13 @@ class Session:
     def _take_news(self) -> None:
         for record in self.lease.take_news():
             self.root.apply(record)
+            if self.root.is_stopping and self.deadlines and not self.deadlines[0].expired():
+                # A stop interrupts the run just as the end of its time would.
+                with suppress(RuntimeError):  # the run is ending already
+                    self.deadlines[0].reschedule(0)
 
     def _emit_if_about_a_call(self, event: Event) -> None:
-        if self.emit and isinstance(event, CallStarted | CallProgress | CallFinished):
+        if self.emit and isinstance(event, CallStarted | CallProgress | CallWaiting | CallFinished):
             self.emit(event)
 
 
@@ -188,9 +223,13 @@ class RunContext(Context[Any]):
     """The `Context` that a run gives out. Through it, our own tools reach the session."""
 
     def __init__(self, session: Session) -> None:
-        super().__init__(session.deps, run_id=session.run_id)
+        super().__init__(session.deps, run_id=session.run_id, labels=session.root.labels)
         self.session = session
 
     @property
     def calls(self) -> Sequence[Call]:
         return self.session.root.snapshots()
+
+    @property
+    def usage(self) -> Usage:
+        return self.session.root.usage

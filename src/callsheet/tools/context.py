@@ -1,13 +1,14 @@
 """What the runtime tells a tool or a callback about the call in hand."""
 
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any, Generic, TypeVar, cast
 from weakref import WeakSet
 
 from callsheet.calls import Call
 from callsheet.errors import UsageError
+from callsheet.messages import Usage
 
 Deps = TypeVar("Deps")
 
@@ -24,9 +25,10 @@ class Context(Generic[Deps]):
         run_id: The run that made the call.
         call_id: Unique in the run.
         idempotency_key: The same on every attempt at this call, in any process.
+        labels: What the run was given as `labels`, such as its tenant and its user.
     """
 
-    __slots__ = ("call_id", "deps", "idempotency_key", "run_id")
+    __slots__ = ("call_id", "deps", "idempotency_key", "labels", "run_id")
 
     def __init__(
         self,
@@ -35,16 +37,23 @@ class Context(Generic[Deps]):
         run_id: str = "",
         call_id: str = "",
         idempotency_key: str = "",
+        labels: Mapping[str, str] | None = None,
     ) -> None:
         self.deps = cast("Deps", deps)
         self.run_id = run_id
         self.call_id = call_id
         self.idempotency_key = idempotency_key
+        self.labels: Mapping[str, str] = dict(labels or {})
 
     @property
     def calls(self) -> Sequence[Call]:
         """The run's calls so far."""
         return ()
+
+    @property
+    def usage(self) -> Usage:
+        """The tokens that the run has used so far, with its sub-agents, over all its resumes."""
+        return Usage()
 
     def progress(self, fraction: float | None = None, message: str | None = None) -> None:
         """Tell the application how the call is going. The model is not told.

@@ -6,8 +6,8 @@ from callsheet.errors import UsageError
 from callsheet.journal.postgres.connections import Connection, Server
 from callsheet.journal.sql.tables import (
     DECIDED_INDEX,
+    FORMAT_2,
     INDEXES,
-    TAGS,
     MigrationStep,
     migrate,
     retally,
@@ -35,7 +35,7 @@ _MIGRATIONS: tuple[tuple[MigrationStep, ...], ...] = (
         *INDEXES,
         DECIDED_INDEX,
     ),
-    (*TAGS, retally),
+    (*FORMAT_2, retally),
 )
 
 

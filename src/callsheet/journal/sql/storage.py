@@ -16,6 +16,7 @@ from callsheet.journal.leases import BufferedLease, Entry
 from callsheet.journal.records import News
 from callsheet.journal.sql import tables
 from callsheet.journal.sql.engine import Db, Engine, Hold
+from callsheet.journal.sql.watcher import Watcher
 from callsheet.journal.storage import (
     Claim,
     Journal,
@@ -35,10 +36,16 @@ T = TypeVar("T")
 
 
 class SQLStorage:
-    """Each private method is the blocking half of a public one."""
+    """Each private method is the blocking half of a public one.
+
+    Attributes:
+        has_agent: An agent keeps its runs here, so a store that is not there yet is just empty.
+    """
 
     def __init__(self, engine: Engine) -> None:
         self.engine = engine
+        self.has_agent = False
+        self._watcher = Watcher(engine)
 
     async def acquire(self, run_id: str, *, new: bool | None, known: object = None) -> Lease:
         check_run_id(run_id)
@@ -50,16 +57,20 @@ class SQLStorage:
                 await taking.result().release()
             raise
 
-    async def read(self, run_id: str) -> Journal | None:
+    async def read(self, run_id: str, start: int = 0) -> Journal | None:
         check_run_id(run_id)
-        return await self.off_loop(self._read, run_id)
+        return await self.off_loop(self._read, run_id, start)
+
+    def watch(self, run_id: str, callback: Callable[[], None] | None) -> None:
+        self._watcher.watch(run_id, callback)
 
     async def decide(self, run_id: str, judge: Judge) -> None:
         check_run_id(run_id)
         await self.off_loop(self._decide, run_id, judge)
+        self._watcher.notify(run_id)
 
-    async def decided(self, limit: int) -> list[str]:
-        return await self.off_loop(self._decided, limit)
+    async def decided(self, limit: int, *, any_status: bool = False) -> list[str]:
+        return await self.off_loop(self._decided, limit, any_status)
 
     async def runs(self, wanted: RunFilter, limit: int) -> list[RunSummary]:
         return await self.off_loop(self._runs, wanted, limit)
@@ -105,11 +116,11 @@ class SQLStorage:
         writer = _Writer(self.engine, hold, run_id, epoch, bool(row), found=seen, taken=seen)
         return BufferedLease(records, writer, is_known=is_known)
 
-    def _read(self, run_id: str) -> Journal | None:
+    def _read(self, run_id: str, start: int) -> Journal | None:
         # Asked before and after, so that a run that ends or begins meanwhile does not look crashed.
         with self.engine.connected() as db:
             was_held = self.engine.held(db, [run_id])
-            if not (records := tables.records(db, run_id)):
+            if not (records := tables.records(db, run_id, start)):
                 return None
             return Journal(records, bool(was_held or self.engine.held(db, [run_id])))
 
@@ -122,16 +133,17 @@ class SQLStorage:
                 counted = row._replace(decisions=row.decisions + 1)
                 tables.append(db, run_id, counted, [Entry(news, encode(news))])
 
-    def _decided(self, limit: int) -> list[str]:
+    def _decided(self, limit: int, any_status: bool) -> list[str]:
         with self.engine.connected(create=True) as db:  # a worker asks before there is any run
-            return tables.decided_runs(db, limit)
+            return tables.decided_runs(db, limit, any_status)
 
     def _runs(self, wanted: RunFilter, limit: int) -> list[RunSummary]:
-        with self.engine.connected() as db:
+        with self.engine.connected(create=self.has_agent) as db:
             open_runs = tables.open_runs(db)
             held = self.engine.held(db, open_runs)  # before and after, as in `_read`
             # Only its hold tells whether an open run is running, or was cut off midway.
-            asks_hold = wanted.status in ("running", "stopped") or wanted.outcome == "unknown"
+            by_status = wanted.crashed or wanted.status in ("running", "stopped")
+            asks_hold = by_status or wanted.outcome == "unknown"
             tallies = tables.tallies(db, wanted, limit + (len(open_runs) if asks_hold else 0))
             held |= self.engine.held(db, [run for run, tally in tallies.items() if not tally.ended])
         return [

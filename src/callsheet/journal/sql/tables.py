@@ -1,14 +1,16 @@
 """The statements, in SQL that both databases speak. Callers begin the transactions.
 
 In `runs`, `status` is what a run lists as while nobody holds it, and `is_open` that it has not
-ended. `epoch` says which owner may write. `decisions` counts the news: the decisions and
-settlements added from outside the run. `seen` is how many of them the last owner to write had
-taken. `tags` indexes the runs by what their tallies say, for filters.
+ended. `epoch` says which owner may write. `decisions` counts the news: the decisions, results and
+messages added from outside the run. `seen` is how many of them the last owner to write had taken.
+
+`tags` indexes the runs by what their tallies say, for filters, and `texts` has what a search reads.
 """
 
+import re
 from collections.abc import Callable, Iterable, Sequence, Set
 from contextlib import suppress
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias, get_args
 
 from callsheet.errors import StoreError
 from callsheet.journal.encoding import decode, encode
@@ -16,7 +18,7 @@ from callsheet.journal.leases import Entry
 from callsheet.journal.records import News, Record
 from callsheet.journal.sql.engine import Db
 from callsheet.journal.storage import Claim
-from callsheet.journal.summary import RunFilter, Tally, outcome_tag, status_of
+from callsheet.journal.summary import RunFilter, Tally, folded, searched_texts, status_of
 
 IS_DECIDED = "status = 'waiting' AND decisions > seen"
 INDEXES = (
@@ -26,16 +28,21 @@ INDEXES = (
     "CREATE INDEX claims_by_run ON claims (run_id)",
 )
 DECIDED_INDEX = f"CREATE INDEX decided_runs ON runs (status, created) WHERE {IS_DECIDED}"
-TAGS = (
+FORMAT_2 = (
     "CREATE TABLE tags (tag TEXT NOT NULL, run_id TEXT NOT NULL, PRIMARY KEY (tag, run_id))",
     "CREATE INDEX tags_by_run ON tags (run_id)",
+    "CREATE TABLE texts (run_id TEXT NOT NULL, text TEXT NOT NULL)",
+    "CREATE INDEX texts_by_run ON texts (run_id)",
+    "CREATE INDEX runs_with_news ON runs (is_open, created) WHERE decisions > seen",
 )
 
 # A statement, or a function for what SQL alone cannot do.
 MigrationStep: TypeAlias = str | Callable[[Db], None]
 
 _ROWS_PER_INSERT = 400
-_NEWS_PREFIXES = ('{"$kind":"Decided"', '{"$kind":"Settled"')  # of one length
+_NEWS_PATTERNS = [f'{{"$kind":"{kind.__name__}"%' for kind in get_args(News)]
+_IS_NEWS = " OR ".join(["body LIKE ?"] * len(_NEWS_PATTERNS))
+_NO_LIMIT = 2**63 - 1
 
 
 class RunRow(NamedTuple):
@@ -45,17 +52,20 @@ class RunRow(NamedTuple):
     tally: str
 
 
-def records(db: Db, run_id: str) -> list[Record]:
-    rows = db.execute("SELECT body FROM records WHERE run_id = ? ORDER BY position", (run_id,))
+def records(db: Db, run_id: str, start: int = 0) -> list[Record]:
+    rows = db.execute(
+        "SELECT body FROM records WHERE run_id = ? ORDER BY position LIMIT ? OFFSET ?",
+        (run_id, _NO_LIMIT, start),
+    )
     return [decode(body, Record) for (body,) in rows.fetchall()]
 
 
 def last_news(db: Db, run_id: str, count: int) -> list[News]:
-    """The run's latest decisions and settlements, oldest first."""
+    """The run's latest news, oldest first."""
     rows = db.execute(
-        "SELECT body FROM records WHERE run_id = ? AND substr(body, 1, ?) IN (?, ?)"
+        f"SELECT body FROM records WHERE run_id = ? AND ({_IS_NEWS})"
         " ORDER BY position DESC LIMIT ?",
-        (run_id, len(_NEWS_PREFIXES[0]), *_NEWS_PREFIXES, count),
+        (run_id, *_NEWS_PATTERNS, count),
     )
     return [decode(body, News) for (body,) in reversed(rows.fetchall())]
 
@@ -82,12 +92,8 @@ def add_run(db: Db, run_id: str, epoch: int, created: float) -> RunRow:
 
 def append(db: Db, run_id: str, row: RunRow, entries: Sequence[Entry]) -> None:
     """Store the entries, and the counts of decisions that `row` has."""
-    for start in range(0, len(entries), _ROWS_PER_INSERT):
-        batch = entries[start : start + _ROWS_PER_INSERT]
-        db.execute(
-            "INSERT INTO records (run_id, body) VALUES " + ", ".join(["(?, ?)"] * len(batch)),
-            [value for entry in batch for value in (run_id, entry.text)],
-        )
+    _insert(db, "records (run_id, body)", run_id, [entry.text for entry in entries])
+    _insert(db, "texts (run_id, text)", run_id, list(searched_texts(e.record for e in entries)))
     tally: Tally = decode(row.tally, Tally)
     tags = tally.tags
     tally.add(entry.record for entry in entries)
@@ -104,8 +110,21 @@ def append(db: Db, run_id: str, row: RunRow, entries: Sequence[Entry]) -> None:
 def _retag(db: Db, run_id: str, old: Set[str], new: Set[str]) -> None:
     for tag in old - new:
         db.execute("DELETE FROM tags WHERE tag = ? AND run_id = ?", (tag, run_id))
-    for tag in new - old:
-        db.execute("INSERT INTO tags VALUES (?, ?)", (tag, run_id))
+    _insert(db, "tags (run_id, tag)", run_id, list(new - old))
+
+
+def _insert(db: Db, table: str, run_id: str, texts: Sequence[str]) -> None:
+    for start in range(0, len(texts), _ROWS_PER_INSERT):
+        batch = texts[start : start + _ROWS_PER_INSERT]
+        db.execute(
+            f"INSERT INTO {table} VALUES " + ", ".join(["(?, ?)"] * len(batch)),
+            [value for text in batch for value in (run_id, text)],
+        )
+
+
+def _unindex(db: Db, run_id: str) -> None:
+    db.execute("DELETE FROM tags WHERE run_id = ?", (run_id,))
+    db.execute("DELETE FROM texts WHERE run_id = ?", (run_id,))
 
 
 def migrate(db: Db, steps: Iterable[MigrationStep]) -> None:
@@ -118,14 +137,15 @@ def migrate(db: Db, steps: Iterable[MigrationStep]) -> None:
 
 
 def retally(db: Db) -> None:
-    """Work out each run's tally and tags anew, for a version whose tally holds more."""
+    """Work out each run's tally, tags and texts anew, for a version whose tally holds more."""
     for run_id, created in db.execute("SELECT id, created FROM runs").fetchall():
         with suppress(StoreError):  # one damaged run must not lock its owner out of the others
-            tally = Tally(created)
-            tally.add(records(db, run_id))
+            tally, journal = Tally(created), records(db, run_id)
+            tally.add(journal)
             db.execute("UPDATE runs SET tally = ? WHERE id = ?", (encode(tally), run_id))
-            db.execute("DELETE FROM tags WHERE run_id = ?", (run_id,))
+            _unindex(db, run_id)
             _retag(db, run_id, set(), tally.tags)
+            _insert(db, "texts (run_id, text)", run_id, list(searched_texts(journal)))
 
 
 def all_runs(db: Db) -> list[str]:
@@ -136,8 +156,13 @@ def open_runs(db: Db) -> list[str]:
     return _ids(db, "WHERE is_open ORDER BY created")
 
 
-def decided_runs(db: Db, limit: int) -> list[str]:
-    return _ids(db, f"WHERE {IS_DECIDED} ORDER BY created LIMIT ?", limit)
+def decided_runs(db: Db, limit: int, any_status: bool) -> list[str]:
+    where = "decisions > seen" if any_status else IS_DECIDED
+    return _ids(db, f"WHERE {where} ORDER BY created LIMIT ?", limit)
+
+
+def open_runs_with_news(db: Db) -> list[str]:
+    return _ids(db, "WHERE decisions > seen AND is_open = TRUE")
 
 
 def _ids(db: Db, clauses: str, *values: Any) -> list[str]:
@@ -146,20 +171,28 @@ def _ids(db: Db, clauses: str, *values: Any) -> list[str]:
 
 def tallies(db: Db, wanted: RunFilter, limit: int) -> dict[str, Tally]:
     """The runs that may match, newest first."""
-    where, values = "TRUE", []
-    if wanted.status == "running":
+    where = "TRUE"
+    values: list[object] = []
+    if wanted.status == "running" or wanted.crashed:
         where = "is_open"
     elif wanted.status:
         where, values = "status = ?", [str(wanted.status)]
-    if wanted.outcome:
+    for tag in wanted.tags:
         where += " AND id IN (SELECT run_id FROM tags WHERE tag = ?)"
-        values.append(outcome_tag(wanted.outcome))
+        values.append(tag)
+    if wanted.text:
+        where += " AND id IN (SELECT run_id FROM texts WHERE text LIKE ? ESCAPE '!')"
+        values.append("%" + re.sub("[%_!]", r"!\g<0>", folded(wanted.text)) + "%")
+    for comparison, time in ((">=", wanted.since), ("<", wanted.until)):
+        if time is not None:
+            where += f" AND created {comparison} ?"
+            values.append(time)
     if wanted.before is not None:
         where += " AND (created, rowid) < (SELECT created, rowid FROM runs WHERE id = ?)"
         values.append(wanted.before)
     rows = db.execute(
         f"SELECT id, tally FROM runs WHERE {where} ORDER BY created DESC, rowid DESC LIMIT ?",
-        (*values, min(limit, 2**63 - 1)),
+        (*values, min(limit, _NO_LIMIT)),
     )
     return {run_id: decode(text, Tally) for run_id, text in rows.fetchall()}
 
@@ -170,7 +203,7 @@ def delete_run(db: Db, run_id: str, spent_calls: Set[str]) -> None:
             db.execute("DELETE FROM claims WHERE key = ? AND run_id = ?", (key, run_id))
     db.execute("UPDATE claims SET call_id = '' WHERE run_id = ?", (run_id,))
     db.execute("DELETE FROM records WHERE run_id = ?", (run_id,))
-    db.execute("DELETE FROM tags WHERE run_id = ?", (run_id,))
+    _unindex(db, run_id)
     db.execute("DELETE FROM runs WHERE id = ?", (run_id,))
 
 

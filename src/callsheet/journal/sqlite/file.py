@@ -11,8 +11,8 @@ from pathlib import Path
 from callsheet.errors import UsageError
 from callsheet.journal.sql.tables import (
     DECIDED_INDEX,
+    FORMAT_2,
     INDEXES,
-    TAGS,
     MigrationStep,
     migrate,
     retally,
@@ -45,7 +45,7 @@ _MIGRATIONS: tuple[tuple[MigrationStep, ...], ...] = (
         "ALTER TABLE runs ADD seen INTEGER NOT NULL DEFAULT 0",
         DECIDED_INDEX,
     ),
-    (*TAGS, retally),
+    (*FORMAT_2, retally),
 )
 
 # Closing any descriptor of the file drops SQLite's locks on it, so no thread may connect while

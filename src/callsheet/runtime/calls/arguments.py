@@ -86,7 +86,7 @@ def restore(tool: Tool, call: CallState) -> Restored:
     if call.phase is Phase.APPROVED and call.decided and call.decided.arguments is not None:
         try:
             return restore_edit(tool, binding, call.decided.arguments)
-        except ToolError as error:
+        except (ToolError, UsageError) as error:  # `migrate` may fail on the edit alone
             unedited = _restore_binding(tool, binding).arguments
             was_edited = call.held is not None and call.held.is_edited
             return Restored(unedited, False, was_edited, str(error))
@@ -141,7 +141,7 @@ def check_version(tool: Tool, version: int) -> None:
 
 async def check_resumable(session: Session, *, is_withdrawing: bool) -> None:
     """Raise, before anything is recorded, if an open call can no longer be run as it was meant."""
-    for call in session.state.batch:
+    for call in (*session.state.detached, *session.state.batch):
         if call.has_ended:
             continue
         tool = session.catalog.find(call.tool_name)

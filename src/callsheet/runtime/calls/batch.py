@@ -23,7 +23,7 @@ from callsheet.tools.options import CallCallback
 # After a cancellation, a write under way has this long to finish, and then as long to clean up.
 GRACE_SECONDS = 5.0
 
-_POLL_SECONDS = 0.25
+_POLL_SECONDS = 0.25  # so that a decision need not wait for a slow sibling
 _MOST_QUESTIONS = 3  # to an approver about one call, in case its edits are never valid
 _NOT_FINAL = (
     "[This did not end the run, because another call in the same reply did not go as you "
@@ -35,32 +35,46 @@ class Batch:
     """Calls in the pipeline together, each in a task of its own.
 
     Until `confirm`, their reply may yet be thrown away: writes wait, and what reads have to
-    record is kept back.
+    record is kept back. The parked calls of the `previous` batch, which are detached, go on waiting
+    in this one.
     """
 
-    def __init__(self, session: Session, withdrawal: Withdrawal | None = None) -> None:
+    def __init__(
+        self,
+        session: Session,
+        withdrawal: Withdrawal | None = None,
+        previous: "Batch | None" = None,
+    ) -> None:
         self._session = session
         self._withdrawal = withdrawal
         self._schedule = Schedule()
         self._confirmed = asyncio.Event()
         self._jobs: dict[str, tuple[Job, asyncio.Task[None]]] = {}
+        for job, task in previous._jobs.values() if previous else ():
+            if not job.call.has_ended:
+                self._schedule.add(job.ticket)
+                self._jobs[job.id] = job, task
 
     @classmethod
-    def reopen(cls, session: Session, withdrawal: Withdrawal | None = None) -> "Batch":
-        """Take up the open calls of the last reply."""
+    def reopen(
+        cls, session: Session, withdrawal: Withdrawal | None = None, *, with_detached: bool = True
+    ) -> "Batch":
+        """Take up the open calls."""
         batch = cls(session, withdrawal)
         batch.confirm()
-        for call in session.state.batch:
+        state = session.state
+        for call in (*state.detached, *state.batch) if with_detached else state.batch:
             if end := call.answered:
-                nonce = session.state.nonce
-                batch._schedule.add(Ticket(nonce, call.proposal, state="done", spoiled=end.spoiled))
+                ticket = Ticket(state.nonce, call.proposal, state="done", spoiled=end.spoiled)
+                batch._schedule.add(ticket)
             else:
                 batch.submit(call)
         return batch
 
     def submit(self, call: CallState) -> None:
         """Send a call into the pipeline, behind those submitted before."""
-        self._launch(call, self._schedule.add(Ticket(self._session.state.nonce, call.proposal)))
+        ticket = Ticket(self._session.state.nonce, call.proposal, call.turn)
+        self._launch(call, self._schedule.add(ticket))
 
     def confirm(self) -> None:
         """The calls' reply has been recorded."""
@@ -87,8 +101,8 @@ class Batch:
                 _, busy = await asyncio.wait(
                     tasks, timeout=_POLL_SECONDS, return_when=asyncio.FIRST_EXCEPTION
                 )
-                if busy and any(job.ticket.state == "parked" for job, _ in self._jobs.values()):
-                    await self._session.refresh()  # a decision need not wait for a slow sibling
+                if busy:
+                    await self._session.commit()  # so that others can see that slow reads run
         finally:
             await self.abort()
 
@@ -126,7 +140,9 @@ class Batch:
     async def _wind_down(self, spared: list[asyncio.Task[None]]) -> None:
         tasks = [task for _, task in self._jobs.values()]
         if spared:
-            await asyncio.wait(spared, timeout=GRACE_SECONDS)
+            # A requested stop is in no hurry, so a write has until its own timeout.
+            is_patient = self._session.root.is_stopping
+            await asyncio.wait(spared, timeout=None if is_patient else GRACE_SECONDS)
             self.cancel()
         _, late = await asyncio.wait(tasks, timeout=GRACE_SECONDS)
         for task in late:
@@ -135,18 +151,21 @@ class Batch:
 
 
 async def withdraw(session: Session, withdrawal: Withdrawal) -> None:
-    """End the open calls and answer them, so that the conversation can go on or stop."""
-    if not session.state.batch:
-        return
-    if withdrawal == "follow_up":
+    """End the open calls and answer them, so that the conversation can go on or stop.
+
+    A stop leaves the detached calls open: they belong to earlier turns than the one that it ends.
+    """
+    is_follow_up = withdrawal == "follow_up"
+    if is_follow_up:
         await Batch.reopen(session, "follow_up").wait()
     # What is still open after a follow-up was approved, but would have had to wait again.
-    await Batch.reopen(session, "stop").wait()
-    answer(session)
+    await Batch.reopen(session, "stop", with_detached=is_follow_up).wait()
+    if session.state.batch:
+        answer(session)
 
 
 def answer(session: Session, warning: str | None = None) -> None:
-    """Put the results of a finished batch into the conversation, within their budgets."""
+    """Put the batch's results into the conversation, within their budgets, and detach the rest."""
     state = session.state
     ends = [call.answered for call in state.batch if call.answered]
     texts = previews(ends, session.result_chars)
@@ -155,10 +174,28 @@ def answer(session: Session, warning: str | None = None) -> None:
         for note in (end.note, _NOT_FINAL if end.final and overrules_final else None):
             if note:
                 texts[end.call_id] = f"{note}\n{texts.get(end.call_id, end.text)}"
+    texts |= {call.id: _still_waiting(state, call) for call in state.batch if not call.answered}
     if warning:
         last = ends[-1]
         texts[last.call_id] = f"{texts.get(last.call_id, last.text)}\n{warning}"
     session.record(Answered(texts, overrules_final))
+
+
+def _still_waiting(state: RunState, call: CallState) -> str:
+    """What the model is told in place of the result of a call that is still open."""
+    phases = {each.phase for each in (call, *state.inside(call.id))}
+    if call.joins:
+        what = f"is the same as {call.joins.id}, which is still waiting, and has joined it"
+    elif Phase.AWAITING_APPROVAL in phases:
+        what = "is waiting for a person's approval, and has not been done yet"
+    elif Phase.AWAITING_RESULT in phases:
+        what = "has started, and is waiting for its result"
+    else:
+        what = "has not been done yet: it waits behind an earlier call"
+    return (
+        f"[This call ({call.id}) {what}. You will be told when it ends. Do not make it again, and "
+        "do not say that it is done. If the user no longer wants it, call withdraw_waiting_call.]"
+    )
 
 
 def _has_surprise(state: RunState) -> bool:

@@ -41,6 +41,10 @@ def withdrawn(*, was_held: bool) -> Failure:
     return not_started("it was not approved" if was_held else "the run was interrupted")
 
 
+def withdrawn_by_model() -> Failure:
+    return Failure("skipped", "withdrawn", "You withdrew this call while it waited.")
+
+
 def after_failed_write(label: str) -> Failure:
     return Failure(
         "skipped",

@@ -39,11 +39,12 @@ class Earlier:
         status: `"none"` if nothing stands in the call's way. `"done"` if the earlier call had its
             effect, `"unknown"` if it may have, and `"open"` if it still can. `"reserved"` if it has
             the `once` key and has not started. `"deleted"` if it used the key up and is gone.
+            `"waiting"` if the model made this call while it knew the earlier one as waiting.
         run_id: Its run, if that is another.
         is_identical: Whether it had the same arguments, and not just the same `once` key.
     """
 
-    status: Literal["none", "done", "unknown", "open", "reserved", "deleted"]
+    status: Literal["none", "done", "unknown", "open", "reserved", "deleted", "waiting"]
     call_id: str | None = None
     run_id: str | None = None
     is_identical: bool = True
@@ -61,6 +62,7 @@ class Facts:
         tool: The tool as it is declared now, if there is one.
         news: `CallState.news` when these facts began to be gathered.
         lacks_deps: The call may read deps that its run had before, and this caller left out.
+        is_stopping: Someone has asked the run to stop.
         is_as_shown: The arguments are exactly those that were held, edited or started.
         rejected_edit: Why a reviewer's edit is not valid. The arguments are then the unedited ones.
         is_next: No conflicting call ahead of it is open. If `False`, one of them is waiting.
@@ -74,6 +76,7 @@ class Facts:
     now: float = 0.0
     withdrawal: Withdrawal | None = None
     lacks_deps: bool = False
+    is_stopping: bool = False
 
     is_valid: Literal[True] | Failure | None = None
     is_as_shown: bool = False
@@ -120,6 +123,13 @@ class Hold:
 
 
 @dataclass(frozen=True, slots=True)
+class Join:
+    """Have the call share the outcome of an identical one that waits."""
+
+    call_id: str
+
+
+@dataclass(frozen=True, slots=True)
 class Replay:
     """End the call with a result that exists already: an earlier call's, or one from outside."""
 
@@ -145,7 +155,7 @@ class Withdraw:
     """Pass a follow-up's withdrawal on to the calls inside a script or sub-agent, then end it."""
 
 
-Action: TypeAlias = Check | Run | Wait | Hold | Replay | Refuse | Reconcile | Withdraw
+Action: TypeAlias = Check | Run | Wait | Hold | Join | Replay | Refuse | Reconcile | Withdraw
 
 NO_EARLIER: Final = Earlier("none")
 
@@ -159,6 +169,10 @@ def next_action(call: CallState, facts: Facts) -> Action:
         return Replay(result)
     if call.decided and not call.decided.approved:
         return Refuse(failures.denied(call.decided.reason))
+    if call.is_withdrawn:
+        return Refuse(failures.withdrawn_by_model())
+    if call.joins and (shared := call.joins.answered):
+        return Refuse(failures.still_open()) if shared.outcome == "unknown" else Replay(shared)
     deadline = call.deadline
     is_late = deadline is not None and facts.now > deadline
     if call.phase is Phase.AWAITING_RESULT:
@@ -171,7 +185,7 @@ def next_action(call: CallState, facts: Facts) -> Action:
         return Refuse(failures.withdrawn(was_held=call.phase is Phase.AWAITING_APPROVAL))
     if is_late:
         return Refuse(failures.expired())
-    return _through_checks(call, facts)
+    return Wait() if call.joins else _through_checks(call, facts)
 
 
 def _while_awaiting_result(call: CallState, facts: Facts, *, is_late: bool) -> Action:
@@ -210,7 +224,7 @@ def _is_safe_to_rerun(call: CallState, tool: Tool | None) -> bool:
 
 def _through_checks(call: CallState, facts: Facts) -> Action:
     """The only way to `Run`."""
-    if facts.lacks_deps:
+    if facts.lacks_deps or facts.is_stopping:
         return Wait()
 
     if facts.is_valid is None:
@@ -245,9 +259,11 @@ def _through_checks(call: CallState, facts: Facts) -> Action:
 
 
 def _as_repeat(earlier: Earlier, facts: Facts) -> Action | None:
-    """What an earlier call with the same `once` key means for this one, if it stops it."""
+    """What stops a call because of an identical one, or one with the same `once` key."""
     if earlier.status == "none":
         return None
+    if earlier.status == "waiting" and earlier.call_id:
+        return Join(earlier.call_id)
     if earlier.status == "deleted":
         return Refuse(failures.only_once("in a run that has since been deleted"))
     if earlier.status in ("open", "reserved") and not facts.is_next:

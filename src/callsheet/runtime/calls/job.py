@@ -77,6 +77,8 @@ class Job:
         if self.ticket.state != "parked":
             return False
         blocker = self.ticket.blocker
+        if self.call.joins and self.call.joins.has_ended:
+            return True
         return self._count_news() != self.news or bool(blocker and blocker.state != "parked")
 
     def record(self, record: CallRecord) -> None:
@@ -91,6 +93,7 @@ class Job:
         self.call = self.session.state.calls[self.id]
         for record in self._kept_back:
             self.session.record(record)
+        self._kept_back.clear()
 
     def binding(self) -> Binding:
         tool, arguments = self.valid

@@ -23,7 +23,7 @@ from callsheet.journal.records import Repeating
 from callsheet.journal.state import RunState
 from callsheet.journal.storage import Claim
 from callsheet.runtime.calls import execution, outcomes
-from callsheet.runtime.calls.arguments import restore
+from callsheet.runtime.calls.arguments import migrate, restore
 from callsheet.runtime.calls.failures import Failure, blocked
 from callsheet.runtime.calls.gate import NO_EARLIER, Earlier
 from callsheet.runtime.calls.job import Job
@@ -82,6 +82,8 @@ class RepeatCheck:
     async def look_up(self) -> Earlier:
         """What became of the call that this one repeats, once that is as clear as it will get."""
         job, (tool, _) = self._job, self._job.valid
+        if job.session.state.detached and (twin := self._waiting_twin()):
+            return Earlier("waiting", twin.id)
         if not (tool.options.once or job.session.state.doubted):
             return NO_EARLIER
         try:
@@ -95,7 +97,7 @@ class RepeatCheck:
         if found is None:
             return NO_EARLIER
         is_identical = self._is_identical(found.call)
-        if is_identical and found.status in ("unknown", "none"):
+        if is_identical:
             self._reuse_defaults(found.call)
         if found.status == "none" or (found.status == "done" and not tool.options.once):
             return NO_EARLIER
@@ -118,6 +120,18 @@ class RepeatCheck:
             return True
         await session.commit()  # so that the claim never points to an unrecorded call
         return await session.store.claim(self._key, mine, replacing=self._holder)
+
+    def _waiting_twin(self) -> CallState | None:
+        """An identical call of an earlier turn that, as far as the model knows, still waits."""
+        job, (tool, arguments) = self._job, self._job.valid
+        if job.call.phase is not Phase.PROPOSED:
+            return None
+        for call in job.session.state.detached:
+            is_wanted = call.turn < job.call.turn and not (call.is_withdrawn or call.joins)
+            is_same_tool = job.session.catalog.find(call.tool_name) is tool
+            if is_wanted and is_same_tool and arguments.identity in _requested(call, tool):
+                return call
+        return None
 
     async def _wait_for_earlier(self) -> _Found | None:
         job, timeout = self._job, self._job.valid[0].options.timeout
@@ -190,6 +204,8 @@ class RepeatCheck:
                 if not chain:
                     raise _RunDeletedError
                 if await self._is_same_tool(chain[0].state, chain[0].call):
+                    if _outlives_doubt(chain):
+                        raise _RunDeletedError
                     return key, holder, chain
             key = digest(key)  # another tool of the same name has that one
 
@@ -223,7 +239,8 @@ class RepeatCheck:
 
     def _is_identical(self, earlier: CallState) -> bool:
         tool, arguments = self._job.valid
-        return arguments.identity in _identities(earlier, tool, self._job.session.catalog)
+        identities = _identities(earlier, tool, self._job.session.catalog)
+        return _frozen(arguments.identity) in map(_frozen, identities)
 
     def _reuse_defaults(self, earlier: CallState) -> None:
         """The other system may refuse an idempotency key that comes back with other values."""
@@ -295,12 +312,29 @@ def _identities(earlier: CallState, tool: Tool, catalog: Catalog) -> Iterator[Js
             yield restore(tool, earlier).arguments.identity
 
 
+def _requested(call: CallState, tool: Tool) -> Iterator[JsonObject]:
+    """The arguments that the model gave a call, and those that it has since been given."""
+    with suppress(UsageError, ToolError):
+        yield tool.validate(migrate(tool, call.version, call.proposal.arguments)).identity
+        if call.binding:
+            yield restore(tool, call).arguments.identity
+
+
+def _outlives_doubt(chain: list[_Found]) -> bool:
+    """Whether all that is left of a key's calls is failed repeats of a deleted one in doubt."""
+    oldest = chain[-1].call
+    repeats_unknown = bool(oldest.repeating and oldest.held and oldest.held.repeats)
+    return repeats_unknown and all(found.status == "none" for found in chain)
+
+
 def _path(state: RunState, call: CallState) -> list[str]:
     return [ancestor.tool_name for ancestor in state.ancestors(call)]
 
 
 def _frozen(value: Any) -> Hashable:
-    """Equal where the JSON is equal. A digest would tell 1 from 1.0."""
+    """Equal where the JSON is equal. A digest would tell 1 from 1.0, and `==` not 1 from true."""
+    if isinstance(value, bool):
+        return (bool, value)
     if isinstance(value, dict):
         return frozenset((key, _frozen(item)) for key, item in value.items())
     return tuple(map(_frozen, value)) if isinstance(value, list) else value

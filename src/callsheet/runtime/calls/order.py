@@ -24,6 +24,7 @@ class Ticket:
 
     Attributes:
         run: The nonce of its run.
+        turn: The position of its reply in the conversation.
         state: `"queued"` until its turn comes, then `"cleared"`. A `"parked"` call waits for
             something outside the run, or behind one that does.
         spoiled: Digests of its resources, once it is known to be a write that did not succeed.
@@ -32,6 +33,7 @@ class Ticket:
 
     run: str
     call: ToolCall
+    turn: int = 0
     writes: bool = False
     resources: frozenset[str] = frozenset()
     state: Literal["queued", "cleared", "parked", "done"] = "queued"
@@ -67,7 +69,7 @@ class Ticket:
 
 
 class Schedule:
-    """The tickets of one reply's calls.
+    """The tickets of one reply's calls, behind those of the detached calls.
 
     Attributes:
         admission: Held while a call's arguments are checked. Calls take it in order, so each knows
@@ -103,7 +105,12 @@ class Schedule:
         for other in ahead if ticket.writes else ():
             if other.spoiled and not set(other.spoiled).isdisjoint(ticket.digests()):
                 raise after_failed_write(other.label)
-        parked = (other for other in ahead if other.state == "parked")
+        # A read does not wait behind a call that the conversation has moved on from.
+        parked = (
+            other
+            for other in ahead
+            if other.state == "parked" and (ticket.writes or other.turn == ticket.turn)
+        )
         ticket.blocker = next(filter(ticket.conflicts_with, parked), None)
         if ticket.blocker is None:
             ticket.state = "cleared"

@@ -24,6 +24,7 @@ from callsheet.tools.wording import shorten
 
 _ARGUMENT_CHARS = 200
 _REPEATED = "[This was done before, so it was not run again. This is the first call's result.]"
+_JOINED = "[This joined an identical call that was waiting. This is that call's result.]"
 
 
 def success(job: Job, value: Any) -> Finished:
@@ -54,7 +55,7 @@ def replayed(job: Job, result: Finished) -> Finished:
         # Whoever settled it may have known neither this agent's scrubbers nor its deps.
         end = masked(end, job.session.scrubber)
     else:
-        end.note, end.was_unknown = _REPEATED, False
+        end.note, end.was_unknown = _JOINED if job.call.joins else _REPEATED, False
     return _completed(job, end, job.call.ended_as(end).value)
 
 

@@ -2,14 +2,15 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
 from typing import TypeAlias, assert_never
 
+from callsheet.calls import Call
 from callsheet.concurrency.callbacks import call_quick
 from callsheet.errors import Pending
-from callsheet.events import CallFinished, CallStarted
+from callsheet.events import CallFinished, CallStarted, CallWaiting
 from callsheet.journal.calls import Phase
-from callsheet.journal.records import Deferred, Finished, Held, Started
+from callsheet.journal.records import Deferred, Finished, Held, Joined, Started
 from callsheet.runtime import telemetry
 from callsheet.runtime.builtins import is_builtin
 from callsheet.runtime.calls import execution, failures, gate, outcomes
@@ -40,6 +41,7 @@ class _Pipeline:
         self._repeats = RepeatCheck(job)
         self._withdraw_all = withdraw_all
         self._is_first_start = job.call.started is None
+        self._begins_to_wait = False
 
     async def process(self) -> None:
         job = self._job
@@ -57,7 +59,7 @@ class _Pipeline:
         """The call's end, or `None` if it has to wait."""
         job, facts = self._job, self._facts
         while True:
-            facts.now = time.time()
+            facts.now, facts.is_stopping = time.time(), self._session.root.is_stopping
             match action := next_action(job.call, facts):
                 case Check():
                     await self._check(action)
@@ -73,6 +75,8 @@ class _Pipeline:
                 case gate.Hold():
                     self._hold(action)
                     return None
+                case gate.Join():
+                    job.record(Joined(job.id, action.call_id))
                 case gate.Replay():
                     return outcomes.replayed(job, action.result)
                 case gate.Refuse():
@@ -97,6 +101,8 @@ class _Pipeline:
             return await execution.reconcile(job, why)
         if job.call.started and job.began is None and self._is_first_start:
             return outcomes.failure(job, failures.withdrawn(was_held=False))  # never invoked
+        if job.call.is_detached:  # it belongs to an earlier turn than the one that is cancelled
+            return None
         facts.withdrawal, facts.news = "stop", job.call.news
         return await self._advance()
 
@@ -166,6 +172,7 @@ class _Pipeline:
             live=job.snapshot(reason=hold.reason),
         )
         job.record(held)
+        self._begins_to_wait = True
 
     async def _run(self) -> Finished:
         job, session, (tool, _) = self._job, self._session, self._job.valid
@@ -182,6 +189,8 @@ class _Pipeline:
         job.record(started)
         if job.ticket.writes:
             await session.commit(sync=True)
+        if session.root.is_stopping and self._is_first_start:  # the commit has just found that
+            return outcomes.failure(job, failures.withdrawn(was_held=False))
         job.began = time.monotonic()
         if session.emit:
             session.emit(CallStarted(job.snapshot()))
@@ -194,6 +203,7 @@ class _Pipeline:
         job = self._job
         expires = None if pending.timeout is None else time.time() + pending.timeout
         job.record(Deferred(job.id, outcomes.pending_data(job, pending.data), expires))
+        self._begins_to_wait = True
         await job.confirmed.wait()
         await self._session.commit(sync=True)
 
@@ -213,7 +223,13 @@ class _Pipeline:
             self._session.without_deps.append(job.call)
         recall_resources(job)
         job.ticket.leave("parked")
+        call = job.call.snapshot() if self._begins_to_wait and job.confirmed.is_set() else None
         await self._session.commit()
+        # Only now, so that whoever hears of it finds it in the store.
+        if call and call.waits_for:
+            if self._session.emit:
+                self._session.emit(CallWaiting(call))
+            await self._run_hooks("waiting", self._session.config.waiting, call)
 
     async def _finish(self, end: Finished) -> None:
         job, session = self._job, self._session
@@ -232,8 +248,12 @@ class _Pipeline:
         if session.emit:
             session.emit(CallFinished(call))
         await session.commit(sync=job.ticket.writes and job.call.started is not None)
-        for after in session.config.after:
+        await self._run_hooks("after", session.config.after, call)
+
+    async def _run_hooks(self, kind: str, hooks: Iterable[CallCallback], call: Call) -> None:
+        for hook in hooks:
             try:
-                await call_quick(after, call, job.context())
+                await call_quick(hook, call, self._job.context())
             except Exception as error:
-                session.log_failure(f"An `after` hook raised on call {job.id} of {job.name}", error)
+                what = f"An `{kind}` hook raised on call {call.id} of {call.name}"
+                self._session.log_failure(what, error)

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
-from callsheet.events import ProviderCalled, Replied, Retrying
+from callsheet.events import CallDelta, ProviderCalled, Replied, Retrying, TextDelta
 from callsheet.journal.calls import CallState
 from callsheet.journal.history import with_free_id
 from callsheet.journal.records import Callee, Proposed
@@ -15,6 +15,7 @@ from callsheet.runtime.calls.batch import Batch
 from callsheet.runtime.config import composite_of
 from callsheet.runtime.session import Session
 from callsheet.runtime.tool_choice import objection
+from callsheet.text import clean_text
 
 MAX_CALLS_PER_TURN = 1_000
 MAX_CALLS_ANSWERED = 10_000  # a skipped call still costs a task, a record and a result
@@ -24,11 +25,17 @@ class Turn:
     """Starts calls as soon as they are whole, and records the reply once it is.
 
     `versions` has, by name, the version of each tool that the reply's author knew, if it is older.
+    `previous` is the last batch, whose detached calls are ahead of this one's.
     """
 
     def __init__(
-        self, session: Session, choice: Choice, versions: Mapping[str, int] | None = None
+        self,
+        session: Session,
+        choice: Choice,
+        versions: Mapping[str, int] | None = None,
+        previous: Batch | None = None,
     ) -> None:
+        self._previous = previous
         self._known_versions = versions or {}
         self._session = session
         self._choice = choice
@@ -43,12 +50,18 @@ class Turn:
             if not self._session.config.provider_tools:
                 self._propose(event, self._session.state.taint)
             return
-        if isinstance(event, CallFragment):
-            return
-        if isinstance(event, Retrying):
+        if isinstance(event, TextDelta):
+            self._text.append(event.text)
+        elif isinstance(event, Retrying):
             self._start_over()
         if self._session.emit:
-            self._session.emit(event)
+            self._session.emit(self._delta(event) if isinstance(event, CallFragment) else event)
+
+    def keep_text(self) -> None:
+        """Record what the user has seen of a reply that is being cut off. Its calls never run."""
+        state = self._session.state
+        if (text := "".join(self._text)).strip() and not state.is_paused:
+            self._session.record(Proposed(Reply(clean_text(text))))
 
     def conclude(self, reply: Reply, duration: float = 0.0, delivery: str | None = None) -> None:
         """Record the whole reply, which lets its writes start."""
@@ -75,7 +88,9 @@ class Turn:
             await batch.abort()
 
     def _begin(self) -> None:
-        self.batch = Batch(self._session)
+        self.batch = Batch(self._session, previous=self._previous)
+        self._text: list[str] = []
+        self._streaming: dict[int, tuple[str, str]] = {}  # by position: the id as sent, and ours
         self._calls: list[ToolCall] = []
         self._targets: dict[str, ToolCall] = {}
         self._versions: dict[str, int] = {}
@@ -86,12 +101,27 @@ class Turn:
     def _start_over(self) -> None:
         self.batch.cancel()
         self._session.state.call_ids -= {call.id for call in self._calls}
+        self._session.state.call_ids -= {ours for _, ours in self._streaming.values()}
         self._discarded.append(self.batch)
         self._begin()
 
+    def _delta(self, fragment: CallFragment) -> CallDelta:
+        """A call gets its id with its first fragment, so that a listener can match the two up."""
+        session, position = self._session, fragment.position
+        if position not in self._streaming:
+            call = with_free_id(ToolCall(fragment.id, fragment.name, {}), session.state.call_ids)
+            self._streaming[position] = fragment.id, call.id
+        tool = session.catalog.find(fragment.name)
+        name = tool.full_name if tool else fragment.name
+        return CallDelta(self._streaming[position][1], name, fragment.text)
+
     def _propose(self, proposal: ToolCall, taint: Taint) -> None:
-        call = with_free_id(proposal, self._session.state.call_ids)
-        self._has_new_ids |= call is not proposal
+        as_sent, ours = self._streaming.get(len(self._calls), (None, ""))
+        if as_sent == proposal.id:
+            call = replace(proposal, id=ours)
+        else:
+            call = with_free_id(proposal, self._session.state.call_ids)
+        self._has_new_ids |= call.id != proposal.id
         self._calls.append(call)
         catalog = self._session.catalog
         if catalog.find(call.name) is call_tool and (target := target_of(call)):
@@ -106,7 +136,9 @@ class Turn:
             self._versions[call.id] = version
         if refusal := self._refusal(name, position=len(self._calls)):
             self._refusals[call.id] = refusal
-        self.batch.submit(CallState(call, taint, version, refusal, self._session.state.parent))
+        state = self._session.state
+        turn = len(state.replies) + 1
+        self.batch.submit(CallState(call, taint, version, refusal, state.parent, turn=turn))
 
     def _refusal(self, name: str, position: int) -> str | None:
         if position > MAX_CALLS_PER_TURN:
