@@ -12,7 +12,8 @@ import pytest
 from pydantic import BaseModel, SecretStr
 
 from callsheet.messages import Image
-from callsheet.tools.results import MAX_YIELDED, Result, as_text, simplify
+from callsheet.tools.lazy_values import MAX_YIELDED
+from callsheet.tools.results import Result, as_text, simplify
 
 PNG = b"\x89PNG\r\n\x1a\n\xff"
 
@@ -70,7 +71,9 @@ def test_what_has_no_json_form_is_named():
     with pytest.raises(ValueError, match="list contains itself"):
         simplify(loop)
     with pytest.raises(ValueError, match="type object has no JSON"):
-        simplify({"a": [object()]})
+        simplify(object())
+    with pytest.raises(ValueError, match="type object has no JSON"):
+        simplify({"a": [object()]}, strict=True)
 
 
 def test_an_endless_iterator_is_cut_with_a_note():

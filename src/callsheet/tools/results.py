@@ -4,29 +4,25 @@ import dataclasses
 import json
 import math
 import re
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
-from decimal import Decimal
-from enum import Enum
-from fractions import Fraction
-from itertools import islice
-from os import PathLike, fspath
-from types import SimpleNamespace
 from typing import Any, TypeAlias
 
 from callsheet.messages import Image
 from callsheet.text import clean_text
+from callsheet.tools.containers import members, with_members
+from callsheet.tools.conversions import simpler
+from callsheet.tools.lazy_values import MAX_CHARS, class_names, is_lazy, read_lazy, reload_expired
 
 JsonValue: TypeAlias = dict[str, "JsonValue"] | list["JsonValue"] | str | int | float | bool | None
 
 MAX_DEPTH = 100
 MAX_VALUES = 2_000_000
-MAX_CHARS = 64 * 2**20  # with each byte of an image counted as one
-MAX_YIELDED = 10_000
 
 _MATERIALIZE_DEPTH = 4  # deeper iterators are read later, when the result is encoded
 _REMEDY = "return a page or a summary"
 _SCALARS = frozenset({str, int, float, bool, type(None)})
+_ARRAYS = frozenset({"numpy.ndarray", "pandas.DataFrame", "pandas.Series"})
 _IMAGE = re.compile(
     rb"(?P<png>\x89PNG\r\n\x1a\n)|(?P<jpeg>\xff\xd8\xff)|(?P<gif>GIF8[79]a)|(?P<webp>RIFF.{4}WEBP)",
     re.DOTALL,
@@ -47,13 +43,16 @@ class Result:
     data: Any = None
 
 
-def simplify(value: Any) -> tuple[JsonValue, tuple[Image, ...]]:
+def simplify(value: Any, *, strict: bool = False) -> tuple[JsonValue, tuple[Image, ...]]:
     """Convert any ordinary value to JSON data, and extract the images in it.
 
+    A part that has no JSON form becomes a note that names its type, unless `strict` is set.
+
     Raises:
-        ValueError: Some part has no JSON form or contains itself, or the whole is past a limit.
+        ValueError: The value itself has no JSON form, is past a limit, or has a list or a dict
+            that contains itself.
     """
-    simplifier = _Simplifier()
+    simplifier = _Simplifier(strict)
     return simplifier.visit(value, 0), tuple(simplifier.images)
 
 
@@ -62,37 +61,41 @@ def as_text(plain: JsonValue) -> str:
     return plain if isinstance(plain, str) and plain.strip() else _encode(plain)
 
 
-def drain(items: Iterator[Any]) -> list[Any]:
-    """Read an iterator into a list. It may never end, so it is cut at a limit with a note."""
-    taken = list(islice(items, MAX_YIELDED + 1))
-    if len(taken) > MAX_YIELDED:
-        taken[-1] = f"[stopped after {MAX_YIELDED} items; there are more]"
-    return taken
-
-
 def materialize(value: Any) -> Any:
-    """`value` with the iterators in it drained. It is the same object if it holds none."""
+    """`value` with its iterators, files and queries read. It is the same object if it has none."""
     return _materialize(value, 0, {})
 
 
 def _materialize(value: Any, depth: int, seen: dict[int, Any]) -> Any:
     """`seen` maps each container's id to its result, so that a shared one is walked once."""
-    if isinstance(value, Iterator):
-        return drain(value)
-    if isinstance(value, Result):
-        content = _materialize(value.content, depth, seen)
-        return value if content is value.content else Result(content, value.data)
-    if type(value) not in (dict, list) or depth >= _MATERIALIZE_DEPTH:
+    kind: type = type(value)
+    if kind is not dict and kind is not list:
+        if is_lazy(kind):
+            return read_lazy(value)
+        if isinstance(value, Result):
+            content = _materialize(value.content, depth, seen)
+            return value if content is value.content else Result(content, value.data)
+        if hasattr(kind, "__mapper__"):
+            reload_expired(value)
+            return value
+        if not isinstance(value, tuple | dict | list) and not dataclasses.is_dataclass(kind):
+            return value
+    if depth >= _MATERIALIZE_DEPTH:
         return value
     if (identity := id(value)) not in seen:
         seen[identity] = value
-        for key, item in value.items() if type(value) is dict else enumerate(value):
+        read = {}
+        for key, item in enumerate(value) if kind is list else members(value).items():
             if type(item) in _SCALARS or (whole := _materialize(item, depth + 1, seen)) is item:
                 continue
-            if seen[identity] is value:
-                seen[identity] = value.copy()
-            seen[identity][key] = whole
+            read[key] = whole
+        if read:
+            seen[identity] = with_members(value, read)
     return seen[identity]
+
+
+class _PastLimit(ValueError):
+    """The whole result is too large or too deep, so no part of it is to blame."""
 
 
 class _Simplifier:
@@ -101,24 +104,26 @@ class _Simplifier:
     A shared part counts each time it occurs, since it is written out each time.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, strict: bool) -> None:
         self.images: list[Image] = []
         self._values = 0
         self._chars = 0
+        self._strict = strict
+        self._converting: set[int] = set()
 
     def visit(self, value: Any, depth: int) -> JsonValue:
         kind = type(value)
         if kind is str:
             self._chars += len(value)
             if self._chars > MAX_CHARS:
-                raise ValueError(f"it is over {MAX_CHARS // 2**20} MiB; {_REMEDY}")
+                raise _PastLimit(f"it is over {MAX_CHARS // 2**20} MiB; {_REMEDY}")
             return clean_text(value)
         if kind is int or kind is bool or value is None:
             return value  # type: ignore[no-any-return]
         if kind is float:
             return value if math.isfinite(value) else _encode(value)
         if depth >= MAX_DEPTH:
-            raise ValueError(
+            raise _PastLimit(
                 f"a {kind.__name__} contains itself or is nested over {MAX_DEPTH} levels deep"
             )
         if kind is list:
@@ -133,12 +138,35 @@ class _Simplifier:
             self._chars += len(value.data)  # checked with the text that stands for it
             self.images.append(value)
             return self.visit(f"[image {len(self.images)}: {value.media_type}]", depth)
-        return self.visit(_simpler(value), depth + 1)
+        if isinstance(value, bytes | bytearray | memoryview):
+            if len(value) > MAX_CHARS:
+                raise _PastLimit(f"it is over {MAX_CHARS // 2**20} MiB; {_REMEDY}")
+            return self.visit(_from_bytes(bytes(value)), depth + 1)
+        if isinstance(value, Result):
+            return self.visit(value.content, depth)
+        return self._convert(value, depth)
+
+    def _convert(self, value: Any, depth: int) -> JsonValue:
+        """Any other object. If it cannot be shown, the values around it still are."""
+        name = type(value).__name__
+        if id(value) in self._converting and not self._strict:  # as with a link to a parent
+            return f"[the {name} that contains this]"
+        if not _ARRAYS.isdisjoint(class_names(type(value))) and value.size > MAX_VALUES:
+            self._count(value.size)  # refuses it before a copy is made
+        self._converting.add(id(value))
+        try:
+            return self.visit(simpler(value), depth + 1)
+        except Exception as error:
+            if self._strict or not depth or isinstance(error, _PastLimit):
+                raise
+            return f"[a value of type {name}, which cannot be shown]"
+        finally:
+            self._converting.discard(id(value))
 
     def _count(self, values: int) -> None:
         self._values += values
         if self._values > MAX_VALUES:
-            raise ValueError(f"it has over {MAX_VALUES:,} values; {_REMEDY}")
+            raise _PastLimit(f"it has over {MAX_VALUES:,} values; {_REMEDY}")
 
     def _object(self, value: Mapping[Any, Any], depth: int) -> JsonValue:
         self._count(len(value))
@@ -152,48 +180,6 @@ class _Simplifier:
         return plain
 
 
-def _simpler(value: Any) -> Any:
-    """Convert a value by one step towards JSON data. The caller repeats this as needed."""
-    if isinstance(value, Result):
-        return value.content
-    if isinstance(value, Enum):
-        return value.value
-    if isinstance(value, str):
-        return str.__str__(value)
-    if isinstance(value, Decimal | Fraction):
-        return str(value)
-    if isinstance(value, bytes | bytearray | memoryview):
-        return _from_bytes(bytes(value))
-    if isinstance(value, type):
-        raise ValueError(f"the class {value.__name__} has no JSON form")
-    if (fields := _fields(value)) is not None:
-        return fields
-    if hasattr(value, "tolist"):  # numpy's arrays and scalars, and their like
-        return value.tolist()
-    if hasattr(value, "to_dict"):  # a data frame, whose iteration gives only the column names
-        return value.to_dict()
-    if isinstance(value, Iterator | range):
-        return drain(iter(value))
-    if isinstance(value, Collection):
-        return list(value)
-    return _from_scalar(value)
-
-
-def _fields(value: Any) -> Any:
-    """The fields of a model, dataclass or similar record, or `None` for anything else."""
-    if hasattr(value, "model_dump"):
-        return value.model_dump()
-    if dataclasses.is_dataclass(value):
-        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
-    if hasattr(value, "_asdict"):
-        return value._asdict()
-    if isinstance(value, SimpleNamespace):
-        return vars(value)
-    if hasattr(value, "keys") and hasattr(value, "__getitem__") and not hasattr(value, "to_dict"):
-        return dict(value)  # a database row
-    return None
-
-
 def _from_bytes(data: bytes) -> Image | str:
     if match := _IMAGE.match(data):
         return Image(data, f"image/{match.lastgroup}")
@@ -201,18 +187,6 @@ def _from_bytes(data: bytes) -> Image | str:
         return data.decode()
     except UnicodeDecodeError:
         return f"[{len(data)} bytes of binary data]"
-
-
-def _from_scalar(value: Any) -> Any:
-    """Dates, paths, ids, addresses and masked secrets, as pydantic writes them."""
-    from pydantic_core import to_jsonable_python
-
-    if isinstance(value, PathLike):
-        return fspath(value)
-    try:
-        return to_jsonable_python(value)
-    except ValueError:
-        raise ValueError(f"a value of type {type(value).__name__} has no JSON form") from None
 
 
 def _sorted(items: list[Any]) -> list[JsonValue]:

@@ -293,7 +293,7 @@ def _field(parameter: Parameter, twins: dict[type, Any] | None = None) -> Any:
 
 def _shown_default(default: Any) -> JsonObject:
     try:
-        return {"default": simplify(default)[0]}
+        return {"default": simplify(default, strict=True)[0]}
     except ValueError:
         return {}
 

@@ -5,11 +5,13 @@ import re
 import textwrap
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, get_args
+from functools import cache
+from typing import TYPE_CHECKING, Any, get_args
 
 from callsheet.journal.records import Callee
 from callsheet.messages import Image
 from callsheet.text import JsonObject
+from callsheet.tools.conversions import field_aliases
 from callsheet.tools.names import with_name
 from callsheet.tools.results import Result
 from callsheet.tools.tool import Tool
@@ -20,6 +22,9 @@ from callsheet.toolsets.code.annotations import (
     identifier,
     is_required,
 )
+
+if TYPE_CHECKING:
+    from pydantic.json_schema import GenerateJsonSchema
 
 _HEADER = """\
 from typing import Any, Literal, NotRequired, TypedDict
@@ -111,9 +116,33 @@ def _result_schema(tool: Tool) -> JsonObject:
         declared = inspect.signature(tool.__wrapped__, eval_str=True).return_annotation
         if tool.options.concise or _is_reshaped(declared):
             return {}
-        return TypeAdapter(declared).json_schema(mode="serialization", by_alias=False)
+        return TypeAdapter(declared).json_schema(
+            mode="serialization", by_alias=False, schema_generator=_result_generator()
+        )
     except Exception:  # a tool may return any type, and need not name one
         return {}
+
+
+@cache
+def _result_generator() -> type["GenerateJsonSchema"]:
+    """Names each field as a result does."""
+    from pydantic.json_schema import GenerateJsonSchema
+
+    class ResultGenerator(GenerateJsonSchema):
+        def model_schema(self, schema: Any) -> JsonObject:
+            return _renamed(super().model_schema(schema), field_aliases(schema["cls"]))
+
+        def dataclass_schema(self, schema: Any) -> JsonObject:
+            return _renamed(super().dataclass_schema(schema), field_aliases(schema["cls"]))
+
+    return ResultGenerator
+
+
+def _renamed(schema: JsonObject, aliases: dict[str, str]) -> JsonObject:
+    if aliases and "properties" in schema:
+        schema["properties"] = {aliases.get(k, k): field for k, field in fields(schema).items()}
+        schema["required"] = [aliases.get(key, key) for key in schema.get("required", ())]
+    return schema
 
 
 def _is_reshaped(declared: Any) -> bool:

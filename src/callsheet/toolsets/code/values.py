@@ -50,16 +50,16 @@ class Output:
         return self._text.rstrip("\n") + note
 
 
-def as_json(value: Any, budget: Budget) -> Any:
-    """Raises `ValueError` if the value has no JSON form."""
+def as_json(value: Any, budget: Budget, *, strict: bool = True) -> Any:
+    """Raises `ValueError` if the value, or with `strict` any part of it, has no JSON form."""
     _refuse_oversized(value, budget)
-    return simplify(value)[0]
+    return simplify(value, strict=strict)[0]
 
 
 def shown(value: Any, budget: Budget) -> str:
     """The text of a script's last expression."""
     try:
-        return "" if value is None else as_text(as_json(value, budget))
+        return "" if value is None else as_text(as_json(value, budget, strict=False))
     except ValueError as error:
         return f"[The script finished, but its last expression cannot be shown: {error}.]"
 

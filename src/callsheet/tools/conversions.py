@@ -1,0 +1,163 @@
+"""How each kind of object becomes JSON data, one step at a time.
+
+Only what a class offers is read: its declared fields, a method that exports it, or its own
+`__str__`. Never `vars()` or `repr()`, which would show a client's key or a connection's password.
+"""
+
+import dataclasses
+import io
+from collections import UserString
+from collections.abc import Collection
+from decimal import Decimal
+from enum import Enum
+from fractions import Fraction
+from os import PathLike, fspath
+from types import SimpleNamespace
+from typing import Any
+
+from callsheet.errors import describe
+from callsheet.tools.annotations import sent_as
+from callsheet.tools.lazy_values import (
+    class_names,
+    drain,
+    is_lazy,
+    orm_columns,
+    per_class,
+    read_lazy,
+)
+from callsheet.tools.tables import from_numpy, from_pandas
+
+# Each of these looks like a collection, of characters or of a file's lines.
+_TEXT_LIKE = frozenset({"django.Promise", "django.FieldFile"})
+_PNG_MODES = ("1", "L", "LA", "I;16", "P", "RGB", "RGBA")
+
+
+def simpler(value: Any) -> Any:
+    """Convert a value by one step towards JSON data. The caller repeats this as needed."""
+    if isinstance(value, Enum):
+        return value.value
+    if isinstance(value, str):
+        return str.__str__(value)
+    if isinstance(value, Decimal | Fraction | UserString):
+        return str(value)
+    if isinstance(value, type):
+        raise ValueError(f"the class {value.__name__} has no JSON form")
+    if is_lazy(type(value)):
+        return read_lazy(value)
+    if (known := _from_library(value)) is not NotImplemented:
+        return known
+    if (fields := _fields(value)) is not None:
+        return fields
+    for export in ("to_pylist", "to_dicts", "tolist", "to_dict"):  # other tables and arrays
+        if hasattr(value, export):
+            return getattr(value, export)()
+    if isinstance(value, range):
+        return drain(iter(value))
+    if isinstance(value, Collection):
+        return list(value)
+    return _from_scalar(value)
+
+
+@per_class
+def field_aliases(kind: type) -> dict[str, str]:
+    """The key of each pydantic field that a tool takes under another name than its own."""
+    config = getattr(kind, "model_config", None) or getattr(kind, "__pydantic_config__", {})
+    fields = getattr(kind, "__pydantic_fields__", {})
+    if config.get("serialize_by_alias"):  # the class has chosen for itself
+        keys = {name: field.serialization_alias or name for name, field in fields.items()}
+    elif config.get("validate_by_alias", True):
+        keys = {name: sent_as(name, field) for name, field in fields.items()}
+    else:
+        keys = {}
+    return {name: key for name, key in keys.items() if key != name}
+
+
+def _from_library(value: Any) -> Any:
+    names = class_names(type(value))
+    if "numpy.ndarray" in names or "numpy.generic" in names:
+        return from_numpy(value)
+    if "PIL.Image" in names:
+        return _encoded(value)
+    if "matplotlib.Figure" in names:
+        value.savefig(buffer := io.BytesIO(), format="png")
+        return buffer.getvalue()
+    if not _TEXT_LIKE.isdisjoint(names):
+        return str(value)
+    return from_pandas(value)
+
+
+def _encoded(picture: Any) -> bytes:
+    buffer = io.BytesIO()
+    if picture.format == "JPEG":  # a photograph would be several times as large as a PNG
+        picture.convert("RGB").save(buffer, "JPEG", quality=90, exif=picture.getexif())
+    else:
+        (picture if picture.mode in _PNG_MODES else picture.convert("RGB")).save(buffer, "PNG")
+    return buffer.getvalue()
+
+
+def _fields(value: Any) -> Any:
+    """The fields of a model, dataclass or similar record, or `None` for anything else."""
+    if hasattr(value, "model_dump"):
+        return _with_aliases(value, value.model_dump())
+    if not hasattr(value, "to_dict") and (columns := orm_columns(value)) is not None:
+        return _public(columns)
+    if dataclasses.is_dataclass(value):
+        fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+        aliases = field_aliases(type(value))
+        return {aliases.get(name, name): item for name, item in _public(fields).items()}
+    if hasattr(value, "_asdict"):
+        return value._asdict()
+    if isinstance(value, SimpleNamespace):
+        return _public(vars(value))
+    if hasattr(value, "to_dict"):
+        return None
+    if hasattr(value, "keys") and hasattr(value, "__getitem__"):
+        return dict(value)  # a database row
+    if declared := getattr(type(value), "__attrs_attrs__", None):
+        return _public({field.name: getattr(value, field.name) for field in declared if field.repr})
+    return None
+
+
+def _public(fields: dict[str, Any]) -> dict[str, Any]:
+    """`_id` is public, as document databases name their key so."""
+    return {name: item for name, item in fields.items() if name[:1] != "_" or name == "_id"}
+
+
+def _with_aliases(value: Any, dumped: Any) -> Any:
+    """A model's dump, under the keys by which a tool would take it back.
+
+    `by_alias=True` would not do, since a field can have one alias for input and another for output.
+    """
+    if type(dumped) is list:
+        value = getattr(value, "root", value)
+        if isinstance(value, list) and len(value) == len(dumped):
+            return list(map(_with_aliases, value, dumped))
+    elif type(dumped) is tuple and isinstance(value, tuple) and len(value) == len(dumped):
+        return tuple(map(_with_aliases, value, dumped))
+    elif type(dumped) is dict:
+        if getattr(type(value), "__pydantic_root_model__", False):
+            return _with_aliases(value.root, dumped)
+        held = value if isinstance(value, dict) else getattr(value, "__dict__", {})
+        for key, item in dumped.items():
+            if type(item) in (dict, list, tuple) and key in held:
+                dumped[key] = _with_aliases(held[key], item)
+        if aliases := field_aliases(type(value)):
+            return {aliases.get(key, key): item for key, item in dumped.items()}
+    return dumped
+
+
+def _from_scalar(value: Any) -> Any:
+    """Dates, paths, addresses and masked secrets as pydantic writes them, and ids as their text."""
+    from pydantic_core import to_jsonable_python
+
+    if isinstance(value, PathLike):
+        return fspath(value)
+    if isinstance(value, BaseException):
+        return describe(value)
+    try:
+        return to_jsonable_python(value)
+    except ValueError:
+        kind: Any = type(value)
+        if kind.__str__ is not object.__str__:
+            return str(value)
+        raise ValueError(f"a value of type {kind.__name__} has no JSON form") from None
