@@ -7,13 +7,17 @@ Only what a class offers is read: its declared fields, a method that exports it,
 import dataclasses
 import io
 from collections import UserString
-from collections.abc import Collection
+from collections.abc import Callable, Collection
+from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from enum import Enum
 from fractions import Fraction
+from functools import partial
+from operator import attrgetter
 from os import PathLike, fspath
 from types import SimpleNamespace
 from typing import Any
+from uuid import UUID
 
 from callsheet.errors import describe
 from callsheet.tools.annotations import sent_as
@@ -34,18 +38,38 @@ _PNG_MODES = ("1", "L", "LA", "I;16", "P", "RGB", "RGBA")
 
 def simpler(value: Any) -> Any:
     """Convert a value by one step towards JSON data. The caller repeats this as needed."""
-    if isinstance(value, Enum):
-        return value.value
-    if isinstance(value, str):
-        return str.__str__(value)
-    if isinstance(value, Decimal | Fraction | UserString):
-        return str(value)
+    return _converter(type(value))(value)
+
+
+@per_class
+def _converter(kind: type) -> Callable[[Any], Any]:
+    names = class_names(kind)
+    if issubclass(kind, Enum):
+        return attrgetter("value")
+    if issubclass(kind, str):
+        return str.__str__
+    if issubclass(kind, Decimal | Fraction | UserString) or names & _TEXT_LIKE:
+        return str
+    if kind in (date, datetime, time, timedelta, UUID):
+        return _from_scalar
+    if is_lazy(kind):
+        return read_lazy
+    if names & {"numpy.ndarray", "numpy.generic"}:
+        return from_numpy
+    if "PIL.Image" in names:
+        return _encoded
+    if "matplotlib.Figure" in names:
+        return _drawn
+    if "pydantic.BaseModel" in names:
+        return _fields
+    if any(name.startswith("pandas.") for name in names):
+        return partial(from_pandas, otherwise=_from_object)
+    return _from_object
+
+
+def _from_object(value: Any) -> Any:
     if isinstance(value, type):
         raise ValueError(f"the class {value.__name__} has no JSON form")
-    if is_lazy(type(value)):
-        return read_lazy(value)
-    if (known := _from_library(value)) is not NotImplemented:
-        return known
     if (fields := _fields(value)) is not None:
         return fields
     for export in ("to_pylist", "to_dicts", "tolist", "to_dict"):  # other tables and arrays
@@ -72,18 +96,9 @@ def field_aliases(kind: type) -> dict[str, str]:
     return {name: key for name, key in keys.items() if key != name}
 
 
-def _from_library(value: Any) -> Any:
-    names = class_names(type(value))
-    if "numpy.ndarray" in names or "numpy.generic" in names:
-        return from_numpy(value)
-    if "PIL.Image" in names:
-        return _encoded(value)
-    if "matplotlib.Figure" in names:
-        value.savefig(buffer := io.BytesIO(), format="png")
-        return buffer.getvalue()
-    if not _TEXT_LIKE.isdisjoint(names):
-        return str(value)
-    return from_pandas(value)
+def _drawn(figure: Any) -> bytes:
+    figure.savefig(buffer := io.BytesIO(), format="png")
+    return buffer.getvalue()
 
 
 def _encoded(picture: Any) -> bytes:
@@ -102,9 +117,7 @@ def _fields(value: Any) -> Any:
     if not hasattr(value, "to_dict") and (columns := orm_columns(value)) is not None:
         return _public(columns)
     if dataclasses.is_dataclass(value):
-        fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
-        aliases = field_aliases(type(value))
-        return {aliases.get(name, name): item for name, item in _public(fields).items()}
+        return {key: getattr(value, name) for name, key in _dataclass_keys(type(value)).items()}
     if hasattr(value, "_asdict"):
         return value._asdict()
     if isinstance(value, SimpleNamespace):
@@ -116,6 +129,12 @@ def _fields(value: Any) -> Any:
     if declared := getattr(type(value), "__attrs_attrs__", None):
         return _public({field.name: getattr(value, field.name) for field in declared if field.repr})
     return None
+
+
+@per_class
+def _dataclass_keys(kind: type) -> dict[str, str]:
+    aliases = field_aliases(kind)
+    return _public({f.name: aliases.get(f.name, f.name) for f in dataclasses.fields(kind)})
 
 
 def _public(fields: dict[str, Any]) -> dict[str, Any]:

@@ -12,7 +12,14 @@ from callsheet.messages import Image
 from callsheet.text import clean_text
 from callsheet.tools.containers import members, with_members
 from callsheet.tools.conversions import simpler
-from callsheet.tools.lazy_values import MAX_CHARS, class_names, is_lazy, read_lazy, reload_expired
+from callsheet.tools.lazy_values import (
+    MAX_CHARS,
+    class_names,
+    is_lazy,
+    per_class,
+    read_lazy,
+    reload_expired,
+)
 
 JsonValue: TypeAlias = dict[str, "JsonValue"] | list["JsonValue"] | str | int | float | bool | None
 
@@ -63,13 +70,13 @@ def as_text(plain: JsonValue) -> str:
 
 def materialize(value: Any) -> Any:
     """`value` with its iterators, files and queries read. It is the same object if it has none."""
-    return _materialize(value, 0, {})
+    return value if type(value) in _SCALARS else _materialize(value, 0, {})
 
 
 def _materialize(value: Any, depth: int, seen: dict[int, Any]) -> Any:
     """`seen` maps each container's id to its result, so that a shared one is walked once."""
     kind: type = type(value)
-    if kind is not dict and kind is not list:
+    if kind is not dict and kind is not list and kind is not tuple:
         if is_lazy(kind):
             return read_lazy(value)
         if isinstance(value, Result):
@@ -78,20 +85,26 @@ def _materialize(value: Any, depth: int, seen: dict[int, Any]) -> Any:
         if hasattr(kind, "__mapper__"):
             reload_expired(value)
             return value
-        if not isinstance(value, tuple | dict | list) and not dataclasses.is_dataclass(kind):
+        if not _holds_values(kind):
             return value
     if depth >= _MATERIALIZE_DEPTH:
         return value
     if (identity := id(value)) not in seen:
         seen[identity] = value
         read = {}
-        for key, item in enumerate(value) if kind is list else members(value).items():
+        items = enumerate(value) if kind is list or kind is tuple else members(value).items()
+        for key, item in items:
             if type(item) in _SCALARS or (whole := _materialize(item, depth + 1, seen)) is item:
                 continue
             read[key] = whole
         if read:
             seen[identity] = with_members(value, read)
     return seen[identity]
+
+
+@per_class
+def _holds_values(kind: type) -> bool:
+    return issubclass(kind, tuple | dict | list) or dataclasses.is_dataclass(kind)
 
 
 class _PastLimit(ValueError):
@@ -126,7 +139,7 @@ class _Simplifier:
             raise _PastLimit(
                 f"a {kind.__name__} contains itself or is nested over {MAX_DEPTH} levels deep"
             )
-        if kind is list:
+        if kind is list or kind is tuple:
             self._count(len(value))
             return [self.visit(item, depth + 1) for item in value]
         if kind is dict or isinstance(value, Mapping):

@@ -1,14 +1,15 @@
 """The values of pandas and NumPy, with their labels, dates and missing values."""
 
 import sys
+from collections.abc import Callable
 from datetime import timedelta
 from typing import Any
 
 from callsheet.tools.lazy_values import class_names
 
 
-def from_pandas(value: Any) -> Any:
-    """A step towards JSON data, or `NotImplemented` if the general rules serve."""
+def from_pandas(value: Any, otherwise: Callable[[Any], Any]) -> Any:
+    """A step towards JSON data. `otherwise` takes the values that need no special care."""
     names = class_names(type(value))
     if "pandas.NAType" in names or "pandas.NaTType" in names:
         return None
@@ -24,7 +25,7 @@ def from_pandas(value: Any) -> Any:
         return _rows(value.to_frame("value" if value.name is None else value.name))
     if "pandas.MultiIndex" not in names and names & {"pandas.Index", "pandas.ExtensionArray"}:
         return _items(value)
-    return NotImplemented
+    return otherwise(value)
 
 
 def from_numpy(value: Any) -> Any:
