@@ -9,9 +9,11 @@ from callsheet.journal.records import (
     Deferred,
     Finished,
     Held,
+    Joined,
     Repeating,
     Settled,
     Started,
+    Withdrawn,
 )
 from callsheet.messages import CLEAN, ToolCall
 
@@ -24,6 +26,7 @@ HELD_AS_REPEAT = replace(HELD, reason="it is a repeat", repeats="first", repeats
 APPROVED = Decided("c", 1, True)
 DENIED = Decided("c", 1, False, reason="too much")
 REPEATING = Repeating("c", "key")
+JOINED, WITHDRAWN = Joined("c", "first"), Withdrawn("c")
 READ, IDEMPOTENT, WRITE = (Started("c", BINDING, e) for e in ("read", "idempotent", "write"))
 COMPOSITE = replace(WRITE, is_composite=True)
 DEFERRED = Deferred("c", {"job": 7}, expires=DEADLINE)
@@ -35,7 +38,7 @@ SETTLED_OK, SETTLED_ERROR = Settled("c", OK), Settled("c", ERROR)
 RECORDS = [
     *(HELD, HELD_AS_REPEAT),
     *(replace(decision, hold=hold) for decision in (APPROVED, DENIED) for hold in (1, 2)),
-    *(REPEATING, READ, IDEMPOTENT, WRITE, COMPOSITE, DEFERRED),
+    *(REPEATING, WITHDRAWN, READ, IDEMPOTENT, WRITE, COMPOSITE, DEFERRED),
     *(OK, ERROR, UNKNOWN, SETTLED_OK, SETTLED_ERROR),
 ]
 
@@ -54,7 +57,7 @@ def histories(records=RECORDS):
     for history in queue:
         call = after(*history)
         latest = (call.held, call.decided, call.repeating, call.started, call.deferred, call.result)
-        state = (call.phase, call.holds, *map(id, latest))
+        state = (call.phase, call.holds, call.is_withdrawn, *map(id, latest))
         if state not in found and call.holds <= 2:
             found.add(state)
             yield history

@@ -21,6 +21,7 @@ from call_histories import (
     SETTLED_ERROR,
     SETTLED_OK,
     UNKNOWN,
+    WITHDRAWN,
     WRITE,
     after,
     histories,
@@ -41,7 +42,7 @@ DESIGN = {
     "approved": {"approved", "running", "waiting for approval", "finished"},
     "denied": {"finished"},
     "running": {"finished", "unknown", "waiting for a result", "running", "settled"},
-    "waiting for a result": {"finished", "unknown", "settled"},
+    "waiting for a result": {"waiting for a result", "finished", "unknown", "settled"},
     "settled": {"finished"},
     "unknown": {"finished"},
     "finished": set(),
@@ -71,6 +72,8 @@ def test_the_moves_that_records_can_make_are_those_of_the_design():
         ([HELD, DENIED], APPROVED),
         ([WRITE], WRITE),
         ([WRITE], READ),
+        ([READ], WITHDRAWN),
+        ([WRITE, DEFERRED], WITHDRAWN),
         ([READ, DEFERRED], READ),
         ([WRITE, UNKNOWN], OK),
         ([WRITE, OK], WRITE),
@@ -136,6 +139,13 @@ def test_a_result_stands_if_it_came_just_before_the_owner_gave_up():
 def test_the_owners_masked_copy_of_a_result_replaces_the_one_from_outside():
     masked = replace(OK, text="[masked]")
     assert after(WRITE, DEFERRED, SETTLED_OK, masked).result is masked
+
+
+def test_a_withdrawal_is_news_for_a_call_that_waits():
+    for history in ([HELD, APPROVED], [COMPOSITE], [READ, DEFERRED]):
+        before, state = after(*history), after(*history, WITHDRAWN)
+        assert before.allows(WITHDRAWN) and state.is_withdrawn
+        assert (state.phase, state.news) == (before.phase, before.news + 1)
 
 
 def test_a_new_request_needs_a_new_decision():

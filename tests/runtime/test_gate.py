@@ -21,12 +21,14 @@ from call_histories import (
     HELD,
     HELD_AS_REPEAT,
     IDEMPOTENT,
+    JOINED,
     OK,
     READ,
     RECORDS,
     REPEATING,
     SETTLED_OK,
     UNKNOWN,
+    WITHDRAWN,
     WRITE,
     after,
     histories,
@@ -45,6 +47,7 @@ from callsheet.runtime.calls.gate import (
     Earlier,
     Facts,
     Hold,
+    Join,
     Reconcile,
     Refuse,
     Replay,
@@ -67,6 +70,7 @@ DONE = Earlier("done", "first", "other", result=OK)
 IN_DOUBT = Earlier("unknown", "first", "other")
 OPEN = Earlier("open", "first", "other")
 RESERVED = Earlier("reserved", "first", "other")
+WAITING = Earlier("waiting", "first")
 
 # Every value of every fact. A new fact is one more line. `news` is relative to the call's own.
 VALUES = {
@@ -75,13 +79,14 @@ VALUES = {
     "now": [DEADLINE, LATE],
     "withdrawal": [None, "follow_up", "stop"],
     "lacks_deps": [False, True],
+    "is_stopping": [False, True],
     "is_valid": [None, True, NO],
     "is_as_shown": [False, True],
     "rejected_edit": [None, "amount: too large."],
     "is_next": [None, False, True, NO],
     "is_authorized": [None, True, NO],
     "earlier": [
-        *(None, NO, NO_EARLIER, Earlier("deleted"), DONE, IN_DOUBT, OPEN, RESERVED),
+        *(None, NO, NO_EARLIER, Earlier("deleted"), DONE, IN_DOUBT, OPEN, RESERVED, WAITING),
         *(replace(each, is_identical=False) for each in (DONE, IN_DOUBT, OPEN)),
         *(replace(IN_DOUBT, call_id="second"), replace(IN_DOUBT, run_id=None)),
     ],
@@ -130,6 +135,7 @@ class Past:
         started = self.started
         self.has_written = bool(started and started.effect != "read" and not started.is_composite)
         self.news = sum(isinstance(each, Decided | Settled) for each in records)
+        self.news += records.count(WITHDRAWN)
 
 
 def only_when_allowed(past, facts, action):
@@ -138,6 +144,7 @@ def only_when_allowed(past, facts, action):
     assert facts.is_valid is True and facts.is_authorized is True
     assert not (facts.lacks_deps or past.is_denied or past.call.refusal)
     assert facts.news == past.news and facts.withdrawal != "stop"
+    assert not (facts.is_stopping or WITHDRAWN in past.records)
     if past.held:
         assert past.is_approved and facts.is_as_shown
         assert past.started or facts.now <= DEADLINE
@@ -154,7 +161,7 @@ def only_when_allowed(past, facts, action):
 def never_twice(past, facts, action):
     if not isinstance(action, Run | Withdraw):
         return
-    assert not (past.ended or past.settled or past.deferred)
+    assert not (past.ended or past.settled or past.deferred or past.call.joins)
     assert facts.has_key and facts.earlier in (NO_EARLIER, *_identical_and_in_doubt)
     if past.started and past.started.is_composite:
         assert facts.tool is SUBAGENT
@@ -179,7 +186,10 @@ def in_order(past, facts, action):
 
 
 def nothing_is_shown_without_authorization(past, facts, action):
-    if isinstance(action, Hold) or (isinstance(action, Replay) and not past.settled):
+    if past.call.joins:  # it was checked before it joined
+        assert not isinstance(action, Replay) or action.result is past.call.joins.answered
+        return
+    if isinstance(action, Hold | Join) or (isinstance(action, Replay) and not past.settled):
         assert facts.is_valid is True and facts.is_authorized is True
         assert facts.earlier.is_identical and not facts.lacks_deps
     if isinstance(action, Replay):
@@ -203,6 +213,9 @@ def the_table_allows_it(past, facts, action):
             assert past.call.allows(WRITE)
         case Hold():
             assert past.call.allows(HELD)
+        case Join():
+            # Only a proposed call is ever told of a waiting twin.
+            assert past.call.allows(JOINED) or past.call.phase is not Phase.PROPOSED
         case Refuse(failure):
             assert past.call.allows(UNKNOWN if failure.outcome == "unknown" else ERROR)
         case Reconcile():
@@ -227,7 +240,9 @@ def a_wait_has_something_to_end_it(past, facts, action):
         if past.deferred or is_undecided:
             assert facts.now <= DEADLINE and not facts.withdrawal
         else:
-            assert facts.lacks_deps or facts.is_next is False
+            assert (
+                past.call.joins or facts.lacks_deps or facts.is_stopping or facts.is_next is False
+            )
 
 
 GUARANTEES = [
@@ -245,10 +260,15 @@ GUARANTEES = [
 
 def pasts():
     for records in histories():
+        since = records[records.index(WITHDRAWN) :] if WITHDRAWN in records else ()
+        if any(isinstance(each, Started) for each in since):
+            continue  # the table allows this, but `only_when_allowed` shows that it never happens
         yield Past(records)
         if not any(isinstance(each, Started | Finished) for each in records):
             yield Past(records, taint=TAINTED)
     yield Past((), refusal="the limit was reached")
+    for twin in ([HELD], [WRITE, OK], [WRITE, UNKNOWN]):
+        yield Past((JOINED,), joins=after(*twin))
 
 
 def test_the_guarantees_hold_in_every_state_whatever_the_facts():
@@ -313,6 +333,9 @@ EXAMPLES = [
     ([], {}, Run()),
     ([REPEATING], {}, Run()),
     ([], {"lacks_deps": True}, Wait()),
+    ([], {"is_stopping": True}, Wait()),
+    ([HELD, APPROVED, WITHDRAWN], {}, Refuse(failures.withdrawn_by_model())),
+    ([], {"earlier": WAITING}, Join("first")),
     ([], STOP, Refuse(NOT_REACHED)),
     ([], FOLLOW_UP, Refuse(NOT_REACHED)),
     *(([], {check.value: NO}, Refuse(NO)) for check in list(Check)[:5]),
@@ -401,6 +424,9 @@ def test_the_answers_in_ordinary_cases():
 @pytest.mark.parametrize(
     ("fields", "expected"),
     [
+        ({"joins": after(HELD)}, Wait()),
+        ({"joins": after(WRITE, OK)}, Replay(OK)),
+        ({"joins": after(WRITE, UNKNOWN)}, Refuse(failures.still_open())),
         ({"refusal": "time is up"}, Refuse(failures.not_started("time is up"))),
         ({"taint": TAINTED}, Hold("it has a side effect and follows untrusted content from fetch")),
     ],
