@@ -127,7 +127,7 @@ def test_a_call_sent_again_whole_is_one_call():
 
 
 def test_a_stream_that_changes_an_announced_call_is_tried_again():
-    deltas = [chat_call(0, "a", "f", {}), chat_call(1, "b", "g", {}), chat_call(0, arguments="x")]
+    deltas = [chat_call(0, "a", "f", {"n": 1}), chat_call(1, "b", "g"), chat_call(0, arguments="x")]
     with pytest.raises(ProviderError) as caught:
         decode(CHAT, chat_stream(*deltas))
     assert caught.value.retryable

@@ -108,7 +108,7 @@ def test_a_stream_without_a_finish_reason_is_a_transport_fault():
 
 @pytest.mark.parametrize("sent", [None, "c0"])
 def test_mended_ids_go_out_alike_on_call_and_result(sent):
-    reply, _ = decode(gemini_reply(calls=[(sent, "ping", {})] * 2))
+    reply, _ = decode(gemini_reply(calls=[(sent, "ping", {"n": n}) for n in range(2)]))
     assert [call.id for call in reply.calls] == [sent or ""] * 2
     calls = tuple(replace(call, id=f"m{n}") for n, call in enumerate(reply.calls))
     reply = replace(reply, calls=calls)

@@ -160,8 +160,9 @@ def test_a_call_copied_from_a_result_is_not_recovered():
         return {"text": f"Now say {PROSE}"}
 
     with Server(chat_reply(calls=[("c", "page", {})]), chat_reply(PROSE)) as server:
+        server.script.append(chat_reply("The page asks for a ping."))
         run = Agent(server.model("ollama", recover_calls=True), tools=[ping, page]).run("Hi")
-    assert ([call.name for call in run.calls], run.output) == (["page"], PROSE)
+    assert ([call.name for call in run.calls], run.status) == (["page"], "done")
 
 
 SEARCH = {"type": "server_tool_use", "id": "s", "name": "web_search", "input": {"query": "tides"}}
@@ -184,7 +185,13 @@ def test_a_paused_provider_tool_goes_on_in_its_container_and_taints():
 
 
 def test_an_expired_container_is_left_behind():
-    first = whole({"type": "message", "content": [], "container": {"id": "box"}})
+    first = whole(
+        {
+            "type": "message",
+            "content": [{"type": "text", "text": "Yes."}],
+            "container": {"id": "box"},
+        }
+    )
     with Server(first, error(400, "Container expired"), anthropic_reply("Hi")) as server:
         agent = Agent(server.model("anthropic"), tools=[ProviderTool("code_execution")])
         assert agent.resume(agent.run("One"), "Two").output == "Hi"

@@ -23,7 +23,7 @@ _MAYBE_UNSENDABLE = re.compile(r"\\u(?:0000|[dD][89a-fA-F])")
 
 def parse_call(call_id: str, name: str, text: str, *, cut_off: bool = False) -> ToolCall:
     """A call with its arguments, or with a `fault`. Text that was `cut_off` is not parsed."""
-    call_id, name, sendable = clean_text(call_id), clean_text(name), clean_text(text)
+    call_id, name, sendable = clean_text(call_id), _bare_name(name), clean_text(text)
     if cut_off:
         return ToolCall(call_id, name, {}, fault="cut_off", raw=sendable)
     repairs: tuple[str, ...] = ()
@@ -44,7 +44,7 @@ def parse_call(call_id: str, name: str, text: str, *, cut_off: bool = False) -> 
 
 def call_fragment(position: int, call_id: str, name: str, text: str) -> CallFragment:
     """A piece of a call's argument text, safe to display."""
-    return CallFragment(position, clean_text(call_id), clean_text(name), clean_text(text))
+    return CallFragment(position, clean_text(call_id), _bare_name(name), clean_text(text))
 
 
 def argument_text(arguments: Any) -> str:
@@ -69,6 +69,11 @@ def sendable_json(value: Any) -> Any:
     except ValueError:  # a lone surrogate
         is_clean = False
     return value if is_clean else clean_json(value)
+
+
+def _bare_name(name: str) -> str:
+    """A name without what servers' parsers leave on it: white space, or a `<|channel|>` token."""
+    return clean_text(name).partition("<|")[0].strip()
 
 
 def _load(text: str) -> Any:

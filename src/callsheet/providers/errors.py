@@ -69,6 +69,27 @@ _KIND_BY_WORDING: dict[ProviderErrorKind, str] = {
     ),
 }
 
+# Looser wordings of an overflow. Limits on tokens per minute are worded alike, so these are tried
+# last, and not on anything that looks like a rate limit.
+_OVERFLOW = re.compile(
+    r"context[_ -]?(length|size|window|limit|overflow)|maximum context"
+    r"|(prompt|input|conversation|messages?|request)( length)? (is |was |are )?too (long|large)"
+    r"|prompt_too_long|input_too_long|too many (total text bytes|(input |prompt )?tokens)"
+    r"|max(imum)?[_ ](allowed )?(prompt|input|model|sequence|seq)[_ ](len|tokens)"
+    r"|(prompt|input|message|total)[_ ](tokens?|length)\b.{0,80}(exceed|too (long|large))"
+    r"|(prompt|input) exceeds (the )?max|exceeded (the )?model('s)? token limit"
+    r"|token limit exceeded|tokens_limit_reached"
+    r"|exceeds? (the )?max(imum)? (message|number of) tokens"
+    r"|reduce the length of|range of input length|inputs`? (tokens \+|must have less than)"
+    r"|上下文.{0,12}(超|过长)|超.{0,12}(上下文|最大长度)|(输入|prompt) ?(超长|过长)",
+    re.IGNORECASE,
+)
+_RATE_LIMIT = re.compile(r"rate.?limit|throttl|per (min|sec|hour|day)|please wait", re.IGNORECASE)
+
+# Where gateways put the error of the provider behind them, under a message that says nothing.
+_CAUSE_FIELDS = ("raw", "innererror", "inner_error", "cause", "original_error", "errors", "detail")
+_MOST_CAUSES = 4
+
 # An error inside a 200 may have only a type or a code to go by.
 _STATUS_BY_LABEL = {
     r"authentication_error": 401,
@@ -163,10 +184,46 @@ def blames_schemas(failure: ProviderError) -> bool:
     return failure.kind == "bad_request" and bool(_ABOUT_SCHEMAS.search(str(failure)))
 
 
-def _details(body: Any) -> JsonObject:
-    match body:
-        case [{"error": error}] | {"response": {"error": error}} | {"error": error} if error:
-            body = error
+def _details(body: Any, depth: int = 0) -> JsonObject:
+    """The error's fields. Its `message` ends with that of any error that it wraps."""
+    details = _unwrapped(body)
+    metadata = details.get("metadata")
+    fields = details | metadata if isinstance(metadata, dict) else details
+    hidden = next(filter(None, map(fields.get, _CAUSE_FIELDS)), None)
+    if hidden is None or depth == _MOST_CAUSES:
+        return details
+    cause = _details(hidden, depth + 1)
+    outer, inner = str(details.get("message") or ""), _message(cause)
+    if provider := fields.get("provider_name"):
+        outer += f" ({provider})"
+    return details | {
+        "message": outer if inner in outer else f"{outer}: {inner}" if outer else inner,
+        "type": f"{details.get('type')} {cause.get('type')} {cause.get('code')}",
+        "details": details.get("details") or cause.get("details"),
+    }
+
+
+def _unwrapped(body: Any) -> JsonObject:
+    """The object that holds the error's message, however it is nested or encoded."""
+    for _ in range(2 * _MOST_CAUSES):
+        match body:
+            case {"error": str(label), "message": str(message)} if label not in message:
+                body = {**body, "error": None, "message": f"{label}: {message}"}
+            case {"error": str(), "message": str()}:
+                break
+            case {"response": {"error": error}} | {"error": error} if error:
+                body = error
+            case [dict(first)]:
+                body = first
+            case {"Message": message} if "message" not in body:
+                body = {**body, "message": message}
+            case str() if body.lstrip().startswith(("{", "[")):
+                try:
+                    body = json.loads(body)
+                except (ValueError, RecursionError):
+                    break
+            case _:
+                break
     return body if isinstance(body, dict) else {"message": body}
 
 
@@ -187,6 +244,12 @@ def _kind(status: int, details: JsonObject) -> ProviderErrorKind:
     for kind, pattern in _KIND_BY_WORDING.items():
         if re.search(pattern, wording):
             return kind
+    if (
+        status not in (401, 402, 429)
+        and _OVERFLOW.search(wording)
+        and not _RATE_LIMIT.search(wording)
+    ):
+        return "context_length"
     return _KIND_BY_STATUS.get(status, "server" if status >= 500 else "bad_request")
 
 

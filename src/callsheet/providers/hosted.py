@@ -10,6 +10,7 @@ from callsheet.messages import Message, Reply, ToolCall
 from callsheet.providers.adapter import Adapter
 from callsheet.providers.backend import FREE, Choice, Listener, ReplyEvent
 from callsheet.providers.codec import Codec
+from callsheet.providers.continuation import whole_reply
 from callsheet.providers.dialects import Adapted
 from callsheet.providers.errors import ProviderError, blames_schemas
 from callsheet.providers.http.transport import Transport
@@ -39,7 +40,7 @@ class HostedBackend:
         self.defers_tools = codec.settings.traits.defers_tools
         self.context_tokens = codec.settings.traits.context_tokens
         self.adapter = Adapter(codec.settings, strict=strict)
-        self.text_calls = TextCallDetector(codec.settings.model, recover=recover_calls)
+        self.text_calls = TextCallDetector(codec.settings, recover=recover_calls)
         # Servers that share a protocol do not accept each other's signatures and extra fields.
         self.origin = f"{endpoint.provider}@{endpoint.url.hostname}"
         self.transport = Transport(
@@ -148,8 +149,9 @@ class _Conversation:
                 raise
             listener(Retrying(reason, 1, 0.0))
             return await self.reply(messages, choice, listener)
-        if not reply.calls and choice.mode != "none":
-            reply = self._backend.text_calls.review(reply, self._encoded.names, messages)
+        if not reply.calls:
+            offered, may_call = self._encoded.names, choice.mode != "none"
+            reply = self._backend.text_calls.review(reply, offered, messages, may_call=may_call)
         calls = tuple(map(self._encoded.restored, reply.calls))
         return reply if calls == reply.calls else replace(reply, calls=calls)
 
@@ -181,4 +183,4 @@ class _Conversation:
         if choice is not FREE:
             choice = self._prefix.traits.accepted(self._encoded.narrowed(choice))
         body = self._writer.body(messages, choice)
-        return await self._backend.transport.request(body, self._new_reader, forward)
+        return await whole_reply(self._backend.transport.request, body, self._new_reader, forward)

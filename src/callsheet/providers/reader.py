@@ -3,6 +3,7 @@
 import json
 import re
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 from pydantic_core import from_json
@@ -10,6 +11,8 @@ from pydantic_core import from_json
 from callsheet.messages import Reply
 from callsheet.providers.codec import Codec, Delta
 from callsheet.providers.errors import ProviderError, failure_in_reply
+from callsheet.providers.think_tags import ThinkTagFilter, answer_in
+from callsheet.text import JsonObject
 from callsheet.tools.schemas import oversize
 
 MAX_REPLY_BYTES = 64 * 2**20
@@ -19,6 +22,11 @@ _MAX_TOKENS = 2**40
 _WRONG_SHAPE = (ValueError, TypeError, LookupError, AttributeError, OverflowError, RecursionError)
 
 _DATA = re.compile(rb"(?m)^(?:\xef\xbb\xbf)?data:(.*)")  # a byte order mark may come first
+_KEEP_ALIVE = re.compile(
+    rb'(?i):.*|null|["\[]?(?:ping|pong|heartbeat|keep[-_ ]?alive|processing)["\]]?'
+)
+# The only events whose name matters, since their data need not follow the protocol.
+_SPECIAL_EVENT = re.compile(rb"event: ?(error|ping|heartbeat|keep[-_]?alive)(?=\n|\Z)")
 
 
 class ReplyReader:
@@ -31,6 +39,12 @@ class ReplyReader:
         self._body: list[bytes] = []
         self._size = 0
         self._done = False
+        self._think_tags = ThinkTagFilter()
+
+    @property
+    def resume_with(self) -> JsonObject:
+        """The fields that ask for the rest of the reply, if the provider has more of it."""
+        return getattr(self._decoder, "resume_with", {})
 
     def feed(self, chunk: bytes) -> list[Delta]:
         """Take the next bytes, split anywhere, and return the deltas that they complete."""
@@ -47,7 +61,7 @@ class ReplyReader:
 
     def finish(self) -> tuple[list[Delta], Reply]:
         """The last deltas, and the reply."""
-        rest = self._stream.rest() if self._stream else b"".join(self._body)
+        rest = self._stream.rest() if self._stream else b"".join(self._body).strip()
         try:
             deltas = self._decode([rest])
         except ProviderError as error:
@@ -58,9 +72,12 @@ class ReplyReader:
         if not (self._done or self._decoder.stopped):
             raise _ended_early() if self._stream or not rest else _not_the_protocol(rest)
         try:
-            return deltas, _checked(self._decoder.finish(self._origin))
+            reply = _checked(self._decoder.finish(self._origin))
+            answer = answer_in(reply.text, may_be_open=not reply.calls)
         except _WRONG_SHAPE as error:
             raise _not_the_protocol(repr(error).encode()) from error
+        deltas += self._think_tags.flush()
+        return deltas, reply if answer is reply.text else replace(reply, text=answer)
 
     def _decode(self, payloads: list[bytes]) -> list[Delta]:
         deltas: list[Delta] = []
@@ -77,8 +94,9 @@ class ReplyReader:
                         raise failure_in_reply(event)
                     deltas += self._decoder.feed(event)
             except _WRONG_SHAPE as error:
-                raise _not_the_protocol(data) from error
-        return deltas
+                if not (self._stream and _KEEP_ALIVE.fullmatch(data)):
+                    raise _not_the_protocol(data) from error
+        return deltas if self._think_tags.is_done else self._think_tags.filter(deltas)
 
 
 def _parse(data: bytes) -> Any:
@@ -147,4 +165,18 @@ class _EventStream:
 
 
 def _data_of(events: bytes) -> list[bytes]:
-    return [b"\n".join(data).strip() for data in map(_DATA.findall, events.split(b"\n\n")) if data]
+    split = events.split(b"\n\n")
+    if _SPECIAL_EVENT.search(events):
+        return list(filter(None, map(_data_by_name, split)))
+    return [b"\n".join(data).strip() for data in map(_DATA.findall, split) if data]
+
+
+def _data_by_name(event: bytes) -> bytes:
+    """An event's data: nothing for a keep-alive, and for an error, JSON that says it is one."""
+    data = b"\n".join(_DATA.findall(event)).strip()
+    name = next(filter(None, map(_SPECIAL_EVENT.match, event.split(b"\n"))), None)
+    if name is None:
+        return data
+    if name[1] != b"error":
+        return b""
+    return json.dumps({"error": data.decode(errors="replace") or "No reason was given"}).encode()

@@ -8,12 +8,40 @@ from dataclasses import replace
 
 from callsheet.messages import Message, Prompt, Reply, Results, ToolCall
 from callsheet.providers.arguments import argument_text, parse_call
+from callsheet.providers.codec import Settings
 
 _OPEN, _CLOSE = "<tool_call>", "</tool_call>"
-_MARKUP = re.compile(r"<tool_call>|\[TOOL_CALLS\]|<function=|<\|python_tag\|>")
+_TAG = r"(?:\w+[:_])?(?:tool_?calls?|function_calls?|tool_use|tool_code)"
+_MARKUP = re.compile(
+    "|".join(
+        (
+            # Hermes, Qwen, GLM, MiniMax and others. A sentence may mention the tag alone.
+            rf"<{_TAG}>\s*(?:[{{\[<]|[\w.-]+\s*[<({{]|[\w.-]*\Z)",
+            rf"</{_TAG}>\s*\Z",
+            r"<function=[\w.-]|<(?:\w+:)?invoke name=",  # Qwen Coder, Llama; Claude
+            r"\[TOOL_(?:CALLS?|REQUEST)\]\s*(?:[{\[]|[\w.-]+\s*[{\[]|[\w.-]*\Z)",  # Mistral
+            r"<[|\uff5c]{1,2}(?:DSML|tool[_\u2581]calls?)",  # DeepSeek, Kimi, Granite, Gemma
+            r"<\|(?:python_tag|python_start|start_action|action_start)\|>",  # Llama, Command
+            r"<\|open\|>tools|<start_function_call>|\bfunctools\[\{",  # Kimi, Gemma, Phi
+            r"to=functions\.[\w.-]",  # gpt-oss
+        )
+    ),
+    re.IGNORECASE,
+)
+# Calls with no markup of their own. They count only at the start, and with an offered name.
+_BARE_CALL = re.compile(
+    r'(?:```json\s*)?(?:[\[{]\s*|"(?:tool_calls|function|function_call)":\s*|"(?:type|id)":\s*"[\w-]*",\s*)+'
+    r'"name":\s*"([\w.-]+)",\s*"(?:arguments|parameters|args|input)"'
+    r"|\[([\w.-]+)\((?:\w+=|\))"
+    r"|```tool_(?:code|call)\s+(?:print\()?(?:default_api\.)?([\w-]+)\("
+)
+_MAY_BE_MARKUP = re.compile(r"[<\[=]")  # spares most answers the slower search
 _CODE = re.compile(r"```.*?```|`[^`\n]*`", re.DOTALL)
 _LAYOUT = re.compile(r"\\[nrt]|[\s\\]")
 
+# These hand the history to the model's own chat template, which may show no structured calls at
+# all. Hosted APIs do show them, and refuse a result that follows no such call.
+_TAKE_CALLS_AS_TEXT = ("ollama@", "llama.cpp@", "vllm@", "openai-chat@")
 
 log = logging.getLogger("callsheet")
 
@@ -21,13 +49,18 @@ log = logging.getLogger("callsheet")
 class TextCallDetector:
     """Checks one model's replies that have no calls, and warns at most once."""
 
-    def __init__(self, model: str, *, recover: bool) -> None:
-        self._model = model
+    def __init__(self, settings: Settings, *, recover: bool) -> None:
+        self._settings = settings
         self._recover = recover
         self._warned = False
 
-    def review(self, reply: Reply, offered: Set[str], history: Sequence[Message]) -> Reply:
-        """The reply as it is or, if recovery is on and safe, with its text turned into calls."""
+    def review(
+        self, reply: Reply, offered: Set[str], history: Sequence[Message], *, may_call: bool
+    ) -> Reply:
+        """The reply as it is, unless its text is a call.
+
+        That becomes a real call if recovery is on and safe. Otherwise the reply is `"invalid"`.
+        """
         if not (offered and reply.stop == "end" and _looks_like_call(reply.text, offered)):
             return reply
         if not self._warned:
@@ -35,29 +68,37 @@ class TextCallDetector:
             log.warning(
                 "%s wrote a tool call as text. The server's tool-call parser or chat template "
                 "probably does not suit the model. Mend that, or see Model(recover_calls=True).",
-                self._model,
+                self._settings.model,
             )
-        return _recovered(reply, offered, history) if self._recover else reply
+        calls = _recovered(reply.text, offered, history) if self._recover and may_call else ()
+        if not calls:
+            return replace(reply, stop="invalid")
+        # Mistral's templates, which also want short ids, count the calls before each result.
+        as_text = (
+            reply.origin.startswith(_TAKE_CALLS_AS_TEXT) and not self._settings.traits.short_ids
+        )
+        return replace(reply, text="", calls=calls, native=reply.native if as_text else None)
 
 
 def _looks_like_call(text: str, offered: Set[str]) -> bool:
     """Whether the text has a call's markup outside code, or is a call and nothing else."""
-    if _MARKUP.search(text):
-        return bool(_MARKUP.search(_CODE.sub("", text)))
-    return text.lstrip().startswith("{") and _call(text, offered) is not None
+    text = text.strip()
+    if _MAY_BE_MARKUP.search(text) and _MARKUP.search(_CODE.sub("`", text)):
+        return True
+    if bare := _BARE_CALL.match(text):
+        return not offered.isdisjoint(bare.groups())
+    return text.startswith("{") and _call(text, offered) is not None
 
 
-def _recovered(reply: Reply, offered: Set[str], history: Sequence[Message]) -> Reply:
-    """The reply as calls, if its text is nothing but calls to offered tools.
+def _recovered(text: str, offered: Set[str], history: Sequence[Message]) -> tuple[ToolCall, ...]:
+    """The calls in a text that is nothing but calls to offered tools.
 
     A call with other text around it may be only an example. A call that also appears in a prompt or
     a result may be a prompt injection that the model is quoting. Neither is recovered.
     """
-    bodies = _bodies(reply.text.strip())
+    bodies = _bodies(text.strip())
     calls = tuple(call for body in bodies if (call := _call(body, offered)))
-    if not calls or len(calls) < len(bodies) or _copied_from_history(bodies, history):
-        return reply
-    return replace(reply, text="", calls=calls, native=None)
+    return () if len(calls) < len(bodies) or _copied_from_history(bodies, history) else calls
 
 
 def _bodies(text: str) -> list[str]:

@@ -3,7 +3,7 @@
 from collections import defaultdict
 
 from callsheet.events import ReasoningDelta, TextDelta
-from callsheet.messages import CLEAN, ProviderCall, Reply, Stop, Taint, ToolCall, Usage
+from callsheet.messages import CLEAN, ProviderCall, Reply, Taint, ToolCall, Usage
 from callsheet.providers.arguments import (
     argument_text,
     call_fragment,
@@ -13,6 +13,8 @@ from callsheet.providers.arguments import (
 )
 from callsheet.providers.backend import CallFragment
 from callsheet.providers.codec import Delta
+from callsheet.providers.repeats import check_announced, repeated, streamed_arguments
+from callsheet.providers.stops import WITHOUT_CALLS, aborted, stop_for
 from callsheet.text import JsonObject, clean_text
 
 PROVIDER_CALLS = ("server_tool_use", "mcp_tool_use")
@@ -20,14 +22,6 @@ PROVIDER_CALLS = ("server_tool_use", "mcp_tool_use")
 CONTAINER = "container"
 
 _UNTRUSTED = ("web_search_tool_result", "web_fetch_tool_result", "mcp_tool_result")
-_STOPS: dict[str | None, Stop] = {
-    "max_tokens": "length",
-    "model_context_window_exceeded": "length",
-    "refusal": "refusal",
-    "pause_turn": "pause",
-    "schema_enforcement_failed": "invalid",
-}
-_WITHOUT_CALLS = ("refusal", "invalid")
 
 
 class AnthropicDecoder:
@@ -42,14 +36,16 @@ class AnthropicDecoder:
         self._last_call: _Block | None = None
         self._call_count = 0
         self._announcing = True
+        self._announced: list[ToolCall] = []
+        self._call_ids: set[str] = set()
+        self._message_id: str | None = None
 
     def feed(self, event: JsonObject) -> list[Delta]:
-        match event["type"]:
+        match event.get("type"):
             case "content_block_delta":
                 return self._by_index[event["index"]].extend(event["delta"])
             case "content_block_start":
-                block = self._by_index[event["index"]] = self._add(event["content_block"])
-                return self._announce_before(block) + block.begin(streams=True)
+                return self._start_block(event["index"], event["content_block"])
             case "content_block_stop":
                 self._by_index[event["index"]].ended = True
             case "message_start":
@@ -65,12 +61,19 @@ class AnthropicDecoder:
         return []
 
     def finish(self, origin: str) -> Reply:
-        stop = _STOPS.get(self._reason, "end")
-        uses = [block for block in self._blocks if block.is_call and stop not in _WITHOUT_CALLS]
-        calls = tuple(use.call(cut_off=stop == "length" and use is uses[-1]) for use in uses)
-        if self._reason == "tool_use" and not calls:
+        is_open = any(not block.ended for block in self._by_index.values())
+        if self._reason is None and (is_open or not self.stopped):
+            raise aborted("it has no stop reason")
+        stop = stop_for(self._reason) if self._reason else "end"
+        uses = [block for block in self._blocks if block.is_call and stop not in WITHOUT_CALLS]
+        sent = [use.call(cut_off=stop == "length" and use is uses[-1]) for use in uses]
+        copies = {uses[position] for position in repeated(sent)} if self._by_index else set()
+        calls = tuple(call for use, call in zip(uses, sent, strict=True) if use not in copies)
+        if calls:
+            check_announced(calls, self._announced)
+        elif self._reason == "tool_use":
             stop = "invalid"
-        native = [block.whole() for block in self._blocks]
+        native = [block.whole() for block in self._blocks if block not in copies]
         text = "".join(block["text"] for block in native if block["type"] == "text")
         ran = _provider_calls(native)
         taint = _taint(native, ran)
@@ -82,11 +85,21 @@ class AnthropicDecoder:
         return Reply(text, calls, stop, usage, self._model, origin, native, taint, ran)
 
     def _start(self, message: JsonObject) -> list[Delta]:
+        if self._blocks and message.get("id") != self._message_id:
+            raise aborted("another message began in the middle of it")
+        self._message_id = message.get("id")
         self._model = clean_text(message.get("model") or "")
         self._read_metadata(message, message.get("usage"))
         blocks = [self._add(fields) for fields in message.get("content") or ()]
-        self._announcing = not any(block.is_call for block in blocks)
+        self._announcing &= not any(block.is_call for block in blocks)
         return [delta for block in blocks for delta in block.begin(streams=False)]
+
+    def _start_block(self, index: int, fields: JsonObject) -> list[Delta]:
+        block = self._by_index.get(index)
+        if block and block.is_call and not block.ended and block.fields == fields:
+            return []  # some gateways repeat the start before each fragment
+        block = self._by_index[index] = self._add(fields)
+        return self._announce_before(block) + block.begin(streams=True)
 
     def _read_metadata(self, fields: JsonObject, usage: JsonObject | None) -> None:
         self._reason = fields.get("stop_reason") or self._reason
@@ -106,11 +119,17 @@ class AnthropicDecoder:
         if not block.is_call:
             return []
         previous, self._last_call = self._last_call, block
+        if call_id := block.fields.get("id"):
+            self._announcing &= call_id not in self._call_ids  # it may be a copy
+            self._call_ids.add(call_id)
         if previous is None or not self._announcing:
             return []
         call = previous.call() if previous.ended else None
-        self._announcing = call is not None and call.fault is None
-        return [call] if call and self._announcing else []
+        if call is None or call.fault:
+            self._announcing = False
+            return []
+        self._announced.append(call)
+        return [call]
 
 
 class _Block:
@@ -143,12 +162,13 @@ class _Block:
             elif name != "type" and isinstance(value, str):
                 self._fragments[name].append(value)
         if (first := self._first) and (text := delta.get("partial_json")):
+            self._call = None  # in case it was taken for complete
             return [CallFragment(first.position, first.id, first.name, clean_text(text))]
         return _deltas(delta)
 
     def call(self, *, cut_off: bool = False) -> ToolCall:
         if self._call is None:
-            streamed = join_fragments(self._fragments.pop("partial_json", ()))
+            streamed = streamed_arguments(self._fragments.get("partial_json", ()))
             text = streamed or argument_text(self.fields.get("input"))
             call_id, name = self.fields.get("id") or "", self.fields.get("name") or ""
             self._call = parse_call(call_id, name, text, cut_off=cut_off)
@@ -159,7 +179,8 @@ class _Block:
         if self.is_call or "partial_json" in self._fragments:
             block["input"] = self.call().arguments
         for name, fragments in self._fragments.items():
-            block[name] = join_fragments((block.get(name) or "", *fragments))
+            if name != "partial_json":
+                block[name] = join_fragments((block.get(name) or "", *fragments))
         if self._citations:
             block["citations"] = [*(block.get("citations") or ()), *self._citations]
         cleaned: JsonObject = sendable_json(block)

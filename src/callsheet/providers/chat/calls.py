@@ -1,15 +1,25 @@
 """Assembles tool calls from the fragments of a Chat Completions stream.
 
-Servers differ widely: a fragment's index and id may each be missing, reused or repeated.
+Servers differ widely. A fragment's index and id may each be missing, reused or new every time, and
+its name and arguments may be split or repeated. So a fragment begins a new call only on clear
+evidence. Joining two calls by mistake gives one that is malformed and does not run, whereas
+splitting one could run it twice, or without its arguments.
 """
 
 import re
+from collections.abc import Hashable
+from dataclasses import replace
 
 from callsheet.messages import ToolCall
-from callsheet.providers.arguments import argument_text, call_fragment, join_fragments, parse_call
+from callsheet.providers.arguments import argument_text, call_fragment, parse_call
 from callsheet.providers.backend import CallFragment
 from callsheet.providers.codec import Delta
-from callsheet.providers.errors import ProviderError
+from callsheet.providers.repeats import (
+    check_announced,
+    is_placeholder,
+    repeated,
+    streamed_arguments,
+)
 from callsheet.text import JsonObject, clean_text
 
 _STRUCTURE = re.compile(r'\\.?|["{}]', re.DOTALL)
@@ -24,11 +34,14 @@ class CallAssembler:
         self._by_index: dict[int | None, _PartialCall] = {}
         self._by_id: dict[tuple[int | None, str], _PartialCall] = {}
         self._announced: list[ToolCall] = []
+        self._announced_keys: set[Hashable] = set()
         self._announcing = True
+        self._streamed = False
         self._current_index: object = _NO_INDEX  # the index of the call now streaming
 
     def add_whole(self, call: JsonObject) -> list[Delta]:
-        (partial := self._open()).add(_Fragment(call))
+        """Take a call of a message that was not streamed."""
+        (partial := self._open(None)).add(_Fragment(call))
         return partial.show()
 
     def add_fragment(self, fields: JsonObject) -> list[Delta]:
@@ -37,56 +50,96 @@ class CallAssembler:
         # Fast path: nearly every fragment is only more arguments for the current call.
         is_bare = index == self._current_index and len(fields) == 2 and len(function) == 1
         if is_bare and isinstance(text := function.get("arguments"), str):
-            self._calls[-1].texts.append(text)
-            return self._calls[-1].show()
+            return self._calls[-1].extend(text)
+        self._streamed = True
         fragment = _Fragment(fields)
-        partial = self._by_id.get((index, fragment.id)) or self._by_index.get(index)
-        if partial is not None and partial.is_repeated_by(fragment):
-            return []
-        if partial is None:
-            partial = self._open()
-        elif partial.is_followed_by(fragment):
-            partial = self._open("" if fragment.id else partial.name)
+        deltas: list[Delta] = []
+        partial = self._owner_of(fragment, index)
+        if partial is None or partial.is_followed_by(fragment):
+            name = partial.name if partial and not (fragment.id or fragment.name) else ""
+            deltas += self.show_last()
+            partial = self._open(index, name)
         partial.add(fragment)
         self._by_index[index] = self._by_index[None] = partial
         if fragment.id:
             self._by_id[index, fragment.id] = self._by_id[None, fragment.id] = partial
         is_current = index is not None and partial is self._calls[-1] and not partial.name_repeated
         self._current_index = index if is_current else _NO_INDEX
-        return [*self._announce(), *partial.show()]
+        deltas += self._announce()
+        # More of the name may come until the arguments begin.
+        return deltas + partial.show() if partial.has_text else deltas
 
-    def finish(self, *, cut_off: bool) -> tuple[ToolCall, ...]:
-        """All the calls. A token limit cuts off the last, and any other whose JSON is open."""
-        calls = tuple(
-            partial.call(
-                cut_off=cut_off and (partial is self._calls[-1] or not partial.is_closed())
-            )
-            for partial in self._calls
-        )
-        if list(calls[: len(self._announced)]) != self._announced:
-            raise ProviderError(
-                "The stream went back to a call that was complete", kind="bad_reply", retryable=True
-            )
-        return calls
+    def show_last(self) -> list[Delta]:
+        """The first fragment of the last call, if it had no argument text to bring one."""
+        return self._calls[-1].show() if self._calls else []
 
-    def native(self) -> list[JsonObject]:
-        return [partial.native() for partial in self._calls]
+    def finish(self, *, cut_off: bool, is_sure: bool) -> list[tuple[ToolCall, JsonObject]]:
+        """Each call, and its form in a message.
 
-    def _open(self, name: str = "") -> "_PartialCall":
-        self._calls.append(partial := _PartialCall(len(self._calls), name))
+        A token limit cuts off the last call, and any other whose JSON is open. Unless the server
+        `is_sure` to have finished, a last call with no arguments may be only the start of one.
+        """
+        partials = self._joined() if self._streamed else self._calls
+        finished = []
+        for partial in partials:
+            is_last, text = partial is partials[-1], partial.text()
+            is_cut = cut_off and (is_last or not partial.is_closed())
+            call = parse_call(partial.id, partial.name, text, cut_off=is_cut)
+            if not (call.fault or partial.has_text) and (
+                partial.in_doubt or (is_last and not is_sure)
+            ):
+                call = replace(call, fault="malformed", raw=clean_text(text))
+            finished.append((call, partial.native(text)))
+        if self._streamed and len(finished) > 1:
+            dropped = repeated([call for call, _ in finished], [each.key for each in partials])
+            finished = [pair for position, pair in enumerate(finished) if position not in dropped]
+        check_announced([call for call, _ in finished], self._announced)
+        return finished
+
+    def _owner_of(self, fragment: "_Fragment", index: int | None) -> "_PartialCall | None":
+        if partial := self._by_id.get((index, fragment.id)) or self._by_index.get(index):
+            return partial
+        # Some servers count fragments, not calls, in the index.
+        partial = self._by_id.get((None, fragment.id))
+        if partial and fragment.name in ("", partial.name) and not partial.is_closed():
+            return partial
+        return None
+
+    def _open(self, index: int | None, name: str = "") -> "_PartialCall":
+        self._calls.append(partial := _PartialCall(len(self._calls), index, name))
         self._current_index = _NO_INDEX
         return partial
 
+    def _joined(self) -> list["_PartialCall"]:
+        """The calls, without what only the stream's end shows to be part of the call before."""
+        joined = self._calls[:1]
+        for partial in self._calls[1:]:
+            before = joined[-1]
+            if partial.continues(before):
+                before.absorb(partial)
+            else:
+                before.in_doubt = not partial.name  # the arguments with no name may be its own
+                joined.append(partial)
+        return joined
+
     def _announce(self) -> list[ToolCall]:
         start = len(self._announced)
-        while self._announcing and len(self._announced) < len(self._calls) - 1:
-            partial = self._calls[len(self._announced)]
-            if not (partial.name and partial.is_closed()):
+        while self._announcing and (position := len(self._announced)) < len(self._calls) - 1:
+            partial, following = self._calls[position : position + 2]
+            if not (partial.name and following.name and partial.is_closed()):
                 break
-            if (call := partial.call()).fault:
+            if partial.may_be_placeholder and (
+                following.may_be_placeholder or not following.has_text
+            ):
+                break
+            call = parse_call(partial.id, partial.name, partial.text())
+            may_repeat = partial.key in self._announced_keys or partial.key == following.key
+            may_be_start = not call.arguments and following.is_in_place_of(partial)
+            if call.fault or may_repeat or may_be_start:
                 self._announcing = False
             else:
                 self._announced.append(call)
+                self._announced_keys.add(partial.key)
         return self._announced[start:]
 
 
@@ -97,73 +150,109 @@ class _Fragment:
         function = fields.get("function") or {}
         self.fields = fields
         self.id = str(fields.get("id") or "")
-        self.name: str = function.get("name") or ""
+        self.name: str = (function.get("name") or "").strip()
         self.text = argument_text(function.get("arguments"))
 
 
 class _PartialCall:
     """The fragments of one call so far."""
 
-    def __init__(self, position: int, name: str) -> None:
+    def __init__(self, position: int, index: int | None, name: str) -> None:
+        self.index = index
+        self.id = ""
+        self.name = name
+        self.name_repeated = False
+        self.has_text = False
+        self.in_doubt = False  # whether it is unsafe to read no text as no arguments
         self._position = position
+        self._ids_vary = False
+        self._others: JsonObject = {}
+        self._texts: list[str] = []
+        self._braces = _Braces()
         self._first: CallFragment | None = None
         self._shown = 0
-        self.name = name
-        self._id = ""
-        self.name_repeated = False
-        self._others: JsonObject = {}
-        self.texts: list[str] = []
-        self._braces = _Braces()
+
+    @property
+    def key(self) -> Hashable:
+        """What a copy of this call would share with it."""
+        return self.id or self.index, self.name
+
+    @property
+    def may_be_placeholder(self) -> bool:
+        """Whether it has only the `{}` that some servers send along with the name."""
+        return len(self._texts) == 1 and is_placeholder(self._texts[0])
 
     def add(self, fragment: _Fragment) -> None:
-        self._id = self._id or fragment.id
-        self.name_repeated = bool(self.name and fragment.name) and not fragment.text
-        self.name = fragment.name or self.name
-        self.texts.append(fragment.text)
+        self._ids_vary |= self._has_other_id(fragment)
+        self.id = self.id or fragment.id
+        self.name_repeated = bool(self.name) and fragment.name == self.name and not fragment.text
+        is_whole_name = fragment.name.startswith(self.name)
+        self.name = fragment.name if is_whole_name else self.name + fragment.name
+        self._texts.append(fragment.text)
+        self.has_text |= bool(fragment.text)
         for field, value in fragment.fields.items():
             if value is not None and field not in ("index", "id", "function"):
                 self._others[field] = value
+
+    def extend(self, text: str) -> list[Delta]:
+        """Add and report more argument text."""
+        self._texts.append(text)
+        if not text:
+            return []
+        self.has_text = True
+        if (first := self._first) is None:
+            return self.show()
+        self._shown = len(self._texts)
+        return [CallFragment(first.position, first.id, first.name, clean_text(text))]
+
+    def absorb(self, other: "_PartialCall") -> None:
+        self._texts += other._texts
+        self.has_text |= other.has_text
 
     def show(self) -> list[Delta]:
         """The argument text that has not been reported yet, once the name is known."""
         if not self.name:
             return []
-        text, self._shown = "".join(self.texts[self._shown :]), len(self.texts)
-        if first := self._first:
-            return (
-                [CallFragment(first.position, first.id, first.name, clean_text(text))]
-                if text
-                else []
-            )
-        self._first = call_fragment(self._position, self._id, self.name, text)
-        return [self._first]
-
-    def is_repeated_by(self, fragment: _Fragment) -> bool:
-        """Some servers end a stream by sending each call again, whole."""
-        if not (fragment.id and fragment.id == self._id and fragment.name == self.name):
-            return False
-        return self._is_closed_before(fragment) and fragment.text == "".join(self.texts)
+        text, self._shown = "".join(self._texts[self._shown :]), len(self._texts)
+        if (first := self._first) is None:
+            self._first = call_fragment(self._position, self.id, self.name, text)
+            return [self._first]
+        return [call_fragment(first.position, first.id, first.name, text)] if text else []
 
     def is_followed_by(self, fragment: _Fragment) -> bool:
         """Whether a fragment with this call's index or id in fact begins a new call."""
-        if fragment.id and self._id and fragment.id != self._id:
-            return bool(fragment.name) or self.is_closed()
+        has_other_id = self._has_other_id(fragment) and not self._ids_vary
         if fragment.name and self.name and fragment.name != self.name:
-            return True
-        return (bool(fragment.name) or self.name_repeated) and self._is_closed_before(fragment)
+            return has_other_id or self.has_text  # or else it is more of the name
+        if has_other_id:
+            return self.is_closed() or (self.index is None and bool(fragment.name))
+        # With no ids at all, a name and a new object are the only sign of a new call.
+        is_named = bool(fragment.name) or self.name_repeated
+        is_new_object = fragment.text.lstrip().startswith("{")
+        return not self.id and is_named and is_new_object and self.is_closed()
+
+    def continues(self, before: "_PartialCall") -> bool:
+        """Whether this is more of the call before it, though it came with a new id or index."""
+        if not self.name:
+            return self.index == before.index or self.id in ("", before.id) or not self.has_text
+        return self.is_in_place_of(before) and is_placeholder(self.text()) != is_placeholder(
+            before.text()
+        )
+
+    def is_in_place_of(self, before: "_PartialCall") -> bool:
+        return self.index is not None and (self.index, self.name) == (before.index, before.name)
 
     def is_closed(self) -> bool:
-        return self._braces.closed(self.texts)
+        return self._braces.closed(self._texts)
 
-    def call(self, *, cut_off: bool = False) -> ToolCall:
-        return parse_call(self._id, self.name, join_fragments(self.texts), cut_off=cut_off)
+    def text(self) -> str:
+        return streamed_arguments(self._texts)
 
-    def native(self) -> JsonObject:
-        function = {"name": self.name, "arguments": join_fragments(self.texts)}
-        return {"id": self._id, **self._others, "function": function}
+    def native(self, text: str) -> JsonObject:
+        return {"id": self.id, **self._others, "function": {"name": self.name, "arguments": text}}
 
-    def _is_closed_before(self, fragment: _Fragment) -> bool:
-        return fragment.text.lstrip().startswith("{") and self.is_closed()
+    def _has_other_id(self, fragment: _Fragment) -> bool:
+        return bool(fragment.id and self.id and fragment.id != self.id)
 
 
 class _Braces:

@@ -4,6 +4,7 @@ A search or fetch that Gemini ran has parts of its own only if the request asked
 it shows only in the reply's grounding and URL metadata, here called `sources`.
 """
 
+from dataclasses import replace
 from itertools import groupby
 
 from callsheet.events import ReasoningDelta, TextDelta
@@ -17,6 +18,7 @@ from callsheet.providers.arguments import (
 )
 from callsheet.providers.codec import Delta
 from callsheet.providers.errors import failure_in_reply
+from callsheet.providers.stops import WITHOUT_CALLS, aborted
 from callsheet.text import JsonObject, clean_text
 
 # Any other reason is one of the many filters, to which the API keeps adding.
@@ -28,7 +30,6 @@ _STOPS: dict[str, Stop] = {
     "MALFORMED_FUNCTION_CALL": "invalid",
     "UNEXPECTED_TOOL_CALL": "invalid",
 }
-_WITHOUT_CALLS = ("refusal", "invalid")
 
 # Reasons that report a failure of the request, and the status that each amounts to.
 _FAILURES = {
@@ -47,6 +48,7 @@ _PROVIDER_TOOL_NAMES = {
 class GeminiDecoder:
     def __init__(self) -> None:
         self.stopped = False
+        self.resume_with: JsonObject = {}
         self._model = ""
         self._stop: Stop = "end"
         self._usage: JsonObject = {}
@@ -54,6 +56,7 @@ class GeminiDecoder:
         self._parts: list[JsonObject] = []
         self._calls: list[ToolCall] = []
         self._last_arguments = ""
+        self._seen: set[tuple[str, str, str]] = set()
         self._announcing = True
 
     def feed(self, event: JsonObject) -> list[Delta]:
@@ -67,8 +70,10 @@ class GeminiDecoder:
         return []
 
     def finish(self, origin: str) -> Reply:
-        calls = [] if self._stop in _WITHOUT_CALLS else self._calls
-        if calls and self._stop == "length":
+        if not self.stopped:
+            raise aborted("it has no finish reason")
+        calls = [] if self._stop in WITHOUT_CALLS else self._calls
+        if calls and self._stop == "length" and not self.resume_with:
             last = calls[-1]
             calls[-1] = parse_call(last.id, last.name, self._last_arguments, cut_off=True)
         native = sendable_json(_join_text(self._parts))
@@ -93,6 +98,8 @@ class GeminiDecoder:
             raise failure_in_reply({"error": {"code": _FAILURES[reason], "message": message}})
         if reason and reason != "FINISH_REASON_UNSPECIFIED":
             self._stop, self.stopped = _STOPS.get(reason, "refusal"), True
+        if reason == "CONTINUATION" and (token := candidate.get("continuationToken")):
+            self.resume_with = {"continuationToken": clean_text(token)}
         for name in ("groundingMetadata", "urlContextMetadata"):
             self._sources |= {k: found for k, found in (candidate.get(name) or {}).items() if found}
         parts = (candidate.get("content") or {}).get("parts") or ()
@@ -114,6 +121,11 @@ class GeminiDecoder:
         sent = part["functionCall"]
         self._last_arguments = argument_text(sent.get("args"))
         call = parse_call(sent.get("id") or "", sent.get("name") or "", self._last_arguments)
+        if call.id and (call.id, call.name, self._last_arguments) in self._seen:
+            return []  # a gateway sent it again
+        self._seen.add((call.id, call.name, self._last_arguments))
+        if sent.get("willContinue") or sent.get("partialArgs"):  # a form that we never ask for
+            call = replace(call, arguments={}, fault="malformed", raw=argument_text(sent))
         self._calls.append(call)
         self._parts.append(part | {"functionCall": sent | {"args": call.arguments}})
         fragment = call_fragment(len(self._calls) - 1, call.id, call.name, self._last_arguments)

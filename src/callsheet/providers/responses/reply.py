@@ -4,7 +4,7 @@ Output items of unknown types are not interpreted, but are kept in `native` to b
 """
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from callsheet.events import ReasoningDelta, TextDelta
 from callsheet.messages import CLEAN, ProviderCall, Reply, Stop, Taint, ToolCall, Usage
@@ -12,6 +12,7 @@ from callsheet.providers.arguments import argument_text, call_fragment, parse_ca
 from callsheet.providers.backend import CallFragment
 from callsheet.providers.codec import Delta
 from callsheet.providers.errors import ProviderError, failure_in_reply
+from callsheet.providers.repeats import is_placeholder, repeated, streamed_arguments
 from callsheet.text import JsonObject, clean_text
 
 
@@ -126,6 +127,7 @@ class _Slot:
     position: int  # among the calls
     first: CallFragment | None = None
     has_text: bool = False
+    texts: list[str] = field(default_factory=list)
 
     def show(self, text: str) -> list[Delta]:
         """Report more of a call's arguments, once its name is known."""
@@ -142,9 +144,14 @@ class _Slot:
         self.has_text = bool(text)
         return [self.first]
 
+    def completed(self, item: JsonObject) -> JsonObject:
+        """The finished item, with the streamed arguments if the server left them out of it."""
+        if self.texts and is_placeholder(argument_text(item.get("arguments"))):
+            return item | {"arguments": streamed_arguments(self.texts)}
+        return item
+
     def show_whole(self, item: JsonObject) -> list[Delta]:
         """Report the item's arguments, unless they were streamed."""
-        self.item = item
         return [] if self.has_text else self.show(argument_text(item.get("arguments")))
 
 
@@ -156,17 +163,23 @@ class _ItemAssembler:
         self._calls: list[_Slot] = []
         self._open: list[_Slot] = []
         self._announced: list[ToolCall] = []
+        self._announced_ids: set[str] = set()
         self._announcing = True
 
     def begin(self, item: JsonObject, index: int | None) -> list[Delta]:
         """Returns the calls that are now certain to be whole and any new text, as `end` does."""
+        if item.get("call_id") and any(
+            slot.item == item and slot.index == index for slot in self._open
+        ):
+            return []  # a gateway sent it again
         self._open.append(slot := self._add(item, index))
         return [*self._announce(), *slot.show("")]
 
     def extend(self, text: str, index: int | None) -> list[Delta]:
-        """More of an open call's arguments. They are only shown: the item's end has them all."""
+        """More of an open call's arguments. The item's end should have them all again."""
         for slot in reversed(self._open):
             if slot.first and (index is None or index == slot.index):
+                slot.texts.append(text)
                 return slot.show(text)
         return []
 
@@ -174,6 +187,7 @@ class _ItemAssembler:
         alike = [slot for slot in self._open if slot.item["type"] == item["type"]]
         if alike:
             slot = next((slot for slot in alike if slot.index == index), alike[0])
+            slot.item = slot.completed(item)
             self._open.remove(slot)
         else:
             slot = self._add(item, index)
@@ -195,9 +209,19 @@ class _ItemAssembler:
         its calls new ids.
         """
         if not self._open and len(self._slots) >= len(output):
-            return [slot.item for slot in self._slots]
-        calls = [_call_of(item) for item in output if is_call(item)]
-        if not output or calls[: len(self._announced)] != self._announced:
+            output = [slot.item for slot in self._slots]
+        elif self._calls:
+            streamed = {slot.item.get("call_id"): slot for slot in self._calls}
+            output = [
+                streamed[item["call_id"]].completed(item)
+                if item.get("call_id") and item["call_id"] in streamed
+                else item
+                for item in output
+            ]
+        if len(self._calls) > 1:
+            output = _without_copies(output)
+        calls = [_call_of(item) for item in output if is_call(item)] if self._announced else []
+        if (self._open and not output) or calls[: len(self._announced)] != self._announced:
             raise ProviderError(
                 "The stream's end does not match its items", kind="bad_reply", retryable=True
             )
@@ -215,11 +239,20 @@ class _ItemAssembler:
             slot = self._calls[len(self._announced)]
             if slot in self._open:
                 break
-            if (call := _call_of(slot.item)).fault:
+            call, following = _call_of(slot.item), self._calls[len(self._announced) + 1]
+            may_repeat = call.id in self._announced_ids or call.id == following.item.get("call_id")
+            if call.fault or (call.id and may_repeat):
                 self._announcing = False
             else:
                 self._announced.append(call)
+                self._announced_ids.add(call.id)
         return self._announced[start:]
+
+
+def _without_copies(output: list[JsonObject]) -> list[JsonObject]:
+    places = [place for place, item in enumerate(output) if is_call(item)]
+    copies = {places[n] for n in repeated([_call_of(output[place]) for place in places])}
+    return [item for place, item in enumerate(output) if place not in copies]
 
 
 def is_call(item: JsonObject) -> bool:
