@@ -101,9 +101,9 @@ class CallAssembler:
             return partial
         # Some servers count fragments, not calls, in the index.
         partial = self._by_id.get((None, fragment.id))
-        if partial and fragment.name in ("", partial.name) and not partial.is_closed():
-            return partial
-        return None
+        if partial is None or partial is not self._calls[-1] or partial.is_closed():
+            return None
+        return partial if fragment.name in ("", partial.name) else None
 
     def _open(self, index: int | None, name: str = "") -> "_PartialCall":
         self._calls.append(partial := _PartialCall(len(self._calls), index, name))
