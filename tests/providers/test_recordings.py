@@ -54,7 +54,7 @@ def response_of(exchange):
 def expected_stop(exchange):
     if re.search(r'"refusal": ?"[^"]', exchange["response"]):
         return "refusal"
-    if re.search(r'"native_finish_reason": ?"max_output_tokens"', exchange["response"]):
+    if re.search(r'"native_finish_reason": ?"(length|max_output_tokens)"', exchange["response"]):
         return "length"  # which OpenRouter reports as "tool_calls"
     return next((stop for stop in STOPS if exchange["expect"]["stop"] in STOPS[stop]), "end")
 
