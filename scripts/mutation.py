@@ -38,6 +38,8 @@ pytest_add_cli_args = [
     "-p", "no:unraisableexception",  # mutmut leaves a file open, which would fail every run
 ]
 process_isolation = "forkserver"
+timeout_multiplier = 2.0
+timeout_constant = 3.0
 use_git_change_detection = false
 """
 

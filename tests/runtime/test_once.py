@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 import pytest
 from play import outcomes, told
-from pydantic import Field
+from pydantic import AfterValidator, Field
 
 from callsheet import Agent, Context, Pending, Scrubber, Store, ToolError, UsageError, tool
 from callsheet.testing import ScriptedModel, call, crashes
@@ -205,9 +205,21 @@ async def test_once_true_holds_for_one_tool_in_one_run(bank):
     assert values(await bank.run(tools=tools)) == ["receipt 3"]
 
 
-async def test_twins_that_run_side_by_side_pay_once(bank):
-    tools = [bank.pay.with_options(once=True, effect="read")]
-    assert values(await bank.run([PAY] * 3, tools=tools)) == ["receipt 1"] * 3
+@pytest.mark.parametrize("once", [True, "{order}"])
+async def test_twins_that_run_side_by_side_pay_once(bank, once):
+    bank.answers = [lambda: asyncio.sleep(0.02, "first")]
+    tools = [bank.pay.with_options(once=once, effect="read")]
+    assert values(await bank.run([PAY] * 3, tools=tools)) == ["first"] * 3
+
+
+async def test_a_call_costs_no_more_for_the_calls_before_it(ledger):
+    @tool(once=True)
+    async def pay(order: Annotated[int, AfterValidator(lambda n: ledger.append(n) or n)]):
+        pass
+
+    model = ScriptedModel([call("pay", order=n) for n in range(6)], "Done.")
+    await Agent(model, [pay]).arun("Go.")
+    assert ledger.count(0) == ledger.count(4)
 
 
 async def test_without_once_only_an_identical_call_in_doubt_holds_a_repeat(bank):
@@ -281,6 +293,11 @@ async def test_a_later_answer_is_masked_with_the_secrets_of_the_run_that_asked(b
     bank.verdicts = ["sent with hunter2-hunter2"]
     await bank.run(scrub=Scrubber(secrets=["hunter2-hunter2"]))
     assert "hunter2" not in str(await bank.store.aexport(lost.id))
+
+
+async def test_no_one_is_asked_to_approve_a_repeat_that_reconcile_answers(bank, lost):
+    bank.verdicts = ["found"]
+    assert values(await bank.run(tools=[bank.pay.with_options(approval=True)])) == ["found"]
 
 
 async def test_a_reconcile_that_fails_is_logged_and_leaves_the_doubt(bank, lost, caplog):
@@ -451,6 +468,23 @@ async def test_a_key_stays_with_a_run_that_crashed_just_after_claiming_it(bank):
     first, second = await bank.crash("after committing a once= key", bank.run)
     assert outcomes(second) == ["denied"] and f"by run {first.id}" in told(second)[0]
     assert values(first) == ["receipt 1"]
+
+
+async def test_a_repeat_waits_for_a_holder_that_is_being_resumed(bank):
+    has_crashed, repeats = asyncio.Event(), []
+
+    async def note_crash():
+        has_crashed.set()
+
+    async def start_repeat(call):
+        if has_crashed.is_set() and not repeats:
+            repeats.append(asyncio.create_task(bank.run()))
+            await asyncio.wait(repeats, timeout=0.03)
+        return True
+
+    tools = [bank.pay.with_options(authorize=start_repeat)]
+    run, _ = await bank.crash("after committing a once= key", note_crash, tools=tools)
+    assert values(run) == values(await repeats[0]) == ["receipt 1"]
 
 
 async def test_a_run_that_crashed_just_before_claiming_the_key_gets_the_others_result(bank):
