@@ -1,13 +1,13 @@
 """The interface that each wire protocol implements. A codec maps JSON values and does no I/O."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Protocol, TypeAlias, runtime_checkable
 
 from callsheet.events import ReasoningDelta, TextDelta
 from callsheet.messages import Prompt, Reply, Results, ToolCall
 from callsheet.providers.backend import CallFragment, Choice
-from callsheet.providers.quirks import Traits
+from callsheet.providers.quirks import Effort, Traits
 from callsheet.text import JsonObject
 from callsheet.tools.definition import Definition
 from callsheet.tools.provider_tool import ProviderTool
@@ -20,6 +20,9 @@ A program is code that the model wrote and the provider runs. It can call our to
 until their results come back.
 """
 
+THINKING_BUDGETS = {"none": 0, "minimal": 1024, "low": 2048, "medium": 8192, "high": 16_000}
+"""The tokens that stand for each effort, on models that take a budget in place of a level."""
+
 
 @dataclass(frozen=True, slots=True)
 class Settings:
@@ -31,6 +34,20 @@ class Settings:
     temperature: float | None = None
     extra: Mapping[str, Any] = field(default_factory=dict)
     traits: Traits = field(default_factory=Traits)
+    effort: Effort | None = None  # as asked for; pass it to `Quirks.traits` too
+
+    @property
+    def level(self) -> Effort | None:
+        """The effort to send: of those that the model takes, the nearest to the one asked for."""
+        return self.traits.nearest_effort(self.effort, self.model)
+
+    def with_fields(self, fields: JsonObject) -> "Settings":
+        """These settings with more fields for every request. Those in `extra` win, key by key."""
+        extra = {**fields, **self.extra}
+        for name, ours in fields.items():
+            if isinstance(ours, dict) and isinstance(extra[name], Mapping):
+                extra[name] = {**ours, **extra[name]}
+        return replace(self, extra=extra)
 
 
 class Decoder(Protocol):

@@ -7,13 +7,17 @@ model gets the cautious choice.
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, TypeAlias
+from typing import Any, Literal, TypeAlias, get_args
 
+from callsheet.errors import UsageError
 from callsheet.providers.backend import Choice
 from callsheet.tools.provider_tool import ProviderTool
 
 Row: TypeAlias = tuple[str, dict[str, Any]]
 """A regex for model names, and the `Traits` fields to set for the models that it matches."""
+
+Effort: TypeAlias = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
+EFFORTS: tuple[Effort, ...] = get_args(Effort)
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,6 +45,11 @@ class Traits:
     result_images: bool = True  # takes images inside a tool's result, not only in a prompt
 
     reasons: bool = False  # reasons by default, unless the request turns that off
+    efforts: tuple[Effort, ...] = EFFORTS  # the levels that it takes; empty if it cannot reason
+    effort_as_budget: bool = False  # takes a number of thinking tokens in place of a level
+    effort_in_object: bool = False  # a Chat Completions server that reads `reasoning.effort`
+    thinking_off: str | None = None  # the `thinking.type` that stands for the effort "none"
+    reply_tokens: int = 16_000  # the default `max_tokens`, where the protocol requires one
     caches_on_request: bool = False  # a Chat Completions server that reads `cache_control`
     binds_thinking: bool = False  # thinking signatures become invalid if the prefix changes
     max_tokens_field: str = "max_completion_tokens"
@@ -54,6 +63,18 @@ class Traits:
         if self.constrains_programs or not any(tool.calls_tools for tool in provider_tools):
             return self
         return replace(self, takes_strict=False, forces_calls=False, limits_parallel=False)
+
+    def nearest_effort(self, effort: Effort | None, model: str) -> Effort | None:
+        """The level to send for `effort`. A tie goes to the higher, and only "none" means off."""
+        if effort is not None and effort not in EFFORTS:
+            raise UsageError(f"effort must be one of {', '.join(EFFORTS)}, not {effort!r}.")
+        if effort is None or (effort == "none" and not self.efforts):
+            return None
+        if not self.efforts:
+            raise UsageError(f"{model} does not reason. Leave effort= out, or use another model.")
+        levels = [level for level in self.efforts if level != "none" or effort == "none"]
+        wanted = EFFORTS.index(effort)
+        return min(reversed(levels), key=lambda level: abs(EFFORTS.index(level) - wanted))
 
     def accepted(self, choice: Choice) -> Choice:
         """The part of `choice` that this model can be made to obey."""
@@ -82,9 +103,10 @@ class Quirks:
     rows: tuple[Row, ...]
     while_reasoning: tuple[Row, ...] = ()
 
-    def traits(self, model: str, extra: Mapping[str, Any]) -> Traits:
+    def traits(self, model: str, extra: Mapping[str, Any], effort: Effort | None = None) -> Traits:
         traits = _resolve(self.rows, model)
-        if _is_reasoning(extra, by_default=traits.reasons):
+        level = traits.nearest_effort(effort, model)
+        if _is_reasoning(extra, by_default=level != "none" if level else traits.reasons):
             return _resolve((*self.rows, *self.while_reasoning), model)
         return traits
 
@@ -107,7 +129,13 @@ def _is_reasoning(extra: Mapping[str, Any], *, by_default: bool) -> bool:
 
 _ALL = ""
 
+
+def _levels(names: str) -> dict[str, Any]:
+    return {"efforts": tuple(names.split())}
+
+
 _CLAUDE_BEFORE_4_5 = r"claude-(3|\w+-4(?![-.][5-9]\b))"
+_CLAUDE_BEFORE_4_6 = r"claude-(3|\w+-4(?![-.][6-9]\b))"
 _CLAUDE_BEFORE_4_7 = r"claude-(3|\w+-4(?![-.][7-9]\b))"
 _CLAUDE_BEFORE_5_1 = r"claude-(3|\w+-4|\w+-5(?![-.][1-9]\b))"
 _CLAUDE_FROM_5_1 = r"claude-[a-z]+-(5[-.][1-9]|[6-9])\b"
@@ -123,11 +151,36 @@ _CLAUDE_OF_ANTHROPIC: tuple[Row, ...] = (
     (r"claude-[a-z]+-(4-[5-9]|5)\b", {"defers_tools": True}),
 )
 
+_CLAUDE_THINKING: tuple[Row, ...] = (
+    (_ALL, {"thinking_off": "disabled", **_levels("none low medium high xhigh max")}),
+    # Thinking counts towards `max_tokens`, and these models decide for themselves how long it is.
+    (r"claude-[a-z]+-(4[-.][6-9]|[5-9])\b", {"reply_tokens": 64_000}),
+    (
+        r"claude-(opus|sonnet)-(5[-.][5-9]|[6-9])\b|fable|mythos",
+        _levels("low medium high xhigh max"),
+    ),
+    (
+        r"claude-sonnet-5[-.]5\b",
+        {"thinking_off": "between_tools", **_levels("none low medium high xhigh max")},
+    ),
+    (_CLAUDE_BEFORE_4_7, _levels("none low medium high max")),
+    (_CLAUDE_BEFORE_4_6, {"effort_as_budget": True, **_levels("none minimal low medium high")}),
+    (r"claude-3(?![-.]7)", _levels("")),
+)
+
 _GPT_THAT_CAN_REASON = r"^o\d|gpt-[5-9](?!.*chat)"
+_GPT_THAT_ALWAYS_REASONS = r"gpt-6.*astra|gpt-6\.1-sol|gpt-6\.[2-9]"
 _GPT: tuple[Row, ...] = (
     (_ALL, {"dialect": "openai"}),
     (_GPT_THAT_CAN_REASON, {"reasons": True}),
     (r"gpt-5\.[1-4](?!.*(pro|codex))", {"reasons": False}),
+    (r"^gpt-[34]", _levels("")),
+    (r"^o\d|gpt-oss", _levels("low medium high")),
+    (r"gpt-5", _levels("minimal low medium high")),
+    (r"gpt-5\.1", _levels("none low medium high")),
+    (r"gpt-5\.[2-5]", _levels("none low medium high xhigh")),
+    (r"gpt-(5\.[6-9]|[6-9])", _levels("none low medium high xhigh max")),
+    (_GPT_THAT_ALWAYS_REASONS, _levels("low medium high xhigh max")),
 )
 _GPT_REASONING: Row = (_GPT_THAT_CAN_REASON, {"takes_temperature": False})
 _GPT_WINDOWS: tuple[Row, ...] = (
@@ -141,6 +194,10 @@ _GPT_WINDOWS: tuple[Row, ...] = (
 _GPT_THAT_DEFERS: Row = (r"^gpt-(5\.[4-9]|6)(?!.*(chat|nano))", {"defers_tools": True})
 
 _COMPATIBLE: Row = (_ALL, {"allows_subset": False, "max_tokens_field": "max_tokens"})
+_OPEN_EFFORTS: tuple[Row, ...] = (
+    (_ALL, _levels("none low medium high")),
+    ("gpt-oss", _levels("low medium high")),
+)
 _MISTRAL_TEMPLATE: Row = (
     r"(mi[sx]|mini|magi|code|dev)s?tral|pixtral",
     {"short_ids": True, "user_after_tool": False},
@@ -151,6 +208,7 @@ ANTHROPIC = Quirks(
         (_ALL, {"dialect": "anthropic", "allows_subset": False, "constrains_programs": False}),
         *_CLAUDE,
         *_CLAUDE_OF_ANTHROPIC,
+        *_CLAUDE_THINKING,
         (_CLAUDE_BEFORE_4_5, {"takes_strict": False}),
         (_CLAUDE_FROM_5_1, {"binds_thinking": True}),
     ),
@@ -163,7 +221,12 @@ OPENAI = Quirks((*_GPT, *_GPT_WINDOWS, _GPT_THAT_DEFERS), while_reasoning=(_GPT_
 AZURE = Quirks(_GPT, while_reasoning=(_GPT_REASONING,))
 
 OPENAI_CHAT = Quirks(
-    (*_GPT, *_GPT_WINDOWS),
+    (
+        *_GPT,
+        *_GPT_WINDOWS,
+        (r"gpt-(5\.[6-9]|[6-9])", _levels("none low medium high xhigh")),  # "max" is refused here
+        (_GPT_THAT_ALWAYS_REASONS, _levels("low medium high xhigh")),
+    ),
     while_reasoning=(_GPT_REASONING, (r"gpt-(5\.[46-9]|[6-9])", {"takes_tools": False})),
 )
 
@@ -172,11 +235,22 @@ GEMINI = Quirks(
         (_ALL, {"dialect": "gemini", "limits_parallel": False, "result_images": False}),
         (r"gemini-[3-9]", {"result_images": True}),
         (r"gemini-[2-4](?!.*(live|tts|image|audio))", {"context_tokens": 1_000_000}),
+        (_ALL, _levels("low medium high")),
+        (r"gemini-3(\.[1-6])?-flash", _levels("minimal low medium high")),
+        (r"gemini-3-pro", _levels("low high")),
+        (r"gemini-4.*(hydrogen|neon)", _levels("low medium high xhigh")),
+        (r"gemini-2\.5", {"effort_as_budget": True, **_levels("none minimal low medium high")}),
+        (r"gemini-2\.5-pro", _levels("minimal low medium high")),
+        (r"gemini-(1|2\.0)", _levels("")),
     )
 )
 
 OLLAMA = Quirks(
-    (_COMPATIBLE, (_ALL, {"forces_calls": False, "forbids_calls": False, "limits_parallel": False}))
+    (
+        _COMPATIBLE,
+        (_ALL, {"forces_calls": False, "forbids_calls": False, "limits_parallel": False}),
+        *_OPEN_EFFORTS,
+    )
 )
 
 # A named choice becomes "auto", and "none" lets the markup of a call into the text.
@@ -190,19 +264,26 @@ VLLM = Quirks(
         _MISTRAL_TEMPLATE,
         (_ALL, {"limits_parallel": False}),
         ("gpt-oss", {"forces_calls": False}),
+        *_OPEN_EFFORTS,
     )
 )
 
-GROQ = Quirks(((_ALL, {"allows_subset": False}),))
+GROQ = Quirks(((_ALL, {"allows_subset": False}), *_OPEN_EFFORTS))
 
 MISTRAL = Quirks(
-    (_COMPATIBLE, (_ALL, {"short_ids": True, "user_after_tool": False, "stream_options": False}))
+    (
+        _COMPATIBLE,
+        (_ALL, {"short_ids": True, "user_after_tool": False, "stream_options": False}),
+        (_ALL, _levels("none high")),
+        ("large", _levels("low medium high")),
+    )
 )
 
 DEEPSEEK = Quirks(
     (
         _COMPATIBLE,
         (_ALL, {"reasons": True, "limits_parallel": False}),
+        (_ALL, {"thinking_off": "disabled", **_levels("none low high max")}),
         ("deepseek-chat", {"reasons": False}),
         ("deepseek-(chat|reasoner|v4-flash$)", {"sees_images": False}),
     ),
@@ -216,6 +297,7 @@ OPENROUTER = Quirks(
         *_CLAUDE,
         (_ALL, {"limits_parallel": False}),  # passed on to upstream servers, not all of which obey
         ("claude", {"caches_on_request": True}),
+        (_ALL, {"effort_in_object": True}),
     ),
     while_reasoning=(("claude", {"forces_calls": False}),),
 )

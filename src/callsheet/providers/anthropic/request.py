@@ -8,16 +8,15 @@ from callsheet.errors import UsageError
 from callsheet.messages import Image, Prompt, Reply, Results, ToolCall, ToolResult
 from callsheet.providers.anthropic.reply import CONTAINER, PROVIDER_CALLS, AnthropicDecoder
 from callsheet.providers.backend import Choice
-from callsheet.providers.codec import Callers, Settings, program_callers
+from callsheet.providers.codec import THINKING_BUDGETS, Callers, Settings, program_callers
 from callsheet.text import JsonObject
 from callsheet.tools.definition import Definition
 from callsheet.tools.names import legal_name
 from callsheet.tools.provider_tool import ProviderTool
 
-DEFAULT_MAX_TOKENS = 16_000
-
 _VERSION = "2026-10-21"
 _VERSION_WITH_SAMPLING = "2023-06-01"  # the later one refuses every sampling parameter
+_ANSWER_TOKENS = 16_000  # what the default `max_tokens` leaves after a budget for thinking
 _THINKING = ("thinking", "redacted_thinking")
 _BINDING_BETA = "thinking-binding-controls-2026-08-01"
 
@@ -38,6 +37,7 @@ class AnthropicCodec:
     history_field = "messages"
 
     def __init__(self, settings: Settings) -> None:
+        settings = _with_room_to_think(settings.with_fields(effort_fields(settings)))
         self.settings = (
             _allow_prefix_changes(settings) if settings.traits.binds_thinking else settings
         )
@@ -70,7 +70,7 @@ class AnthropicCodec:
         system = [{"type": "text", "text": instructions}] if (instructions or "").strip() else []
         fields = {
             "model": self.settings.model,
-            "max_tokens": self.settings.max_tokens or DEFAULT_MAX_TOKENS,
+            "max_tokens": self.settings.max_tokens,
             "temperature": self.settings.temperature,
             "stream": self.settings.stream or None,
             "cache_control": cache_control,
@@ -130,14 +130,44 @@ class AnthropicCodec:
         return AnthropicDecoder()
 
 
+def effort_fields(settings: Settings) -> JsonObject:
+    """The fields that set how much Claude thinks."""
+    level, traits = settings.level, settings.traits
+    if level is None:
+        return {}
+    if level == "none":
+        thinking: JsonObject = {"type": traits.thinking_off}
+    elif traits.effort_as_budget:
+        thinking = {"type": "enabled", "budget_tokens": THINKING_BUDGETS[level]}
+    else:
+        return {"thinking": {"type": "adaptive"}, "output_config": {"effort": level}}
+    return {} if "thinking" in settings.extra else {"thinking": thinking}
+
+
+def _with_room_to_think(settings: Settings) -> Settings:
+    """Settle `max_tokens`, which covers thinking too and so must be above any budget for it."""
+    given = settings.extra.get("max_tokens", settings.max_tokens)
+    match settings.extra:
+        case {"thinking": {"budget_tokens": int(budget)}}:
+            if isinstance(given, int) and given <= budget:
+                raise UsageError(
+                    f"max_tokens ({given}) must be above the budget for thinking ({budget}). "
+                    "Raise it, leave it out, or ask for less thinking."
+                )
+        case _:
+            budget = 0
+    default = max(settings.traits.reply_tokens, budget + _ANSWER_TOKENS)
+    return replace(settings, max_tokens=settings.max_tokens or default)
+
+
 def _allow_prefix_changes(settings: Settings) -> Settings:
     """Ask the API to drop thinking signed under other tools or instructions, not answer 400.
 
     The option needs a `thinking` object. These models think adaptively by default, so adding one
-    changes nothing else.
+    changes nothing else. Thinking that is switched off does not take the option.
     """
     thinking = settings.extra.get("thinking") or {"type": "adaptive"}
-    if not isinstance(thinking, dict) or thinking.get("type") == "disabled":
+    if not isinstance(thinking, dict) or thinking.get("type") in ("disabled", "between_tools"):
         return settings
     thinking = {"block_binding": {"prefix_mismatch_behavior": "drop_block"}} | thinking
     return replace(settings, extra={**settings.extra, "thinking": thinking})

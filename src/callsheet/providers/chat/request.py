@@ -29,7 +29,7 @@ class ChatCodec:
     history_field = "messages"
 
     def __init__(self, settings: Settings) -> None:
-        self.settings = settings
+        self.settings = settings.with_fields(_effort_fields(settings))
 
     def headers(self, key: str) -> dict[str, str]:
         return bearer(key)
@@ -46,7 +46,7 @@ class ChatCodec:
             raise UsageError(
                 f"{self.settings.model} takes no tools over Chat Completions while it reasons. "
                 f"Use 'openai:{self.settings.model}', or, if the model can do without reasoning, "
-                'extra={"reasoning_effort": "none"}.'
+                'effort="none".'
             )
         return [_definition(tool) for tool in tools]
 
@@ -121,6 +121,19 @@ class ChatCodec:
         if required := self.settings.traits.reasoning_field:
             message.setdefault(required, "")
         return [message | {"tool_calls": calls}]
+
+
+def _effort_fields(settings: Settings) -> JsonObject:
+    level, traits = settings.level, settings.traits
+    if level is None:
+        return {}
+    if traits.effort_in_object:
+        return {"reasoning": {"effort": level}}
+    if not traits.thinking_off:
+        return {"reasoning_effort": level}
+    if level == "none":
+        return {"thinking": {"type": traits.thinking_off}}
+    return {"thinking": {"type": "enabled"}, "reasoning_effort": level}
 
 
 def _definition(tool: Definition) -> JsonObject:

@@ -8,7 +8,7 @@ from urllib.parse import quote
 from callsheet.errors import UsageError
 from callsheet.messages import Image, Prompt, Reply, Results, ToolCall, ToolResult
 from callsheet.providers.backend import Choice
-from callsheet.providers.codec import Callers, Settings
+from callsheet.providers.codec import THINKING_BUDGETS, Callers, Settings
 from callsheet.providers.gemini.reply import GeminiDecoder
 from callsheet.text import JsonObject, camel_case
 from callsheet.tools.definition import Definition
@@ -110,7 +110,7 @@ class GeminiCodec:
 
 
 def _with_generation_config(settings: Settings) -> Settings:
-    """Merge the token limit and temperature with any `generationConfig` in `extra`."""
+    """Merge the token limit, temperature and effort with any `generationConfig` in `extra`."""
     extra = dict(settings.extra)
     if extra.keys() & {"toolConfig", "tool_config"}:
         raise UsageError("extra cannot set toolConfig. Use the tool_choice of Agent instead.")
@@ -119,7 +119,19 @@ def _with_generation_config(settings: Settings) -> Settings:
         if not isinstance(given := extra.pop(spelling, {}), Mapping):
             raise UsageError(f"{spelling} in extra must be a dict, not {type(given).__name__}.")
         config |= {camel_case(name): value for name, value in given.items()}
+    if settings.level:
+        config["thinkingConfig"] = _thinking(settings, settings.level, config.get("thinkingConfig"))
     return replace(settings, extra=extra | _without_none(generationConfig=config or None))
+
+
+def _thinking(settings: Settings, level: str, given: object) -> JsonObject:
+    """The API refuses a level together with a budget, so either one in `extra` replaces ours."""
+    config = {camel_case(k): v for k, v in given.items()} if isinstance(given, Mapping) else {}
+    if config.keys() & {"thinkingLevel", "thinkingBudget"}:
+        return config
+    if settings.traits.effort_as_budget:
+        return config | {"thinkingBudget": THINKING_BUDGETS[level]}
+    return config | {"thinkingLevel": level.upper()}
 
 
 def _without_none(**fields: object) -> JsonObject:

@@ -30,7 +30,8 @@ class ResponsesCodec:
     history_field = "input"
 
     def __init__(self, settings: Settings) -> None:
-        self.settings = settings
+        level = settings.level
+        self.settings = settings.with_fields({"reasoning": {"effort": level}} if level else {})
 
     def headers(self, key: str) -> dict[str, str]:
         return bearer(key)
