@@ -14,7 +14,7 @@ from callsheet.tools.definition import Definition
 from callsheet.tools.provider_tool import ProviderTool
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)  # not frozen, which would triple the cost of making one for each token
 class CallFragment:
     """More of the argument text of a call that is still being written. It is only for display.
 

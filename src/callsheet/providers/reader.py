@@ -143,6 +143,13 @@ class _EventStream:
 
     def feed(self, chunk: bytes) -> list[bytes]:
         """The data of each event that this chunk completes."""
+        if (
+            not self._buffer
+            and chunk.endswith(b"\n\n")
+            and not self._after_cr
+            and b"\r" not in chunk
+        ):
+            return _data_of(chunk[:-2])  # fast path: servers mostly write whole events
         searched = max(len(self._buffer) - 1, 0)
         self._buffer += self._with_plain_newlines(chunk)
         end = self._buffer.rfind(b"\n\n", searched)
@@ -165,14 +172,15 @@ class _EventStream:
 
 
 def _data_of(events: bytes) -> list[bytes]:
-    split = events.split(b"\n\n")
-    if _SPECIAL_EVENT.search(events):
-        return list(filter(None, map(_data_by_name, split)))
-    return [b"\n".join(data).strip() for data in map(_DATA.findall, split) if data]
+    return [*map(_event_data, events.split(b"\n\n"))]
 
 
-def _data_by_name(event: bytes) -> bytes:
+def _event_data(event: bytes) -> bytes:
     """An event's data: nothing for a keep-alive, and for an error, JSON that says it is one."""
+    # Fast path: nearly every event is one line of data, after at most a line with its name.
+    head, _, data = event.partition(b"data:")
+    if b"\n" not in data and (not head or (head[-1:] == b"\n" and not _SPECIAL_EVENT.search(head))):
+        return data.strip()
     data = b"\n".join(_DATA.findall(event)).strip()
     name = next(filter(None, map(_SPECIAL_EVENT.match, event.split(b"\n"))), None)
     if name is None:
