@@ -16,7 +16,7 @@ from callsheet.errors import (
     UsageError,
 )
 from callsheet.journal.run import Run
-from callsheet.messages import Image, Message, Reply, Usage
+from callsheet.messages import Document, Image, Message, Reply, Usage
 from callsheet.policy.hooks import Hook
 from callsheet.policy.scrub import Scrubber
 from callsheet.providers.errors import ProviderError
@@ -56,6 +56,7 @@ __all__ = [
     "CallsheetError",
     "Code",
     "Context",
+    "Document",
     "Hook",
     "Image",
     "Limits",

@@ -123,7 +123,7 @@ class Agent(Closing, Generic[Deps, Output]):
         """Start a run, and return it once it is done, has to wait, or is stopped by a limit.
 
         Args:
-            prompt: Text, or a list of text and `Image`s.
+            prompt: Text, or a list of text, `Image`s and `Document`s.
             deps: Any object, for tools and checks to read as `ctx.deps`. It is never stored.
             run_id: An id of your own. It must be new to the store.
             history: The `messages` of another run, to go on from.

@@ -3,10 +3,13 @@
 These classes are stored in the journal, so their names and fields must not change.
 """
 
-from dataclasses import dataclass, field
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, Literal, TypeAlias
 
-from callsheet.text import JsonObject
+from callsheet.errors import UsageError
+from callsheet.text import JsonObject, clean_text
 
 Stop: TypeAlias = Literal[
     "end",  # the model finished, with calls or without
@@ -16,6 +19,17 @@ Stop: TypeAlias = Literal[
     "invalid",  # the model meant to call a tool, and no usable call came of it
 ]
 
+_SIGNATURES = {
+    "image/png": re.compile(rb"\x89PNG\r\n\x1a\n"),
+    "image/jpeg": re.compile(rb"\xff\xd8\xff"),
+    "image/gif": re.compile(rb"GIF8[79]a"),
+    "image/webp": re.compile(rb"RIFF.{4}WEBP", re.DOTALL),
+    "application/pdf": re.compile(rb"%PDF-\d"),
+}
+_TEXT_TYPES = re.compile(r"text/.*|.*[/+](json|xml|yaml|toml|sql|javascript|x-ndjson|x-yaml)")
+_BYTES_AS_BASE64 = {"ser_json_bytes": "base64", "val_json_bytes": "base64"}
+_PARAGRAPH_BREAK = "\n\n"
+
 
 @dataclass(frozen=True, slots=True)
 class Image:
@@ -23,11 +37,87 @@ class Image:
 
     Attributes:
         data: The bytes of the image file, not base64.
-        media_type: Its format, such as `"image/png"` or `"image/jpeg"`.
+        media_type: Its format. For PNG, JPEG, GIF and WebP, it is read from the bytes.
     """
 
     data: bytes = field(repr=False)
     media_type: str = "image/png"
+
+    __pydantic_config__ = _BYTES_AS_BASE64
+
+    def __post_init__(self) -> None:
+        _check_file(self)
+        object.__setattr__(self, "media_type", media_type_of(self.data) or self.media_type)
+
+
+@dataclass(frozen=True, slots=True)
+class Document:
+    """A PDF or another file, in a prompt or in a tool's result.
+
+    Attributes:
+        data: The bytes of the file, not base64.
+        media_type: Its format, such as `"application/pdf"` or `"text/csv"`.
+        name: A file name or title, which the model may see.
+        untrusted: Whether it taints the run, as a file that someone else wrote can hold
+            instructions. Pass `False` only for a file of your own.
+    """
+
+    data: bytes = field(repr=False)
+    media_type: str
+    _: KW_ONLY
+    name: str | None = None
+    untrusted: bool = True
+
+    __pydantic_config__ = _BYTES_AS_BASE64
+
+    def __post_init__(self) -> None:
+        _check_file(self)
+        if not isinstance(self.name, str | None):
+            raise UsageError(f"A Document's name is a str, not a {type(self.name).__name__}.")
+        # An upload's type may be in capitals or have parameters, which providers refuse.
+        declared = self.media_type.partition(";")[0].strip().lower()
+        object.__setattr__(self, "media_type", media_type_of(self.data) or declared)
+        object.__setattr__(self, "name", self.name and clean_text(self.name))
+
+    @property
+    def text(self) -> str | None:
+        """What it says, if its format is text, such as CSV or JSON."""
+        if not _TEXT_TYPES.fullmatch(self.media_type):
+            return None
+        is_utf16 = self.data.startswith((b"\xff\xfe", b"\xfe\xff"))
+        return self.data.decode("utf-16" if is_utf16 else "utf-8-sig", errors="replace")
+
+
+File: TypeAlias = Image | Document
+Part: TypeAlias = str | Image | Document
+
+
+def media_type_of(data: bytes) -> str | None:
+    """The format of an image or a PDF, from its first bytes."""
+    return next((name for name, start in _SIGNATURES.items() if start.match(data)), None)
+
+
+def as_file(file: File) -> File:
+    """The file, as a `Document` if it was given as an `Image` and is not one."""
+    if isinstance(file, Image) and not file.media_type.startswith("image/"):
+        return Document(file.data, file.media_type)
+    return file
+
+
+def images_and_documents(parts: Iterable[Part]) -> tuple[tuple[Image, ...], tuple[Document, ...]]:
+    given = list(parts)
+    images = tuple(part for part in given if isinstance(part, Image))
+    return images, tuple(part for part in given if isinstance(part, Document))
+
+
+def _check_file(file: File) -> None:
+    if not (isinstance(file.data, bytes | bytearray | memoryview) and type(file.media_type) is str):
+        raise UsageError(
+            f"{type(file).__name__} takes a file's bytes and a media type, not a "
+            f"{type(file.data).__name__} and a {type(file.media_type).__name__}. "
+            "For a path, pass Path(...).read_bytes()."
+        )
+    object.__setattr__(file, "data", bytes(file.data))
 
 
 @dataclass(frozen=True, slots=True)
@@ -85,12 +175,62 @@ CLEAN = Taint()
 
 @dataclass(frozen=True, slots=True)
 class Prompt:
-    """A message from the user: its `text`, and any `images`."""
+    """A message from the user.
+
+    Attributes:
+        text: Its strings, joined as paragraphs. What its documents say is not part of it.
+        layout: The order of its parts, unless that is text, images, documents. A number is the
+            length of the next string.
+    """
 
     text: str
     images: tuple[Image, ...] = ()
     taint: Taint = CLEAN
     role: Literal["user"] = field(default="user", repr=False)
+    documents: tuple[Document, ...] = ()
+    layout: tuple[int | Literal["image", "document"], ...] = field(default=(), repr=False)
+
+    @property
+    def parts(self) -> list[Part]:
+        """Its strings, images and documents, in the order in which they were given."""
+        files: dict[str, list[File]] = {"image": [*self.images], "document": [*self.documents]}
+        lengths = [step + len(_PARAGRAPH_BREAK) for step in self.layout if isinstance(step, int)]
+        # A copy with other text or files no longer fits the layout.
+        if max(sum(lengths) - len(_PARAGRAPH_BREAK), 0) != len(self.text) or any(
+            self.layout.count(kind) != len(given) for kind, given in files.items()
+        ):
+            return [*filter(None, [self.text]), *self.images, *self.documents]
+        parts: list[Part] = []
+        start = 0
+        for step in self.layout:
+            if isinstance(step, int):
+                parts.append(self.text[start : start + step])
+                start += step + len(_PARAGRAPH_BREAK)
+            else:
+                parts.append(files[step].pop(0))
+        return parts
+
+
+def prompt_of(parts: Sequence[Part], taint: Taint = CLEAN) -> Prompt:
+    """The prompt that has these parts, with the taint of its documents."""
+    joined: list[Part] = []
+    for part in parts:
+        if isinstance(part, str) and joined and isinstance(last := joined[-1], str):
+            joined[-1] = last + _PARAGRAPH_BREAK + part
+        else:
+            joined.append(part)
+    text = _PARAGRAPH_BREAK.join(part for part in joined if isinstance(part, str))
+    images, documents = images_and_documents(joined)
+    if any(document.untrusted for document in documents):
+        taint |= Taint("a document")
+    prompt = Prompt(text, images, taint, documents=documents)
+    if prompt.parts == joined:
+        return prompt
+    layout: list[int | Literal["image", "document"]] = [
+        len(part) if isinstance(part, str) else "image" if isinstance(part, Image) else "document"
+        for part in joined
+    ]
+    return Prompt(text, images, taint, documents=documents, layout=tuple(layout))
 
 
 @dataclass(frozen=True, slots=True)
@@ -142,6 +282,8 @@ class Reply:
             to `origin`. Any other provider is sent `text` and `calls`.
         taint: Set if the provider's own tools brought in untrusted content.
         provider_calls: The calls of tools that the provider ran itself.
+        refused_files: The files that `origin` refused, so that this answers a request without
+            them. They count back from here: 1 is the last image or document before it.
     """
 
     text: str = ""
@@ -154,6 +296,7 @@ class Reply:
     taint: Taint = CLEAN
     provider_calls: tuple[ProviderCall, ...] = ()
     role: Literal["assistant"] = field(default="assistant", repr=False)
+    refused_files: tuple[int, ...] = field(default=(), repr=False)
 
 
 @dataclass(frozen=True, slots=True)
@@ -166,6 +309,7 @@ class ToolResult:
         text: The value or the error, as text. It is never empty.
         images: Any images that the tool returned.
         is_error: Whether `text` reports a failure.
+        documents: Any documents that the tool returned.
     """
 
     call_id: str
@@ -173,6 +317,12 @@ class ToolResult:
     text: str
     images: tuple[Image, ...] = ()
     is_error: bool = False
+    documents: tuple[Document, ...] = ()
+
+    @property
+    def files(self) -> tuple[File, ...]:
+        """Its images, then its documents."""
+        return self.images + self.documents
 
 
 @dataclass(frozen=True, slots=True)

@@ -172,7 +172,7 @@ async def test_deepseek_gets_a_reasoning_field_and_no_images(server):
     name = "deepseek:deepseek-v4-flash"
     _, reply, result = (await sent(server, name, history(Image(b"png"))))["messages"]
     assert reply["reasoning_content"] == ""
-    assert "images are left out" in result["content"]
+    assert "image/png is left out" in result["content"]
     with pytest.raises(UsageError, match="takes no images"):
         await sent(server, name, [Prompt("Look", (Image(b"png"),))])
 

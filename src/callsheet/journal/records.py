@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, TypeAlias
 
 from callsheet.calls import Call, Outcome
-from callsheet.messages import CLEAN, Image, Message, Prompt, Reply, Taint, ToolCall
+from callsheet.messages import CLEAN, Document, Image, Message, Prompt, Reply, Taint, ToolCall
 from callsheet.text import JsonObject
 
 
@@ -220,6 +220,7 @@ class Finished(_Timed):
     has_data: bool = False
     was_unknown: bool = False
     live: Call | None = None
+    documents: tuple[Document, ...] = ()
 
 
 @dataclass(slots=True)

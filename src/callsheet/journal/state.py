@@ -1,5 +1,6 @@
 """The state of a run: a fold over its records."""
 
+import re
 from collections.abc import Iterable, Iterator
 from operator import attrgetter
 
@@ -30,6 +31,7 @@ from callsheet.text import digest
 _COUNTS = attrgetter(*Usage.__slots__)
 _FRAME_CHARS = 100  # what a protocol puts around a call or a result
 _IMAGE_CHARS = 5_000  # as costly in tokens as an image
+_PAGE = re.compile(rb"/Type\s*/Page\b")
 
 
 class RunState:
@@ -243,7 +245,10 @@ class RunState:
                 results.append(ToolResult(sent.id, sent.name, record.texts[sent.id]))
                 continue
             text = record.texts.get(sent.id, end.text)
-            results.append(ToolResult(sent.id, sent.name, text, end.images, end.outcome != "ok"))
+            is_error = end.outcome != "ok"
+            results.append(
+                ToolResult(sent.id, sent.name, text, end.images, is_error, end.documents)
+            )
             taint |= end.taint
             if end.final and self.final is None and not record.overrules_final:
                 self.final = call
@@ -263,8 +268,16 @@ class RunState:
 def chars_of(message: Message) -> int:
     """About how much of a request a message makes up."""
     if isinstance(message, Prompt):
-        return len(message.text) + _IMAGE_CHARS * len(message.images)
+        return _content_chars(message)
     if isinstance(message, Reply):
         calls = [len(str(call.arguments)) + _FRAME_CHARS for call in message.calls]
         return len(message.text) + sum(calls)
-    return sum([len(r.text) + _FRAME_CHARS + _IMAGE_CHARS * len(r.images) for r in message.results])
+    return sum([_content_chars(result) + _FRAME_CHARS for result in message.results])
+
+
+def _content_chars(content: Prompt | ToolResult) -> int:
+    chars = len(content.text) + _IMAGE_CHARS * len(content.images)
+    for document in content.documents:
+        # Providers read a PDF's pages as images.
+        chars += len(document.text or "") or _IMAGE_CHARS * (len(_PAGE.findall(document.data)) or 1)
+    return chars

@@ -6,7 +6,7 @@ from typing import Any
 
 import mcp_types as types
 
-from callsheet.messages import Image
+from callsheet.messages import Document, Image, Part
 from callsheet.tools.results import Result, as_text, simplify
 
 _IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
@@ -50,7 +50,7 @@ def _parsed(text: Any) -> Any:
         return text
 
 
-def _part(block: types.ContentBlock) -> str | Image:
+def _part(block: types.ContentBlock) -> Part:
     match block:
         case types.TextContent():
             return block.text
@@ -64,11 +64,14 @@ def _part(block: types.ContentBlock) -> str | Image:
     return _media(resource.blob, resource.mime_type or "binary")
 
 
-def _media(encoded: str, media_type: str) -> str | Image:
+def _media(encoded: str, media_type: str) -> Part:
     try:
         data = base64.b64decode(encoded)
     except ValueError:
         return f"[{media_type} data that is not valid base64]"
     if media_type in _IMAGE_TYPES:
         return Image(data, media_type)
+    document = Document(data, media_type)
+    if document.media_type == "application/pdf" or document.text is not None:
+        return document
     return f"[{len(data)} bytes of {media_type} data, not shown]"

@@ -100,7 +100,7 @@ def settlement(
 
 
 def _content(result: Finished) -> object:
-    return result.outcome, result.text, result.images, result.value
+    return result.outcome, result.text, result.images, result.documents, result.value
 
 
 def _unedited(binding: Binding) -> JsonObject:

@@ -149,6 +149,7 @@ class _Conversation:
                 raise
             listener(Retrying(reason, 1, 0.0))
             return await self.reply(messages, choice, listener)
+        reply = self._writer.accepted(reply)
         if not reply.calls:
             offered, may_call = self._encoded.names, choice.mode != "none"
             reply = self._backend.text_calls.review(reply, offered, messages, may_call=may_call)
@@ -166,7 +167,7 @@ class _Conversation:
             self._prefix.disable_strict(failure)
             self._reset_writer()
             return "The provider refused the strict schemas"
-        return None
+        return self._writer.work_around(failure)
 
     def _reset_writer(self) -> None:
         encoded = self._encoded = self._prefix.encoded

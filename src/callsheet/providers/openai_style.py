@@ -4,7 +4,7 @@ from base64 import b64encode
 
 from pydantic_core import to_json
 
-from callsheet.messages import Image, ToolCall, ToolResult
+from callsheet.messages import File, ToolCall, ToolResult
 from callsheet.providers.backend import Choice
 from callsheet.text import JsonObject, clean_json
 
@@ -32,5 +32,5 @@ def result_text(result: ToolResult) -> str:
     return f"Error: {result.text}" if unmarked else result.text
 
 
-def data_url(image: Image) -> str:
-    return f"data:{image.media_type};base64,{b64encode(image.data).decode()}"
+def data_url(file: File) -> str:
+    return f"data:{file.media_type};base64,{b64encode(file.data).decode()}"

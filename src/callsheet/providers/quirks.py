@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Literal, TypeAlias, get_args
 
 from callsheet.errors import UsageError
+from callsheet.messages import File, Image
 from callsheet.providers.backend import Choice
 from callsheet.tools.provider_tool import ProviderTool
 
@@ -42,7 +43,10 @@ class Traits:
     constrains_programs: bool = True  # the above still hold when provider-run code calls tools
 
     sees_images: bool = True
-    result_images: bool = True  # takes images inside a tool's result, not only in a prompt
+    image_types: str = "image/.*"  # a regex for the media types that it takes
+    document_types: str = "application/pdf"  # the same; other text files are sent as text
+    result_images: bool = True  # takes files inside a tool's result, not only in a prompt
+    document_url: bool = False  # a Chat Completions server that takes this part in place of `file`
 
     reasons: bool = False  # reasons by default, unless the request turns that off
     efforts: tuple[Effort, ...] = EFFORTS  # the levels that it takes; empty if it cannot reason
@@ -56,6 +60,9 @@ class Traits:
     stream_options: bool = True
     short_ids: bool = False  # a call's id must be nine letters and digits
     user_after_tool: bool = True  # a user message may directly follow a tool message
+    alternates: bool = False  # the user and the assistant must take turns, the user first
+    drops_overflow: bool = False  # cuts a prompt that is too long, and reports no error
+    instructions_as_message: bool = False  # Responses: `instructions` would not be cached
     reasoning_field: str | None = None  # must be present on every assistant message with calls
 
     def with_provider_tools(self, provider_tools: Sequence[ProviderTool]) -> "Traits":
@@ -63,6 +70,12 @@ class Traits:
         if self.constrains_programs or not any(tool.calls_tools for tool in provider_tools):
             return self
         return replace(self, takes_strict=False, forces_calls=False, limits_parallel=False)
+
+    def takes(self, file: File) -> bool:
+        """Whether the model can be sent this image or document as it is."""
+        if isinstance(file, Image):
+            return self.sees_images and bool(re.fullmatch(self.image_types, file.media_type))
+        return bool(self.document_types and re.fullmatch(self.document_types, file.media_type))
 
     def nearest_effort(self, effort: Effort | None, model: str) -> Effort | None:
         """The level to send for `effort`. A tie goes to the higher, and only "none" means off."""
@@ -129,6 +142,9 @@ def _is_reasoning(extra: Mapping[str, Any], *, by_default: bool) -> bool:
 
 _ALL = ""
 
+_WEB_IMAGES = "image/(png|jpeg|gif|webp)"
+_PDF_AND_OFFICE = r"application/(pdf|vnd\.openxmlformats-officedocument\..*)"
+
 
 def _levels(names: str) -> dict[str, Any]:
     return {"efforts": tuple(names.split())}
@@ -172,6 +188,7 @@ _GPT_THAT_CAN_REASON = r"^o\d|gpt-[5-9](?!.*chat)"
 _GPT_THAT_ALWAYS_REASONS = r"gpt-6.*astra|gpt-6\.1-sol|gpt-6\.[2-9]"
 _GPT: tuple[Row, ...] = (
     (_ALL, {"dialect": "openai"}),
+    (r"gpt-6\.[2-9]", {"instructions_as_message": True}),
     (_GPT_THAT_CAN_REASON, {"reasons": True}),
     (r"gpt-5\.[1-4](?!.*(pro|codex))", {"reasons": False}),
     (r"^gpt-[34]", _levels("")),
@@ -193,15 +210,19 @@ _GPT_WINDOWS: tuple[Row, ...] = (
 )
 _GPT_THAT_DEFERS: Row = (r"^gpt-(5\.[4-9]|6)(?!.*(chat|nano))", {"defers_tools": True})
 
-_COMPATIBLE: Row = (_ALL, {"allows_subset": False, "max_tokens_field": "max_tokens"})
+_COMPATIBLE: Row = (
+    _ALL,
+    {"allows_subset": False, "max_tokens_field": "max_tokens", "document_types": ""},
+)
 _OPEN_EFFORTS: tuple[Row, ...] = (
     (_ALL, _levels("none low medium high")),
     ("gpt-oss", _levels("low medium high")),
 )
 _MISTRAL_TEMPLATE: Row = (
     r"(mi[sx]|mini|magi|code|dev)s?tral|pixtral",
-    {"short_ids": True, "user_after_tool": False},
+    {"short_ids": True, "user_after_tool": False, "alternates": True},
 )
+_GEMMA_TEMPLATE: Row = (r"gemma|llama-?2\b", {"alternates": True})
 
 ANTHROPIC = Quirks(
     (
@@ -209,13 +230,22 @@ ANTHROPIC = Quirks(
         *_CLAUDE,
         *_CLAUDE_OF_ANTHROPIC,
         *_CLAUDE_THINKING,
+        (_ALL, {"image_types": _WEB_IMAGES, "document_types": "application/pdf|text/.*"}),
         (_CLAUDE_BEFORE_4_5, {"takes_strict": False}),
         (_CLAUDE_FROM_5_1, {"binds_thinking": True}),
     ),
     while_reasoning=((_ALL, {"forces_calls": False, "takes_temperature": False}),),
 )
 
-OPENAI = Quirks((*_GPT, *_GPT_WINDOWS, _GPT_THAT_DEFERS), while_reasoning=(_GPT_REASONING,))
+OPENAI = Quirks(
+    (
+        *_GPT,
+        *_GPT_WINDOWS,
+        _GPT_THAT_DEFERS,
+        (_ALL, {"image_types": _WEB_IMAGES, "document_types": _PDF_AND_OFFICE}),
+    ),
+    while_reasoning=(_GPT_REASONING,),
+)
 
 # A deployment's name is the customer's choice, so it promises no feature.
 AZURE = Quirks(_GPT, while_reasoning=(_GPT_REASONING,))
@@ -230,11 +260,15 @@ OPENAI_CHAT = Quirks(
     while_reasoning=(_GPT_REASONING, (r"gpt-(5\.[46-9]|[6-9])", {"takes_tools": False})),
 )
 
+_GEMINI_FROM_3 = r"gemini-([3-9]|(pro|flash|flash-lite)-latest)"
 GEMINI = Quirks(
     (
         (_ALL, {"dialect": "gemini", "limits_parallel": False, "result_images": False}),
-        (r"gemini-[3-9]", {"result_images": True}),
-        (r"gemini-[2-4](?!.*(live|tts|image|audio))", {"context_tokens": 1_000_000}),
+        (_ALL, {"image_types": "image/(png|jpeg|webp|heic|heif)"}),
+        (_ALL, {"document_types": "application/pdf|(audio|video)/.*"}),
+        (_GEMINI_FROM_3, {"result_images": True}),
+        (_GEMINI_FROM_3, {"document_types": f"{_PDF_AND_OFFICE}|(audio|video)/.*"}),
+        (r"gemini-([2-4]|.*latest)(?!.*(live|tts|image|audio))", {"context_tokens": 1_000_000}),
         (_ALL, _levels("low medium high")),
         (r"gemini-3(\.[1-6])?-flash", _levels("minimal low medium high")),
         (r"gemini-3-pro", _levels("low high")),
@@ -249,31 +283,39 @@ OLLAMA = Quirks(
     (
         _COMPATIBLE,
         (_ALL, {"forces_calls": False, "forbids_calls": False, "limits_parallel": False}),
+        (_ALL, {"drops_overflow": True}),
         *_OPEN_EFFORTS,
     )
 )
 
 # A named choice becomes "auto", and "none" lets the markup of a call into the text.
 LLAMA_CPP = Quirks(
-    (_COMPATIBLE, _MISTRAL_TEMPLATE, (_ALL, {"forces_named": False, "forbids_calls": False}))
+    (
+        _COMPATIBLE,
+        _MISTRAL_TEMPLATE,
+        _GEMMA_TEMPLATE,
+        (_ALL, {"forces_named": False, "forbids_calls": False}),
+    )
 )
 
 VLLM = Quirks(
     (
         _COMPATIBLE,
         _MISTRAL_TEMPLATE,
+        _GEMMA_TEMPLATE,
         (_ALL, {"limits_parallel": False}),
         ("gpt-oss", {"forces_calls": False}),
         *_OPEN_EFFORTS,
     )
 )
 
-GROQ = Quirks(((_ALL, {"allows_subset": False}), *_OPEN_EFFORTS))
+GROQ = Quirks(((_ALL, {"allows_subset": False, "document_types": ""}), *_OPEN_EFFORTS))
 
 MISTRAL = Quirks(
     (
         _COMPATIBLE,
         (_ALL, {"short_ids": True, "user_after_tool": False, "stream_options": False}),
+        (_ALL, {"document_types": "application/pdf", "document_url": True}),
         (_ALL, _levels("none high")),
         ("large", _levels("low medium high")),
     )
@@ -297,7 +339,7 @@ OPENROUTER = Quirks(
         *_CLAUDE,
         (_ALL, {"limits_parallel": False}),  # passed on to upstream servers, not all of which obey
         ("claude", {"caches_on_request": True}),
-        (_ALL, {"effort_in_object": True}),
+        (_ALL, {"effort_in_object": True, "document_types": "application/pdf"}),
     ),
     while_reasoning=(("claude", {"forces_calls": False}),),
 )

@@ -13,6 +13,7 @@ from callsheet.messages import Reply, Results
 from callsheet.providers.adapter import Adapter
 from callsheet.providers.codec import Settings
 from callsheet.providers.errors import ProviderError
+from callsheet.providers.media import fitted
 from callsheet.providers.presets import PRESETS
 from callsheet.providers.reader import ReplyReader
 from callsheet.providers.writer import bridge, with_accepted_ids
@@ -73,7 +74,7 @@ class Translator:
         reply = with_accepted_ids(codec, reply, own=True)
         items = codec.own_reply(reply)
         if results:
-            results = with_accepted_ids(codec, results, own=True)
+            results = with_accepted_ids(codec, fitted(results, codec.settings.traits), own=True)
             for item in codec.results(results, codec.callers(reply)):
                 items += [*bridge(codec, items[-1].get("role"), item), item]
         return list(json.loads(to_json(items)))

@@ -15,6 +15,8 @@ from callsheet.errors import UsageError
 from callsheet.messages import Message, Prompt, Reply, Results
 from callsheet.providers.backend import FREE, Choice
 from callsheet.providers.codec import Callers, Codec, Continuing
+from callsheet.providers.errors import ProviderError
+from callsheet.providers.media import RefusedFiles, check_first_prompt, files_in, fitted
 from callsheet.text import JsonObject, clean_json, digest
 
 _Paired = TypeVar("_Paired", Reply, Results)
@@ -22,6 +24,12 @@ _Paired = TypeVar("_Paired", Reply, Results)
 _PORTABLE_ID = re.compile(r"[A-Za-z0-9_-]{1,40}")
 _SHORT_ID = re.compile(r"[A-Za-z0-9]{9}")
 _ACKNOWLEDGEMENT = Reply("OK.")
+_INVITATION = Prompt("(Go on.)")
+_ABOUT_ROLES = re.compile(
+    r"must alternate|(successive|consecutive) (user|assistant)|role '?user'? after role"
+    r"|function call turn comes|(start|begin) with a user|first message must",
+    re.IGNORECASE,
+)
 _INSTRUCTION_FIELDS = {"system", "instructions", "systemInstruction", "system_instruction"}
 
 
@@ -96,6 +104,9 @@ class RequestWriter:
         self._head = opening.head
         self._held = opening.held
         self._abandoned: set[int] = set()  # positions of replies whose program cannot go on
+        traits = codec.settings.traits
+        self._alternates, self._user_after_tool = traits.alternates, traits.user_after_tool
+        self._refused = RefusedFiles(origin)
         self._rewind()
 
     def _rewind(self) -> None:
@@ -103,22 +114,44 @@ class RequestWriter:
         self._comma = b"" if self._head.endswith(b"[") else b","
         self._written = 0
         self._continuation: JsonObject = {}
-        self._last_role: str | None = None
+        self._files = 0
+        self._last: JsonObject = {}  # the last item written
+        self._is_users_turn = True
         self._after_own_reply = False
         self._callers: Callers = {}
         self._program: list[int] = []  # positions of the replies of a program that still waits
 
     def body(self, messages: Sequence[Message], choice: Choice) -> bytes:
         """The next request's body. `messages` must begin with those passed last time."""
+        settings = self._codec.settings
+        check_first_prompt(messages, settings.traits, settings.model)
+        self._refused.read(messages)
         while self._written < len(messages):
             message = messages[self._written]
             if self._program and isinstance(message, Prompt):
                 self._abandon_program()  # a waiting program accepts only results, not a prompt
                 continue
-            for item in self._items(message):
-                self._append(item)
+            self._write(message)
             self._written += 1
         return b"".join((*self._parts, self._closing(choice)))
+
+    def work_around(self, failure: ProviderError) -> str | None:
+        """Change the history so that the provider may accept it, and say what was wrong.
+
+        Returns `None` if there is nothing left to try.
+        """
+        if _ABOUT_ROLES.search(str(failure)) and (self._user_after_tool or not self._alternates):
+            self._alternates, self._user_after_tool = True, False
+            self._rewind()
+            return "The model needs the user and the assistant to take turns"
+        is_trying = self._refused.try_without(failure)
+        if is_trying or self._refused.end_trial():
+            self._rewind()
+        return "The provider may have refused an image or a document" if is_trying else None
+
+    def accepted(self, reply: Reply) -> Reply:
+        """The reply to the last body, marked with any files that had to be left out of it."""
+        return self._refused.confirm(reply)
 
     def drop_continuation(self, refusal: str) -> bool:
         """Stop sending continuation fields if `refusal` names one, such as an expired container.
@@ -136,11 +169,30 @@ class RequestWriter:
         self._abandoned.update(self._program)
         self._rewind()
 
+    def _write(self, message: Message) -> None:
+        if not isinstance(message, Reply) and (files := files_in(message)):
+            traits = self._codec.settings.traits
+            message = fitted(message, traits, self._refused.numbers, self._files)
+            self._files += len(files)
+        if not (items := self._items(message)):
+            return
+        if self._alternates and self._is_users_turn and isinstance(message, Reply):
+            items = [*self._codec.prompt(_INVITATION), *items]
+        self._is_users_turn = isinstance(message, Reply)
+        for item in items:
+            self._append(item)
+
     def _append(self, item: JsonObject) -> None:
-        for between in bridge(self._codec, self._last_role, item):
-            self._append(between)
+        last_role = self._last.get("role")
+        if item.get("role") == "user":
+            if last_role == "tool" and not self._user_after_tool:
+                for between in self._codec.foreign_reply(_ACKNOWLEDGEMENT):
+                    self._append(between)
+            elif last_role == "user" and self._alternates and "content" in item:
+                item = item | {"content": _joined(self._last["content"], item["content"])}
+                self._comma = b"," if self._parts.pop().startswith(b",") else b""
         self._parts.append(self._comma + _encode(item))
-        self._comma, self._last_role = b",", item.get("role")
+        self._comma, self._last = b",", item
 
     def _closing(self, choice: Choice) -> bytes:
         if choice is FREE and not (self._continuation or self._held):
@@ -171,6 +223,17 @@ class RequestWriter:
 
     def _with_legal_ids(self, message: _Paired) -> _Paired:
         return with_accepted_ids(self._codec, message, own=self._after_own_reply)
+
+
+def _joined(first: str | list[JsonObject], second: str | list[JsonObject]) -> Any:
+    """The content of two user messages, as that of one."""
+    if isinstance(first, str) and isinstance(second, str):
+        return f"{first}\n\n{second}"
+    return [
+        part
+        for content in (first, second)
+        for part in ([{"type": "text", "text": content}] if isinstance(content, str) else content)
+    ]
 
 
 def _with_ids(message: _Paired, legal: Callable[[str], str]) -> _Paired:

@@ -12,7 +12,7 @@ from callsheet.journal.calls import CallState, Phase
 from callsheet.journal.records import Ended, Notified
 from callsheet.journal.run import Run
 from callsheet.journal.state import RunState
-from callsheet.messages import CLEAN, Image, Prompt, Reply
+from callsheet.messages import CLEAN, File, Prompt, Reply, prompt_of
 from callsheet.providers.backend import Choice
 from callsheet.providers.errors import ProviderError
 from callsheet.runtime import telemetry
@@ -170,7 +170,7 @@ class Loop:
         ends = [outcomes.masked(end, session.scrubber) for _, end in calls]
         shortened = previews(ends, session.result_chars)
         lines, taint = [_NOW_KNOWN], CLEAN
-        images: tuple[Image, ...] = ()
+        files: list[File] = []
         for (call, _), end in zip(calls, ends, strict=True):
             report = {"call": call.id, "tool": call.tool_name, "outcome": end.outcome}
             # What a script or a sub-agent was told is not for its caller to see.
@@ -178,10 +178,10 @@ class Loop:
                 report["result"] = "\n".join(
                     filter(None, [end.note, shortened.get(call.id, end.text)])
                 )
-                images += end.images
+                files += [*end.images, *end.documents]
                 taint |= end.taint | outcomes.taint_of(session.catalog.find(call.tool_name))
             lines.append(as_text(dict(report)))
-        notice = Prompt("\n".join(lines), images, taint)
+        notice = prompt_of(["\n".join(lines), *files], taint)
         session.record(Notified(tuple(state.unreported), notice))
 
 
@@ -229,7 +229,12 @@ class _Stalls:
 
     def observe(self, batch: Sequence[CallState]) -> None:
         turn: list[object] = [
-            (call.proposal.arguments, call.proposal.name, call.finished.text, call.finished.images)
+            (
+                call.proposal.arguments,
+                call.proposal.name,
+                call.finished.text,
+                call.finished.images + call.finished.documents,
+            )
             for call in batch
             if call.finished
         ]

@@ -66,8 +66,9 @@ def subagent(config: RunConfig, planner: RequestPlanner, **options: Unpack[ToolO
         final = session.state.final
         if final and final.answered and final.answered.tool != FINAL_ANSWER:
             # The live value has not been through this agent's own scrubber.
-            content, images = stored_content(final.answered), final.answered.images
-            return [content, *images] if images else content
+            content = stored_content(final.answered)
+            files = final.answered.images + final.answered.documents
+            return [content, *files] if files else content
         return run.output
 
     inventory = config.inventory

@@ -1,14 +1,13 @@
-"""Converting what a tool returns into JSON and images that a model can read."""
+"""Converting what a tool returns into JSON and files that a model can read."""
 
 import dataclasses
 import json
 import math
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
-from callsheet.messages import Image
+from callsheet.messages import File, Image, as_file, media_type_of
 from callsheet.text import clean_text
 from callsheet.tools.containers import members, with_members
 from callsheet.tools.conversions import simpler
@@ -30,10 +29,6 @@ _MATERIALIZE_DEPTH = 4  # deeper iterators are read later, when the result is en
 _REMEDY = "return a page or a summary"
 _SCALARS = frozenset({str, int, float, bool, type(None)})
 _ARRAYS = frozenset({"numpy.ndarray", "pandas.DataFrame", "pandas.Series"})
-_IMAGE = re.compile(
-    rb"(?P<png>\x89PNG\r\n\x1a\n)|(?P<jpeg>\xff\xd8\xff)|(?P<gif>GIF8[79]a)|(?P<webp>RIFF.{4}WEBP)",
-    re.DOTALL,
-)
 _encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
 
 
@@ -50,8 +45,8 @@ class Result:
     data: Any = None
 
 
-def simplify(value: Any, *, strict: bool = False) -> tuple[JsonValue, tuple[Image, ...]]:
-    """Convert any ordinary value to JSON data, and extract the images in it.
+def simplify(value: Any, *, strict: bool = False) -> tuple[JsonValue, tuple[File, ...]]:
+    """Convert any ordinary value to JSON data, and extract the images and documents in it.
 
     A part that has no JSON form becomes a note that names its type, unless `strict` is set.
 
@@ -60,7 +55,7 @@ def simplify(value: Any, *, strict: bool = False) -> tuple[JsonValue, tuple[Imag
             that contains itself.
     """
     simplifier = _Simplifier(strict)
-    return simplifier.visit(value, 0), tuple(simplifier.images)
+    return simplifier.visit(value, 0), tuple(simplifier.files)
 
 
 def as_text(plain: JsonValue) -> str:
@@ -118,7 +113,8 @@ class _Simplifier:
     """
 
     def __init__(self, strict: bool) -> None:
-        self.images: list[Image] = []
+        self.files: list[File] = []
+        self._numbers = {"image": 0, "document": 0}
         self._values = 0
         self._chars = 0
         self._strict = strict
@@ -147,10 +143,8 @@ class _Simplifier:
         if isinstance(value, set | frozenset):
             self._count(len(value))
             return _sorted([self.visit(item, depth + 1) for item in value])
-        if isinstance(value, Image):
-            self._chars += len(value.data)  # checked with the text that stands for it
-            self.images.append(value)
-            return self.visit(f"[image {len(self.images)}: {value.media_type}]", depth)
+        if isinstance(value, File):
+            return self.visit(self._placeholder(as_file(value)), depth)
         if isinstance(value, bytes | bytearray | memoryview):
             if len(value) > MAX_CHARS:
                 raise _PastLimit(f"it is over {MAX_CHARS // 2**20} MiB; {_REMEDY}")
@@ -158,6 +152,13 @@ class _Simplifier:
         if isinstance(value, Result):
             return self.visit(value.content, depth)
         return self._convert(value, depth)
+
+    def _placeholder(self, file: File) -> str:
+        self._chars += len(file.data)  # checked with the text that stands for it
+        self.files.append(file)
+        kind = "image" if isinstance(file, Image) else "document"
+        self._numbers[kind] += 1
+        return f"[{kind} {self._numbers[kind]}: {file.media_type}]"
 
     def _convert(self, value: Any, depth: int) -> JsonValue:
         """Any other object. If it cannot be shown, the values around it still are."""
@@ -193,9 +194,9 @@ class _Simplifier:
         return plain
 
 
-def _from_bytes(data: bytes) -> Image | str:
-    if match := _IMAGE.match(data):
-        return Image(data, f"image/{match.lastgroup}")
+def _from_bytes(data: bytes) -> File | str:
+    if media_type := media_type_of(data):
+        return as_file(Image(data, media_type))
     try:
         return data.decode()
     except UnicodeDecodeError:

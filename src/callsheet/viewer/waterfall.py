@@ -187,6 +187,7 @@ def _call_detail(call: CallState) -> dict[str, str | None]:
     if end := call.finished:
         images = ", ".join(image.media_type for image in end.images)
         parts |= {"Failure": end.failure, "Note": end.note, "Result": end.text, "Images": images}
+        parts["Documents"] = ", ".join(file.name or file.media_type for file in end.documents)
     return parts
 
 

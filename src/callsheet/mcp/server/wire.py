@@ -2,10 +2,12 @@
 
 import json
 from base64 import b64encode
+from urllib.parse import quote
 
 from mcp import types
 
 from callsheet.journal.records import Finished
+from callsheet.providers.media import file_name
 from callsheet.runtime.config import composite_of
 from callsheet.tools.catalog import Catalog
 from callsheet.tools.tool import Tool
@@ -47,7 +49,19 @@ def result(end: Finished) -> types.CallToolResult:
         types.ImageContent(data=b64encode(image.data).decode(), mime_type=image.media_type)
         for image in end.images
     ]
-    answer = types.CallToolResult(content=[*texts, *images], is_error=end.outcome != "ok")
+    documents = [
+        types.EmbeddedResource(
+            resource=types.BlobResourceContents(
+                uri=f"attachment:{quote(file_name(document))}",
+                blob=b64encode(document.data).decode(),
+                mime_type=document.media_type,
+            )
+        )
+        for document in end.documents
+    ]
+    answer = types.CallToolResult(
+        content=[*texts, *images, *documents], is_error=end.outcome != "ok"
+    )
     if end.is_json and isinstance(value := json.loads(end.text), dict):
         answer.structured_content = value  # revisions before 2026 allow nothing but an object
     return answer

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from callsheet.errors import UsageError
-from callsheet.messages import Image, Prompt, Reply, Results, ToolCall, ToolResult
+from callsheet.messages import Image, Part, Prompt, Reply, Results, ToolCall, ToolResult
 from callsheet.providers.anthropic.reply import CONTAINER, PROVIDER_CALLS, AnthropicDecoder
 from callsheet.providers.backend import Choice
 from callsheet.providers.codec import THINKING_BUDGETS, Callers, Settings, program_callers
@@ -94,7 +94,7 @@ class AnthropicCodec:
         return {} if wire == {"type": "auto"} else {"tool_choice": wire}
 
     def prompt(self, prompt: Prompt) -> list[JsonObject]:
-        return [{"role": "user", "content": _content(prompt.text, prompt.images)}]
+        return [{"role": "user", "content": _content(prompt.parts)}]
 
     def own_reply(self, reply: Reply) -> list[JsonObject]:
         calls = iter(reply.calls)
@@ -203,37 +203,47 @@ def _tool_use(call: ToolCall) -> JsonObject:
 
 
 def _for_program(result: ToolResult) -> ToolResult:
-    """Replace a result's images with a note, since a program can receive only text."""
-    if not result.images:
+    """Replace a result's files with a note, since a program can receive only text."""
+    if not result.files:
         return result
-    note = "(To see this result's images, call the tool directly.)"
-    return replace(result, text=f"{result.text}\n{note}", images=())
+    kind = "files" if result.documents else "images"
+    note = f"(To see this result's {kind}, call the tool directly.)"
+    return replace(result, text=f"{result.text}\n{note}", images=(), documents=())
 
 
 def _tool_result(result: ToolResult) -> JsonObject:
     block: JsonObject = {
         "type": "tool_result",
         "tool_use_id": result.call_id,
-        "content": _content(result.text, result.images),
+        "content": _content([result.text, *result.files]),
     }
     if result.is_error:
         block["is_error"] = True
     return block
 
 
-def _content(text: str, images: Sequence[Image]) -> str | list[JsonObject]:
-    if not images:
-        return text if text.strip() else "(empty)"
-    words = [{"type": "text", "text": text}] if text.strip() else []
-    return [*words, *map(_image, images)]
+def _content(parts: Sequence[Part]) -> str | list[JsonObject]:
+    """The API refuses blank text."""
+    match [part for part in parts if not isinstance(part, str) or part.strip()]:
+        case []:
+            return "(empty)"
+        case [str(text)]:
+            return text
+        case kept:
+            return [_block(part) for part in kept]
 
 
-def _image(image: Image) -> JsonObject:
-    data = b64encode(image.data).decode()
-    return {
-        "type": "image",
-        "source": {"type": "base64", "media_type": image.media_type, "data": data},
-    }
+def _block(part: Part) -> JsonObject:
+    if isinstance(part, str):
+        return {"type": "text", "text": part}
+    if isinstance(part, Image) or (text := part.text) is None:
+        data = b64encode(part.data).decode()
+        source = {"type": "base64", "media_type": part.media_type, "data": data}
+    else:
+        source = {"type": "text", "media_type": "text/plain", "data": text or "(empty)"}
+    if isinstance(part, Image):
+        return {"type": "image", "source": source}
+    return {"type": "document", "source": source} | ({"title": part.name} if part.name else {})
 
 
 def _tool_list(

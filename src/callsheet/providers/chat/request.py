@@ -1,13 +1,13 @@
 """Encodes a Chat Completions request."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 from callsheet.errors import UsageError
-from callsheet.messages import Image, Prompt, Reply, Results, ToolCall, ToolResult
+from callsheet.messages import Image, Part, Prompt, Reply, Results, ToolCall, ToolResult
 from callsheet.providers.backend import Choice
 from callsheet.providers.chat.reply import ChatDecoder
 from callsheet.providers.codec import Callers, Settings
+from callsheet.providers.media import after_results, file_name
 from callsheet.providers.openai_style import (
     bearer,
     choice_fields,
@@ -73,12 +73,10 @@ class ChatCodec:
         return choice_fields(choice, _tool_choice(choice))
 
     def prompt(self, prompt: Prompt) -> list[JsonObject]:
-        if prompt.images and not self.settings.traits.sees_images:
-            raise UsageError(
-                f"{self.settings.model} takes no images. Leave them out, or use another model."
-            )
-        content = _parts(prompt.text, prompt.images) if prompt.images else prompt.text
-        return [{"role": "user", "content": content}]
+        has_files = prompt.images or prompt.documents
+        return [
+            {"role": "user", "content": self._parts(prompt.parts) if has_files else prompt.text}
+        ]
 
     def own_reply(self, reply: Reply) -> list[JsonObject]:
         fields = {
@@ -98,20 +96,26 @@ class ChatCodec:
         return {}
 
     def results(self, results: Results, callers: Callers) -> list[JsonObject]:
-        """A tool message holds only text, so images follow in a user message."""
-        if not self.settings.traits.sees_images:
-            return [_tool_message(_without_images(result)) for result in results.results]
+        """A tool message holds only text, so files follow in a user message."""
         messages = [_tool_message(result) for result in results.results]
-        images = [
-            part
-            for result in results.results
-            if result.images
-            for part in _parts(f"Images in the result of call {result.call_id}:", result.images)
-        ]
-        return [*messages, {"role": "user", "content": images}] if images else messages
+        files = self._parts(after_results(results.results))
+        return [*messages, {"role": "user", "content": files}] if files else messages
 
     def decoder(self) -> ChatDecoder:
         return ChatDecoder()
+
+    def _parts(self, parts: Sequence[Part]) -> list[JsonObject]:
+        return [self._part(part) for part in parts if part]
+
+    def _part(self, part: Part) -> JsonObject:
+        if isinstance(part, str):
+            return {"type": "text", "text": part}
+        if isinstance(part, Image):
+            return {"type": "image_url", "image_url": {"url": data_url(part)}}
+        name, url = file_name(part), data_url(part)
+        if self.settings.traits.document_url:
+            return {"type": "document_url", "document_name": name, "document_url": url}
+        return {"type": "file", "file": {"filename": name, "file_data": url}}
 
     def _assistant(self, fields: JsonObject, calls: list[JsonObject]) -> list[JsonObject]:
         """Servers refuse a message with neither content nor calls, and an empty list of calls."""
@@ -164,17 +168,3 @@ def _tool_call(call: ToolCall, own: JsonObject) -> JsonObject:
 
 def _tool_message(result: ToolResult) -> JsonObject:
     return {"role": "tool", "tool_call_id": result.call_id, "content": result_text(result)}
-
-
-def _without_images(result: ToolResult) -> ToolResult:
-    note = "\n(This result's images are left out, as this model cannot see them.)"
-    return replace(result, text=result.text + note) if result.images else result
-
-
-def _parts(text: str, images: Sequence[Image]) -> list[JsonObject]:
-    words = [{"type": "text", "text": text}] if text else []
-    return [*words, *map(_image, images)]
-
-
-def _image(image: Image) -> JsonObject:
-    return {"type": "image_url", "image_url": {"url": data_url(image)}}

@@ -6,10 +6,11 @@ from dataclasses import replace
 from urllib.parse import quote
 
 from callsheet.errors import UsageError
-from callsheet.messages import Image, Prompt, Reply, Results, ToolCall, ToolResult
+from callsheet.messages import File, Part, Prompt, Reply, Results, ToolCall, ToolResult
 from callsheet.providers.backend import Choice
 from callsheet.providers.codec import THINKING_BUDGETS, Callers, Settings
 from callsheet.providers.gemini.reply import GeminiDecoder
+from callsheet.providers.media import after_results
 from callsheet.text import JsonObject, camel_case
 from callsheet.tools.definition import Definition
 from callsheet.tools.names import legal_name
@@ -18,6 +19,7 @@ from callsheet.tools.provider_tool import Kind, ProviderTool
 # What the API accepts in place of a signature, on a call that the model did not make itself.
 PLACEHOLDER_SIGNATURE = b64encode(b"skip_thought_signature_validator").decode()
 
+_RESPONSE_TYPES = ("image/png", "image/jpeg", "image/webp", "application/pdf")
 _MODES = {"auto": "VALIDATED", "required": "ANY", "none": "NONE"}
 _PROVIDER_TOOLS: dict[Kind, str] = {
     "web_search": "googleSearch",
@@ -72,7 +74,7 @@ class GeminiCodec:
 
     def prompt(self, prompt: Prompt) -> list[JsonObject]:
         """The API refuses empty text."""
-        parts = _parts(prompt.text, prompt.images)
+        parts = _parts(prompt.parts)
         return _turn("user", parts or [{"text": "(empty)"}])
 
     def own_reply(self, reply: Reply) -> list[JsonObject]:
@@ -88,22 +90,21 @@ class GeminiCodec:
 
     def foreign_reply(self, reply: Reply) -> list[JsonObject]:
         calls = [{"functionCall": _function_call(call)} for call in reply.calls]
-        return _turn("model", _signed([*_parts(reply.text, ()), *calls]))
+        return _turn("model", _signed([*_parts([reply.text]), *calls]))
 
     def callers(self, reply: Reply) -> Callers:
         return {}
 
     def results(self, results: Results, callers: Callers) -> list[JsonObject]:
-        """Where a response cannot hold images, they follow in a turn of their own."""
-        inside = self.settings.traits.result_images
-        responses = [_function_response(r, r.images if inside else ()) for r in results.results]
-        following = [
-            part
-            for result in results.results
-            if result.images and not inside
-            for part in _parts(f"Images in the result of call {result.call_id}:", result.images)
-        ]
-        return _turn("user", responses) + _turn("user", following)
+        """The files that a response cannot hold follow in a turn of their own."""
+        responses, following = [], []
+        for result in results.results:
+            inside = self.settings.traits.result_images and all(
+                file.media_type in _RESPONSE_TYPES for file in result.files
+            )
+            responses.append(_function_response(result, result.files if inside else ()))
+            following += [] if inside else after_results([result])
+        return _turn("user", responses) + _turn("user", _parts(following))
 
     def decoder(self) -> GeminiDecoder:
         return GeminiDecoder()
@@ -173,20 +174,19 @@ def _signed(parts: list[JsonObject]) -> list[JsonObject]:
     return [placeholder | part if part is first else part for part in parts]
 
 
-def _function_response(result: ToolResult, images: Sequence[Image]) -> JsonObject:
+def _function_response(result: ToolResult, files: Sequence[File]) -> JsonObject:
     response = _without_none(
         id=result.call_id or None,
         name=legal_name(result.name),
         response={"error" if result.is_error else "output": result.text},
-        parts=_parts("", images) or None,
+        parts=_parts(files) or None,
     )
     return {"functionResponse": response}
 
 
-def _parts(text: str, images: Sequence[Image]) -> list[JsonObject]:
-    words = [{"text": text}] if text else []
-    return [*words, *map(_image, images)]
+def _parts(parts: Sequence[Part]) -> list[JsonObject]:
+    return [{"text": part} if isinstance(part, str) else _file(part) for part in parts if part]
 
 
-def _image(image: Image) -> JsonObject:
-    return {"inlineData": {"mimeType": image.media_type, "data": b64encode(image.data).decode()}}
+def _file(file: File) -> JsonObject:
+    return {"inlineData": {"mimeType": file.media_type, "data": b64encode(file.data).decode()}}

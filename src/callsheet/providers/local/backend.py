@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Self
 
 from callsheet.concurrency.threads import in_thread
 from callsheet.errors import UsageError
-from callsheet.messages import Message, Prompt, Reply
+from callsheet.messages import Message, Reply
 from callsheet.providers.backend import Choice, Listener, Prefix
-from callsheet.providers.local.prompt import Request
+from callsheet.providers.local.prompt import Request, as_text_only
 from callsheet.tools.definition import Definition
 from callsheet.tools.provider_tool import ProviderTool
 
@@ -115,7 +115,5 @@ class _Prefix:
         return self
 
     async def reply(self, messages: Sequence[Message], choice: Choice, listener: Listener) -> Reply:
-        if any(isinstance(message, Prompt) and message.images for message in messages):
-            raise UsageError("The embedded model cannot see images. Use a hosted model.")
-        request = Request(self.instructions, self.tools, tuple(messages), choice)
+        request = Request(self.instructions, self.tools, as_text_only(messages), choice)
         return await self.backend.reply(request, listener)

@@ -12,9 +12,13 @@ from typing import Any, Literal, NamedTuple
 
 from callsheet.messages import Message, Prompt, Reply, Results, ToolCall, ToolResult
 from callsheet.providers.backend import Choice
+from callsheet.providers.media import check_first_prompt, files_in, fitted
+from callsheet.providers.quirks import Traits
 from callsheet.tools.definition import Definition
 
 CALLS_OPENING = "<tool_call>"
+
+_TEXT_ONLY = Traits(sees_images=False, document_types="")
 
 _ASSISTANT = "You are a helpful assistant."
 _TOOLS = """\
@@ -129,6 +133,14 @@ class Request:
         return turns[:-1]
 
 
+def as_text_only(messages: Sequence[Message]) -> tuple[Message, ...]:
+    """The messages with text files written out, and notes in place of other files."""
+    check_first_prompt(messages, _TEXT_ONLY, "The embedded model")
+    return tuple(
+        fitted(m, _TEXT_ONLY) if not isinstance(m, Reply) and files_in(m) else m for m in messages
+    )
+
+
 def _paragraphs(*texts: str | None) -> str:
     return "\n\n".join(filter(None, texts))
 
@@ -148,8 +160,7 @@ def _listing(tools: Sequence[Definition]) -> str:
 def _fact(call: ToolCall, result: ToolResult) -> str:
     arguments = ", ".join(f"{key}={_json(value)}" for key, value in call.arguments.items())
     verb = "failed" if result.is_error else "returned"
-    unseen = "\n(and an image that you cannot see)" if result.images else ""
-    return f"{call.name}({arguments}) {verb}:\n{json_as_lines(result.text)}{unseen}"
+    return f"{call.name}({arguments}) {verb}:\n{json_as_lines(result.text)}"
 
 
 def json_as_lines(text: str) -> str:

@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 
 from callsheet.errors import UsageError
-from callsheet.messages import Image, Prompt, Reply, Results, ToolCall, ToolResult
+from callsheet.messages import File, Image, Part, Prompt, Reply, Results, ToolCall, ToolResult
 from callsheet.providers.backend import Choice
 from callsheet.providers.codec import Callers, Settings, program_callers
+from callsheet.providers.media import after_results, file_name
 from callsheet.providers.openai_style import (
     bearer,
     choice_fields,
@@ -46,7 +47,7 @@ class ResponsesCodec:
 
     def opening(self, instructions: str | None, tools: list[JsonObject]) -> JsonObject:
         runs_code = any(tool["type"] == "code_interpreter" for tool in tools)
-        fields = {
+        fields: JsonObject = {
             "model": self.settings.model,
             "store": False,
             "max_output_tokens": self.settings.max_tokens,
@@ -59,6 +60,8 @@ class ResponsesCodec:
             "instructions": instructions or None,
             "input": [],
         }
+        if instructions and self.settings.traits.instructions_as_message:
+            fields |= {"instructions": None, "input": [_message("developer", instructions)]}
         return {name: value for name, value in fields.items() if value is not None}
 
     def choice(self, choice: Choice) -> JsonObject:
@@ -69,7 +72,7 @@ class ResponsesCodec:
         return self.settings.traits.enforces(choice)
 
     def prompt(self, prompt: Prompt) -> list[JsonObject]:
-        return [_message("user", _content(prompt.text, prompt.images))]
+        return [_message("user", _content(prompt.parts))]
 
     def own_reply(self, reply: Reply) -> list[JsonObject]:
         """The API refuses reasoning without the item that followed it, so that is left out."""
@@ -95,17 +98,12 @@ class ResponsesCodec:
         return program_callers(reply.calls, filter(is_call, reply.native))
 
     def results(self, results: Results, callers: Callers) -> list[JsonObject]:
-        """Where a result can hold only text, its images follow in a user message."""
+        """Where a result can hold only text, its files follow in a user message."""
         if self.settings.traits.result_images:
-            return [_call_output(result, result.images, callers) for result in results.results]
+            return [_call_output(result, result.files, callers) for result in results.results]
         outputs = [_call_output(result, (), callers) for result in results.results]
-        images = [
-            part
-            for result in results.results
-            if result.images
-            for part in _parts(f"Images in the result of call {result.call_id}:", result.images)
-        ]
-        return [*outputs, _message("user", images)] if images else outputs
+        files = after_results(results.results)
+        return [*outputs, _message("user", _content(files))] if files else outputs
 
     def decoder(self) -> ResponsesDecoder:
         return ResponsesDecoder()
@@ -155,8 +153,8 @@ def _call(call: ToolCall, own: JsonObject) -> JsonObject:
     return own | {"type": "function_call", "call_id": call.id, "name": name, "arguments": text}
 
 
-def _call_output(result: ToolResult, images: Sequence[Image], callers: Callers) -> JsonObject:
-    output = _content(result_text(result), images)
+def _call_output(result: ToolResult, files: Sequence[File], callers: Callers) -> JsonObject:
+    output = _content([result_text(result), *files])
     item = {"type": "function_call_output", "call_id": result.call_id, "output": output}
     return {**item, "caller": caller} if (caller := callers.get(result.call_id)) else item
 
@@ -165,14 +163,14 @@ def _message(role: str, content: str | list[JsonObject]) -> JsonObject:
     return {"type": "message", "role": role, "content": content}
 
 
-def _content(text: str, images: Sequence[Image]) -> str | list[JsonObject]:
-    return _parts(text, images) if images else text
+def _content(parts: Sequence[Part]) -> str | list[JsonObject]:
+    texts = [part for part in parts if isinstance(part, str)]
+    return "".join(texts) if len(texts) == len(parts) else [_part(part) for part in parts if part]
 
 
-def _parts(text: str, images: Sequence[Image]) -> list[JsonObject]:
-    words = [{"type": "input_text", "text": text}] if text else []
-    return [*words, *map(_image, images)]
-
-
-def _image(image: Image) -> JsonObject:
-    return {"type": "input_image", "image_url": data_url(image), "detail": "auto"}
+def _part(part: Part) -> JsonObject:
+    if isinstance(part, str):
+        return {"type": "input_text", "text": part}
+    if isinstance(part, Image):
+        return {"type": "input_image", "image_url": data_url(part), "detail": "auto"}
+    return {"type": "input_file", "filename": file_name(part), "file_data": data_url(part)}

@@ -11,7 +11,7 @@ from callsheet.journal.calls import CallState
 from callsheet.journal.records import Finished, News
 from callsheet.journal.state import RunState
 from callsheet.journal.storage import Journal, Storage, call_in
-from callsheet.messages import CLEAN, Taint
+from callsheet.messages import CLEAN, Document, Taint, images_and_documents
 from callsheet.policy.approval import settlement
 from callsheet.policy.scrub import Scrubber
 from callsheet.policy.scrub.scrubber import ScrubberChain
@@ -63,7 +63,9 @@ def masked(end: Finished, scrubber: ScrubberChain) -> Finished:
     """A result that came from outside, with this run's secrets masked too."""
     text = as_text(scrubber.data(json.loads(end.text))) if end.is_json else scrubber.text(end.text)
     value = end.value and json.dumps(scrubber.data(json.loads(end.value)))
-    return replace(end, text=text, value=value)
+    return replace(
+        end, text=text, value=value, documents=_masked_documents(end.documents, scrubber)
+    )
 
 
 def taint_of(tool: Tool | None) -> Taint:
@@ -147,14 +149,30 @@ def _from_outside(call: CallState, outcome: object, scrubber: ScrubberChain) -> 
 
 def _rendered(call_id: str, tool: str, value: Any, shown: Any, scrubber: ScrubberChain) -> Finished:
     """`shown` is the part of `value` that the model sees."""
-    plain, images = simplify(shown)
+    plain, files = simplify(shown)
+    images, documents = images_and_documents(files)
     plain = scrubber.data(plain)
     text = as_text(plain)
     end = Finished(call_id, tool, "ok", text, images, is_json=text is not plain)
+    end.documents = _masked_documents(documents, scrubber)
+    if any(document.untrusted for document in documents):
+        end.taint = Taint(tool)
     if shown is not value:
         end.value = _whole(value, scrubber)
         end.has_data = end.value is not None and isinstance(value, Result)
     return end
+
+
+def _masked_documents(
+    documents: Iterable[Document], scrubber: ScrubberChain
+) -> tuple[Document, ...]:
+    """Text files are masked like any other text. Other formats cannot be."""
+    return tuple(
+        replace(document, data=clean.encode())
+        if (text := document.text) and (clean := scrubber.text(text)) != text
+        else document
+        for document in documents
+    )
 
 
 def _whole(value: Any, scrubber: ScrubberChain) -> str | None:

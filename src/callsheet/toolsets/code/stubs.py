@@ -9,7 +9,7 @@ from functools import cache
 from typing import TYPE_CHECKING, Any, get_args
 
 from callsheet.journal.records import Callee
-from callsheet.messages import Image
+from callsheet.messages import Document, Image
 from callsheet.text import JsonObject
 from callsheet.tools.conversions import field_aliases
 from callsheet.tools.names import with_name
@@ -147,6 +147,6 @@ def _renamed(schema: JsonObject, aliases: dict[str, str]) -> JsonObject:
 
 def _is_reshaped(declared: Any) -> bool:
     """Whether a result of this type has another JSON form than pydantic would give it."""
-    if declared in (Result, Image) or hasattr(declared, "_asdict"):
+    if declared in (Result, Image, Document) or hasattr(declared, "_asdict"):
         return True
     return any(map(_is_reshaped, get_args(declared)))

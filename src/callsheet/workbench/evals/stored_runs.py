@@ -37,8 +37,10 @@ async def first_exchange(storage: Storage, run_id: str) -> tuple[Prompt, list[li
 async def as_case(storage: Storage, run_id: str, *, all_calls: bool) -> JsonObject:
     """Build a scrubbed case that expects the run's first batch of calls, or all of its calls."""
     prompt, replies = await first_exchange(storage, run_id)
-    if prompt.images:
-        raise UsageError(f"The prompt of run {run_id} has an image, which a case cannot hold.")
+    if prompt.images or prompt.documents:
+        raise UsageError(
+            f"The prompt of run {run_id} has an image or a document, which a case cannot hold."
+        )
     batches = [reply for reply in replies if reply]
     scrub = Scrubber().data
     expect = [
