@@ -42,7 +42,7 @@ class Held(NamedTuple):
     descriptors: int  # files and sockets
 
 
-@tool
+@tool(effect="read")  # a write that is cancelled would first be given its grace period
 async def on_loop(n: int, fail: bool = False, wait: bool = False) -> float:
     await asyncio.sleep(60 * wait)
     return 1 / (not fail)

@@ -248,7 +248,7 @@ def test_the_reference_names_every_public_name_and_member():
     reference = REFERENCE.read_text("utf-8")
     twins = {f"a{name}" for name in re.findall(r"`(\w+)[^`]*`†", reference)}
     assert not twins - names
-    assert not names - twins - words_in_code(reference + event_table())
+    assert names - twins - words_in_code(reference + event_table()) == set()
 
 
 def test_the_manual_names_every_command_and_flag():

@@ -174,6 +174,19 @@ CLEAN = Taint()
 
 
 @dataclass(frozen=True, slots=True)
+class Origins:
+    """What a message makes known to tools that declare `origin`. A prompt without is the user's.
+
+    Attributes:
+        user_text: What the user wrote: for a summary, in the messages that it replaces.
+        vouched: The kinds and the values that results have vouched for.
+    """
+
+    user_text: tuple[str, ...] = ()
+    vouched: tuple[tuple[str, str], ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
 class Prompt:
     """A message from the user.
 
@@ -189,6 +202,7 @@ class Prompt:
     role: Literal["user"] = field(default="user", repr=False)
     documents: tuple[Document, ...] = ()
     layout: tuple[int | Literal["image", "document"], ...] = field(default=(), repr=False)
+    origins: Origins | None = field(default=None, repr=False, compare=False, kw_only=True)
 
     @property
     def parts(self) -> list[Part]:
@@ -332,6 +346,7 @@ class Results:
     results: tuple[ToolResult, ...]
     taint: Taint = CLEAN
     role: Literal["tool"] = field(default="tool", repr=False)
+    origins: Origins | None = field(default=None, repr=False, compare=False, kw_only=True)
 
 
 Message: TypeAlias = Prompt | Reply | Results

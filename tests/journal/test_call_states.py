@@ -162,6 +162,16 @@ FLAGS = (
 DOUBTED = "is_write was_unknown keeps_key"
 
 
+def test_a_denial_stands_whichever_side_of_a_new_request_it_is_stored_on():
+    for records in [(HELD, DENIED, HELD), (HELD, HELD, DENIED)]:
+        assert after(*records).phase is Phase.DENIED
+
+
+def test_a_withdrawn_call_cannot_start():
+    assert after(HELD, APPROVED).allows(WRITE)
+    assert not after(HELD, APPROVED, WITHDRAWN).allows(WRITE)
+
+
 def test_what_a_state_says_of_itself():
     for history, true in [
         ([], ""),

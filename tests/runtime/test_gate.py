@@ -38,6 +38,7 @@ from callsheet import Agent, tool
 from callsheet.journal.calls import Phase
 from callsheet.journal.records import Decided, Deferred, Finished, Held, Settled, Started
 from callsheet.messages import CLEAN, Taint
+from callsheet.policy.origin import Provenance
 from callsheet.runtime.calls import failures
 from callsheet.runtime.calls.failures import Failure
 from callsheet.runtime.calls.gate import (
@@ -90,7 +91,8 @@ VALUES = {
         *(replace(each, is_identical=False) for each in (DONE, IN_DOUBT, OPEN)),
         *(replace(IN_DOUBT, call_id="second"), replace(IN_DOUBT, run_id=None)),
     ],
-    "wants_approval": [None, False, True, NO],
+    "provenance": [None, Provenance(None), Provenance(("order",)), Provenance(())],
+    "wants_approval": [None, False, True, "Above the limit.", NO],
     "has_slot": [False, True],
     "has_key": [False, True],
 }
@@ -151,7 +153,8 @@ def only_when_allowed(past, facts, action):
     elif not past.started:
         assert facts.wants_approval is False and not facts.rejected_edit
         # A sub-agent passes its taint on to its own calls, which are held instead.
-        assert past.call.taint is CLEAN or facts.tool not in (RETRIABLE, WRITER)
+        if past.call.taint is not CLEAN and facts.tool in (RETRIABLE, WRITER):
+            assert facts.provenance.unknown == ()
     if isinstance(action, Withdraw):
         assert past.started.is_composite and facts.withdrawal
     elif facts.withdrawal:
@@ -300,6 +303,7 @@ PASSED = {
     "is_next": True,
     "is_authorized": True,
     "earlier": NO_EARLIER,
+    "provenance": Provenance(()),
     "wants_approval": False,
     "has_slot": True,
     "has_key": True,
@@ -307,7 +311,7 @@ PASSED = {
 
 
 def test_facts_are_asked_for_in_the_order_of_the_checks():
-    call, facts = after(), Facts(WRITER)
+    call, facts = after(taint=TAINTED), Facts(WRITER)
     for check in Check:
         assert next_action(call, facts) is check
         setattr(facts, check.value, PASSED[check.value])
@@ -338,8 +342,9 @@ EXAMPLES = [
     ([], {"earlier": WAITING}, Join("first")),
     ([], STOP, Refuse(NOT_REACHED)),
     ([], FOLLOW_UP, Refuse(NOT_REACHED)),
-    *(([], {check.value: NO}, Refuse(NO)) for check in list(Check)[:5]),
+    *(([], {check.value: NO}, Refuse(NO)) for check in (*list(Check)[:4], Check.APPROVAL)),
     ([], BEHIND, Wait()),
+    ([], {"wants_approval": "It is above the limit."}, Hold("It is above the limit.")),
     ([], {**BEHIND, "is_authorized": NO}, Wait()),
     ([], {**BEHIND, "wants_approval": True}, Hold("the tool requires approval")),
     # Repeats.
@@ -428,7 +433,7 @@ def test_the_answers_in_ordinary_cases():
         ({"joins": after(WRITE, OK)}, Replay(OK)),
         ({"joins": after(WRITE, UNKNOWN)}, Refuse(failures.still_open())),
         ({"refusal": "time is up"}, Refuse(failures.not_started("time is up"))),
-        ({"taint": TAINTED}, Hold("it has a side effect and follows untrusted content from fetch")),
+        ({"taint": TAINTED}, Run()),  # as its listed values are known
     ],
 )
 def test_what_was_known_when_the_call_was_made_counts(fields, expected):

@@ -129,7 +129,7 @@ class CallState:
         refusal: Why the call is not to run, whatever its arguments.
         parent: The id of the script or sub-agent call that made this one.
         callees: For a script, the tools that it was written against.
-        turn: The position of its reply among its author's.
+        turn: The position of its reply in its author's transcript.
         is_detached: The model has been told that it waits, and the conversation has gone on.
         is_withdrawn: The model no longer wants it.
         joins: The identical call that was waiting when it was made, and whose outcome it shares.
@@ -172,9 +172,10 @@ class CallState:
         if self._phase_after(record) not in TRANSITIONS[self.phase].get(type(record), ()):
             return False
         if isinstance(record, Decided):
-            return record.hold == self.holds
-        if isinstance(record, Started) and self.phase is Phase.RUNNING:
-            return self.may_run_again
+            # An approval is for what one request showed. A denial is for the call.
+            return record.hold == self.holds or not record.approved
+        if isinstance(record, Started):
+            return self.may_run_again and not self.is_withdrawn
         if isinstance(record, Withdrawn) and self.started:
             return self.is_composite if self.phase is Phase.RUNNING else not self.is_write
         return True
@@ -194,6 +195,8 @@ class CallState:
             if not self.allows(record):
                 return
             self.news += 1
+        elif isinstance(record, Held) and self.phase is Phase.DENIED:
+            return  # the run's owner asked again just as the call was denied, and the denial stands
         elif isinstance(record, Finished) and record.outcome == "unknown" and self.settled:
             # The result came just as the run's owner gave up on it, and the result stands.
             self.phase, self.was_unknown = Phase.FINISHED, True

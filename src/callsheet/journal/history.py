@@ -5,7 +5,7 @@ from dataclasses import replace
 from itertools import count
 
 from callsheet.errors import UsageError
-from callsheet.messages import CLEAN, Message, Prompt, Reply, Results, ToolCall, ToolResult
+from callsheet.messages import CLEAN, Message, Origins, Prompt, Reply, Results, ToolCall, ToolResult
 
 _NO_RESULT = "This call was interrupted and its result is lost. It may have taken effect."
 
@@ -31,7 +31,8 @@ def mend_history(history: Iterable[Message]) -> tuple[Message, ...]:
             following = messages[position + 1 : position + 2]
             mended += _paired(message, following[0] if following else None, taken)
         elif message.taint != CLEAN and not _has_calls(messages[position - 1 : position]):
-            mended.append(Prompt("(Earlier tool results were left out.)", taint=message.taint))
+            text = "(Earlier tool results were left out.)"
+            mended.append(Prompt(text, taint=message.taint, origins=message.origins or Origins()))
     return tuple(mended)
 
 
@@ -58,4 +59,4 @@ def _paired(reply: Reply, following: Message | None, taken: set[str]) -> tuple[R
         lost = ToolResult(call.id, call.name, _NO_RESULT, is_error=True)
         calls.append(call)
         results.append(replace(by_id.get(original.id, lost), call_id=call.id))
-    return replace(reply, calls=tuple(calls)), Results(tuple(results), given.taint)
+    return replace(reply, calls=tuple(calls)), replace(given, results=tuple(results))

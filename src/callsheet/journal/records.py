@@ -105,6 +105,7 @@ class Held(_Timed):
         repeats: The id of an identical call whose outcome is unknown.
         repeats_in: The run of that call, if it is another.
         is_edited: A reviewer changed these arguments in an earlier decision.
+        sources: By path, where each argument's value was seen, if the call is held for taint.
         live: The call with its Python values, in the process that held it. It is not stored.
     """
 
@@ -115,6 +116,7 @@ class Held(_Timed):
     repeats: str | None = None
     repeats_in: str | None = None
     is_edited: bool = False
+    sources: dict[str, str] = field(default_factory=dict)
     live: Call | None = None
 
 
@@ -197,6 +199,7 @@ class Finished(_Timed):
         spoiled: Digests of the resources of a write that did not succeed.
         had_effect: The call failed only after it, or a call inside it, had changed something.
         has_data: `value` is a `Result`, of which only the content is for a model.
+        vouched: The kinds and the values that the result vouches for.
         was_unknown: The outcome was in doubt until `reconcile` answered.
         live: The call with its Python values, in the process that ran it. It is not stored.
     """
@@ -218,6 +221,7 @@ class Finished(_Timed):
     final: bool = False
     had_effect: bool = False
     has_data: bool = False
+    vouched: tuple[tuple[str, str], ...] = ()
     was_unknown: bool = False
     live: Call | None = None
     documents: tuple[Document, ...] = ()

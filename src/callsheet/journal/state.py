@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from operator import attrgetter
 
 from callsheet.calls import Call
@@ -25,10 +26,11 @@ from callsheet.journal.records import (
     Started,
     StopRequested,
 )
-from callsheet.messages import CLEAN, Message, Prompt, Reply, Results, ToolResult, Usage
+from callsheet.messages import CLEAN, Message, Origins, Prompt, Reply, Results, ToolResult, Usage
 from callsheet.text import digest
 
 _COUNTS = attrgetter(*Usage.__slots__)
+_NOTHING = Origins()
 _FRAME_CHARS = 100  # what a protocol puts around a call or a result
 _IMAGE_CHARS = 5_000  # as costly in tokens as an image
 _PAGE = re.compile(rb"/Type\s*/Page\b")
@@ -153,15 +155,18 @@ class RunState:
                 self._close_batch(record)
             case Prompted():
                 self.inbox.pop(record.message_id or "", None)
+                # A sub-agent's task is the words of the model that called it.
+                is_users = record.by_user and self.parent is None
+                prompt = record.prompt if is_users else _not_the_users(record.prompt)
                 if record.by_user:
-                    self.task, self.recent, self.fruitless, self.final = record.prompt, [], 0, None
-                self._add(record.prompt)
+                    self.task, self.recent, self.fruitless, self.final = prompt, [], 0, None
+                self._add(prompt)
             case Notified():
                 for call_id in record.call_ids:
                     self.unreported.pop(call_id, None)
                 self.detached = [call for call in self.detached if call.id not in record.call_ids]
                 self.final = None
-                self._add(record.prompt)
+                self._add(_not_the_users(record.prompt))
             case Sent():
                 self.inbox[record.message_id] = record.prompt
                 self.spoke_since_stop = True
@@ -231,7 +236,7 @@ class RunState:
                 record.refusals.get(sent.id),
                 self.parent,
                 record.callees.get(sent.id, {}),
-                len(self.replies),
+                len(self.transcript) - 1,
             )
             self.batch.append(self.calls[sent.id])
 
@@ -252,17 +257,39 @@ class RunState:
             taint |= end.taint
             if end.final and self.final is None and not record.overrules_final:
                 self.final = call
-        self._add(Results(tuple(results), taint))
+        vouched = [pair for c in self.batch if c.answered for pair in c.answered.vouched]
+        origins = Origins(vouched=tuple(vouched)) if vouched else None
+        self._add(Results(tuple(results), taint, origins=origins))
         self.has_previews |= bool(record.texts)
         self.fruitless = 0
         self.recent += self.batch
         self.batch = []
 
     def _compact(self, record: Compacted) -> None:
-        self.messages = [record.summary, *self.messages[len(self.messages) - record.kept :]]
+        # The summary carries these on, for a run that takes `messages` as its history.
+        origins = [origins_of(message) for message in self.transcript]
+        user_text = dict.fromkeys(text for each in origins for text in each.user_text)
+        vouched = dict.fromkeys(pair for each in origins for pair in each.vouched)
+        summary = replace(record.summary, origins=Origins(tuple(user_text), tuple(vouched)))
+        self.messages = [summary, *self.messages[len(self.messages) - record.kept :]]
         self.chars, self.counted = sum(map(chars_of, self.messages)), None
         self.has_previews, self.loaded = True, {}
         self.billed.append(record.cost)
+
+
+def origins_of(message: Message) -> Origins:
+    """What a message makes known to the tools that declare `origin`."""
+    if isinstance(message, Reply):
+        return _NOTHING
+    if isinstance(message, Results) or message.origins:
+        return message.origins or _NOTHING
+    # Only a document taints the user's own prompt. Otherwise this is a summary from format 1.
+    is_summary = message.taint.untrusted and not message.documents
+    return _NOTHING if is_summary else Origins((message.text,))
+
+
+def _not_the_users(prompt: Prompt) -> Prompt:
+    return prompt if prompt.origins else replace(prompt, origins=_NOTHING)
 
 
 def chars_of(message: Message) -> int:

@@ -8,9 +8,12 @@ from callsheet.errors import RunBusy, UsageError
 from callsheet.journal.calls import CallState, Phase
 from callsheet.journal.records import Binding, Decided, Finished, Held, Settled
 from callsheet.messages import Taint
+from callsheet.policy.origin import Provenance
 from callsheet.text import JsonObject, digest
 from callsheet.tools.arguments import as_arguments
 from callsheet.tools.tool import Tool
+
+_NAMED_PATHS = 5
 
 
 def taint_reason(tool: Tool, taint: Taint) -> str | None:
@@ -26,6 +29,22 @@ def taint_reason(tool: Tool, taint: Taint) -> str | None:
             f"and follows untrusted content from {taint.untrusted}"
         )
     return None
+
+
+def explained(reason: str, tool: Tool, provenance: Provenance) -> str:
+    """A reason from `taint_reason`, with where each argument came from and how to hold fewer."""
+    sources = "; ".join(f"{path} from {source}" for path, source in provenance.sources.items())
+    sentences = [reason, f"It has {sources}" if sources else ""]
+    if provenance.unknown:
+        paths = ", ".join(provenance.unknown[:_NAMED_PATHS])
+        sentences.insert(1, f"The user did not write its {paths}, and no result vouched for that")
+    else:
+        only_reads = 'effect="read" if it only reads, ' if tool.options.effect == "write" else ""
+        sentences.append(
+            f"To be asked less, declare {only_reads}origin= on the tool, or untrusted=False on a "
+            "source that is safe"
+        )
+    return ". ".join(filter(None, sentences))
 
 
 def has_expired(held: Held) -> bool:

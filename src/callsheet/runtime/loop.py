@@ -12,7 +12,7 @@ from callsheet.journal.calls import CallState, Phase
 from callsheet.journal.records import Ended, Notified
 from callsheet.journal.run import Run
 from callsheet.journal.state import RunState
-from callsheet.messages import CLEAN, File, Prompt, Reply, prompt_of
+from callsheet.messages import CLEAN, File, Origins, Prompt, Reply, prompt_of
 from callsheet.providers.backend import Choice
 from callsheet.providers.errors import ProviderError
 from callsheet.runtime import telemetry
@@ -36,6 +36,7 @@ _STOP_AT_STALL = 4
 _LAST_ANSWER = "You can make no more calls. Answer as well as you can with what you have."
 _GO_ON = "Go on from where you stopped."
 _CALL_AGAIN = "Your tool call did not come through. Make it again, or answer in text."
+_SAY_SOMETHING = "Your reply had no answer in it. Give your answer in text, or make a tool call."
 _STALLED = (
     "[You have made this call before and got this same result. "
     "Do something different, or answer with what you have.]"
@@ -181,7 +182,8 @@ class Loop:
                 files += [*end.images, *end.documents]
                 taint |= end.taint | outcomes.taint_of(session.catalog.find(call.tool_name))
             lines.append(as_text(dict(report)))
-        notice = prompt_of(["\n".join(lines), *files], taint)
+        vouched = tuple(p for call, end in calls if call.parent is None for p in end.vouched)
+        notice = replace(prompt_of(["\n".join(lines), *files], taint), origins=Origins((), vouched))
         session.record(Notified(tuple(state.unreported), notice))
 
 
@@ -211,6 +213,8 @@ def next_step(state: RunState, choice: Choice, output: Output | None) -> Ended |
         return _correct(state, _CALL_AGAIN, "the model kept failing to make a valid call")
     if choice.mode == "required":
         return _correct(state, in_words(choice), "the model did not make the call required of it")
+    if not last.text.strip():
+        return _correct(state, _SAY_SOMETHING, "the model kept giving an empty reply")
     if correction := output and output.correction(last.text):
         return _correct(state, correction, "the model gave no answer of the output type")
     return Ended("done")

@@ -16,9 +16,9 @@ from callsheet.events import CallFinished, CallProgress, CallStarted, CallWaitin
 from callsheet.journal.calls import CallState
 from callsheet.journal.records import CallRecord, Nested, Record, TalkRecord
 from callsheet.journal.run import Run, snapshot
-from callsheet.journal.state import RunState
+from callsheet.journal.state import RunState, origins_of
 from callsheet.journal.storage import Lease, Storage
-from callsheet.messages import Usage
+from callsheet.messages import Taint, Usage
 from callsheet.policy.scrub.scrubber import ScrubberChain
 from callsheet.runtime.config import Composite, RunConfig, ToolView, composite_of
 from callsheet.runtime.limits import Budget
@@ -229,6 +229,33 @@ class RunContext(Context[Any]):
     @property
     def calls(self) -> Sequence[Call]:
         return self.session.root.snapshots()
+
+    @property
+    def seen(self) -> Sequence[Call]:
+        return self._seen_by(self.session.state, len(self.session.state.transcript))
+
+    @property
+    def user_messages(self) -> Sequence[str]:
+        transcript = list(self.session.root.transcript)
+        return [text for message in transcript for text in origins_of(message).user_text]
+
+    @property
+    def taint(self) -> Taint:
+        return self.session.state.taint
+
+    def _seen_by(self, state: RunState, turn: int) -> list[Call]:
+        """A script or a sub-agent acts on what its caller had seen, too."""
+        untold = {call.id for call in (*state.detached, *state.batch)}
+        own = [
+            call.snapshot()
+            for call in list(state.calls.values())
+            if call.parent == state.parent and call.turn < turn and call.id not in untold
+        ]
+        if state.parent is None:
+            return own
+        caller = state.calls[state.parent]
+        outer = state.scopes[caller.parent] if caller.parent else self.session.root
+        return self._seen_by(outer, caller.turn) + own
 
     @property
     def usage(self) -> Usage:

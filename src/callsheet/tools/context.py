@@ -1,18 +1,20 @@
 """What the runtime tells a tool or a callback about the call in hand."""
 
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any, Generic, TypeVar, cast
-from weakref import WeakSet
+from weakref import WeakKeyDictionary
 
 from callsheet.calls import Call
 from callsheet.errors import UsageError
-from callsheet.messages import Usage
+from callsheet.messages import CLEAN, Taint, Usage
 
 Deps = TypeVar("Deps")
 
-_ignoring_context = WeakSet[Callable[..., Any]]()
+# For each callback that `with_context` has adapted, the application's own function.
+_adapted = WeakKeyDictionary[Callable[..., Any], Callable[..., Any]]()
 
 
 class Context(Generic[Deps]):
@@ -51,6 +53,21 @@ class Context(Generic[Deps]):
         return ()
 
     @property
+    def seen(self) -> Sequence[Call]:
+        """The calls whose results the model had been given when it made this call."""
+        return ()
+
+    @property
+    def user_messages(self) -> Sequence[str]:
+        """What the user has written, oldest first. No summary, document or sub-agent's task."""
+        return ()
+
+    @property
+    def taint(self) -> Taint:
+        """What the model had received: `untrusted` and `private` each name a source, if any."""
+        return CLEAN
+
+    @property
     def usage(self) -> Usage:
         """The tokens that the run has used so far, with its sub-agents, over all its resumes."""
         return Usage()
@@ -86,15 +103,30 @@ def with_context(
         return await result if inspect.isawaitable(result) else result
 
     adapted = awaiting if is_async(callback) else lambda first, _: callback(first)
-    _ignoring_context.add(adapted)
+    _adapted[adapted] = callback
     return adapted
 
 
 def takes_context(callback: Callable[..., Any] | None) -> bool:
     """Whether the application's function behind `with_context` gets to see the context."""
-    return callback is not None and not (
-        inspect.isfunction(callback) and callback in _ignoring_context
-    )
+    return callback is not None and not (inspect.isfunction(callback) and callback in _adapted)
+
+
+def check_takes_call(
+    callback: Callable[..., Any] | None, option: str, parameters: Collection[str]
+) -> None:
+    """Refuse a callback that is plainly written for the tool's parameters or for `(ctx, call)`."""
+    if callback is None:
+        return
+    own = _adapted.get(callback, callback) if inspect.isfunction(callback) else callback
+    with suppress(ValueError, StopIteration):  # no signature, or no named parameter
+        first = next(iter(inspect.signature(own).parameters))
+        # A name of a letter or two says nothing of what its author meant.
+        if first in ("ctx", "context") or (first in parameters and first != "call" and first[2:]):
+            raise UsageError(
+                f"{option}= takes a function of (call) or (call, ctx), but its first parameter is "
+                f'named {first!r}. Read an argument as call.arguments["name"].'
+            )
 
 
 def accepts(callback: Any, count: int) -> bool:

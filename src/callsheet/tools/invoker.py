@@ -8,6 +8,7 @@ from callsheet.tools.containers import unshared
 from callsheet.tools.context import Context
 from callsheet.tools.functions import runs_on_loop
 from callsheet.tools.options import Options
+from callsheet.tools.origin import OriginRules
 from callsheet.tools.results import Result
 from callsheet.tools.signature import Signature
 from callsheet.tools.templates import Template
@@ -26,6 +27,10 @@ class Invoker:
         self.signature = signature
         self.is_async = runs_on_loop(function)
         self.role: object = None
+        self.origin: OriginRules | None = None
+        if options.origin is not None or options.vouches is not None:
+            rules = options.origin or {}, options.vouches or {}
+            self.origin = OriginRules(*rules, signature.schema)
         self._function = function
         self._concise = options.concise
         self._resources = [Template(text, signature.names) for text in options.resource]

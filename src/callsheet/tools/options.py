@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import starmap
 from typing import Any, Literal, TypeAlias, TypedDict
 
 from callsheet.calls import Call
@@ -64,9 +65,20 @@ class BehaviourOptions(TypedDict, total=False):
     allow_tainted: bool
     """Do not ask for approval just because the model has seen untrusted content."""
 
+    origin: Mapping[str, str | None] | None
+    """By argument path, the kind of value that it must be, like `{"order_id": "order"}`. After
+    untrusted content, a call needs no approval if the user wrote each such value or a result
+    vouched for it. List every parameter that can carry free text, or waive it with `None`.
+    """
+
+    vouches: Mapping[str, str] | None
+    """By path in the result, the kind of value that it makes known, like `{"orders.id": "order"}`.
+    A result vouches only if its own call's `origin` values were known.
+    """
+
     approval: bool | _GivenCallback | None
-    """`True`, or a predicate of `(call)` or `(call, ctx)`. A call that needs approval waits until a
-    person decides.
+    """`True`, or a predicate of `(call)` or `(call, ctx)`, which may return its reason as a string.
+    A call that needs approval waits until a person decides.
     """
 
     authorize: _GivenCallback | None
@@ -149,6 +161,8 @@ class Options:
     untrusted: bool = False
     private: bool = False
     allow_tainted: bool = False
+    origin: Mapping[str, str | None] | None = None
+    vouches: Mapping[str, str] | None = None
     approval: CallCallback | None = None
     authorize: CallCallback | None = None
     once: bool | str = False
@@ -193,6 +207,16 @@ def _optional(read: _Reader) -> _Reader:
 def _list_of(wanted: str, test: Callable[[Any], bool]) -> _Reader:
     read = _must_be(wanted, lambda v: isinstance(v, list | tuple) and all(map(test, v)))
     return lambda value, option: tuple(read(value, option))
+
+
+def _paths(example: str, *, may_waive: bool) -> _Reader:
+    def is_entry(path: Any, kind: Any) -> bool:
+        is_path = isinstance(path, str) and (not path or all(path.split(".")))
+        return is_path and (_is_text(kind) or (may_waive and kind is None))
+
+    wanted = f"a dict of dotted paths and kinds, like {example}"
+    read = _must_be(wanted, lambda v: isinstance(v, Mapping) and all(starmap(is_entry, v.items())))
+    return lambda value, option: dict(read(value, option))
 
 
 def _function_of(*parameters: str) -> _Reader:
@@ -253,6 +277,8 @@ _READERS: dict[str, _Reader] = {
     "untrusted": _flag,
     "private": _flag,
     "allow_tainted": _flag,
+    "origin": _optional(_paths('{"order_id": "order", "note": None}', may_waive=True)),
+    "vouches": _optional(_paths('{"orders.id": "order"}', may_waive=False)),
     "approval": _optional(_approval),
     "authorize": _optional(_callback),
     "once": _must_be(

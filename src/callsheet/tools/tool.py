@@ -13,6 +13,7 @@ from typing_extensions import ParamSpec, TypeVar
 from callsheet.errors import ToolError, UsageError
 from callsheet.text import JsonObject, clean_text
 from callsheet.tools.arguments import Arguments
+from callsheet.tools.context import check_takes_call
 from callsheet.tools.functions import name_of, needs_instance
 from callsheet.tools.invoker import Invoker
 from callsheet.tools.options import BehaviourOptions, Options, ToolOptions, read_options
@@ -174,6 +175,8 @@ class Tool(Generic[P, R]):
             raise UsageError('a lambda has no name. Give it one: tool(function, name="...").')
         if self.options.concise is not None and "detail" in self._signature.names:
             raise UsageError("concise= adds a parameter named 'detail'. Rename the tool's own.")
+        for option in ("approval", "authorize", "reconcile"):
+            check_takes_call(getattr(self.options, option), option, self._signature.names)
         for number, example in enumerate(self.options.examples, 1):
             try:
                 self.validate(example)
@@ -213,8 +216,12 @@ def tool(function: Any = ..., /, **options: Unpack[ToolOptions]) -> Any:
         private: Its results must not leak. Once the model has seen both private and untrusted
             content, reads that are `untrusted` need approval too.
         allow_tainted: Do not ask for approval just because the model has seen untrusted content.
-        approval: `True`, or a predicate of `(call)` or `(call, ctx)`. A call that needs approval
-            waits until a person decides.
+        origin: By argument path, the kind of value that it must be, like `{"order_id": "order"}`.
+            After untrusted content, a call needs no approval if the user wrote each such value or a
+            result vouched for it. List every parameter that can carry free text, or give it `None`.
+        vouches: By path in the result, the kind of value that it makes known.
+        approval: `True`, or a predicate of `(call)` or `(call, ctx)`, which may return its reason.
+            A call that needs approval waits until a person decides.
         authorize: A predicate of `(call)` or `(call, ctx)`, asked before the call runs. A false
             answer or an exception denies it. Raise `ToolError` to tell the model why.
         once: Answer a repeat with the first result, without running it. `True` compares arguments

@@ -6,7 +6,8 @@ so the guarantees can be checked by reading the ways to that answer:
 
 **Only when allowed.** `Run` needs valid arguments and a passed authorization. If the tool, the
 taint or an earlier unknown outcome calls for approval, it needs a person's approval of exactly
-these arguments, in time. A fact that has not been checked counts against the call.
+these arguments, in time. Taint calls for none if all that the tool's `origin` lists is known. A
+fact that has not been checked counts against the call.
 
 **Never twice.** A write that has started never gets `Run` again, unless it is idempotent. Nor does
 a call that has ended, or that waits for its result. A `once` call gets it only if no earlier call
@@ -21,7 +22,8 @@ from typing import Final, Literal, TypeAlias
 
 from callsheet.journal.calls import CallState, Phase
 from callsheet.journal.records import Finished
-from callsheet.policy.approval import taint_reason
+from callsheet.policy.approval import explained, taint_reason
+from callsheet.policy.origin import Provenance
 from callsheet.runtime.calls import failures
 from callsheet.runtime.calls.failures import Failure
 from callsheet.runtime.config import composite_of
@@ -66,7 +68,8 @@ class Facts:
         is_as_shown: The arguments are exactly those that were held, edited or started.
         rejected_edit: Why a reviewer's edit is not valid. The arguments are then the unedited ones.
         is_next: No conflicting call ahead of it is open. If `False`, one of them is waiting.
-        wants_approval: The answer of the tool's own `approval` option.
+        provenance: Where the arguments came from. It is needed only under taint.
+        wants_approval: The answer of the tool's own `approval` option, which may be a reason.
         has_slot: The limits on concurrency and rate let it start.
         has_key: It has claimed its `once` key, if it needs one.
     """
@@ -84,7 +87,8 @@ class Facts:
     is_next: bool | Failure | None = None
     is_authorized: Literal[True] | Failure | None = None
     earlier: Earlier | Failure | None = None
-    wants_approval: bool | Failure | None = None
+    provenance: Provenance | None = None
+    wants_approval: bool | str | Failure | None = None
     has_slot: bool = False
     has_key: bool = False
 
@@ -99,6 +103,7 @@ class Check(Enum):
     # After authorization, as a replayed result is still a result. Before approval, so that no
     # reviewer is asked about a call that would not run.
     REPEAT = "earlier"
+    ORIGIN = "provenance"
     APPROVAL = "wants_approval"
     SLOT = "has_slot"
     KEY = "has_key"
@@ -286,11 +291,8 @@ def _for_approval(call: CallState, earlier: Earlier, facts: Facts) -> Action | N
 
     repeats = earlier if earlier.status == "unknown" else None
     if held and facts.is_as_shown:
-        was_told = not repeats or (held.repeats, held.repeats_in) == (
-            earlier.call_id,
-            earlier.run_id,
-        )
-        if was_told:
+        warned_of = (held.repeats, held.repeats_in)
+        if not repeats or warned_of == (repeats.call_id, repeats.run_id):
             return None if call.phase is Phase.APPROVED else Wait()
 
     if facts.rejected_edit:
@@ -301,7 +303,10 @@ def _for_approval(call: CallState, earlier: Earlier, facts: Facts) -> Action | N
             f"it repeats call {repeats.call_id}{where}, which may have taken effect", repeats
         )
     if facts.tool and (reason := taint_reason(facts.tool, call.taint)):
-        return Hold(reason)
+        if facts.provenance is None:
+            return Check.ORIGIN
+        if not facts.provenance.is_known:
+            return Hold(explained(reason, facts.tool, facts.provenance))
     if held:
         is_approved = call.phase is Phase.APPROVED
         return Hold(
@@ -312,4 +317,8 @@ def _for_approval(call: CallState, earlier: Earlier, facts: Facts) -> Action | N
         return Check.APPROVAL
     if isinstance(facts.wants_approval, Failure):
         return Refuse(facts.wants_approval)
-    return Hold("the tool requires approval") if facts.wants_approval else None
+    if facts.wants_approval is False:
+        return None
+    return Hold(
+        "the tool requires approval" if facts.wants_approval is True else facts.wants_approval
+    )

@@ -2,6 +2,7 @@
 
 import asyncio
 import threading
+from collections.abc import Sequence
 from concurrent.futures import Future
 from typing import Any
 
@@ -9,6 +10,7 @@ from callsheet.calls import Call
 from callsheet.events import CallProgress
 from callsheet.journal.calls import CallState
 from callsheet.journal.records import Binding, CallRecord, Finished
+from callsheet.messages import Taint
 from callsheet.runtime.calls.gate import Facts, Withdrawal
 from callsheet.runtime.calls.order import Schedule, Ticket
 from callsheet.runtime.session import RunContext, Session
@@ -123,6 +125,14 @@ class CallContext(RunContext):
         self.idempotency_key = job.session.state.idempotency_key(job.call)
         self._job = job
         self._loop, self._loop_thread = asyncio.get_running_loop(), threading.get_ident()
+
+    @property
+    def seen(self) -> Sequence[Call]:
+        return self._seen_by(self.session.state, self._job.call.turn)
+
+    @property
+    def taint(self) -> Taint:
+        return self._job.call.taint
 
     def progress(self, fraction: float | None = None, message: str | None = None) -> None:
         session = self.session

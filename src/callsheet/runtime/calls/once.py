@@ -99,11 +99,10 @@ class RepeatCheck:
         is_identical = self._is_identical(found.call)
         if is_identical:
             self._reuse_defaults(found.call)
-        if found.status == "none" or (found.status == "done" and not tool.options.once):
+        if found.status == "done" and not tool.options.once:
             return NO_EARLIER
         other_run = None if found.run_id == job.session.run_id else found.run_id
-        result = found.call.result if found.status == "done" else None
-        return Earlier(found.status, found.call.id, other_run, is_identical, result)
+        return Earlier(found.status, found.call.id, other_run, is_identical, found.call.result)
 
     async def claim(self) -> bool:
         """Take over the earlier call's keys. False means that another call was quicker."""
@@ -126,10 +125,11 @@ class RepeatCheck:
         job, (tool, arguments) = self._job, self._job.valid
         if job.call.phase is not Phase.PROPOSED:
             return None
+        identity = _frozen(arguments.identity)
         for call in job.session.state.detached:
             is_wanted = call.turn < job.call.turn and not (call.is_withdrawn or call.joins)
             is_same_tool = job.session.catalog.find(call.tool_name) is tool
-            if is_wanted and is_same_tool and arguments.identity in _requested(call, tool):
+            if is_wanted and is_same_tool and identity in map(_frozen, _requested(call, tool)):
                 return call
         return None
 

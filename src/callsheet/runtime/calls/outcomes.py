@@ -3,6 +3,7 @@
 import json
 import time
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -13,11 +14,13 @@ from callsheet.journal.state import RunState
 from callsheet.journal.storage import Journal, Storage, call_in
 from callsheet.messages import CLEAN, Document, Taint, images_and_documents
 from callsheet.policy.approval import settlement
+from callsheet.policy.origin import passed_on, vouched_by
 from callsheet.policy.scrub import Scrubber
 from callsheet.policy.scrub.scrubber import ScrubberChain
-from callsheet.runtime.calls.arguments import recall_resources
+from callsheet.runtime.calls.arguments import recall_resources, restore
 from callsheet.runtime.calls.failures import Failure, TimedOut
 from callsheet.runtime.calls.job import Job
+from callsheet.tools.arguments import Arguments
 from callsheet.tools.results import JsonValue, Result, as_text, simplify
 from callsheet.tools.tool import Tool
 from callsheet.tools.wording import shorten
@@ -105,6 +108,7 @@ def add_inner_calls(job: Job, end: Finished) -> None:
     end.note = "\n".join(notes) or None
     if scope := state.scopes.get(job.id):
         end.taint |= scope.taint
+        end.vouched += passed_on(scope, end.text)
 
 
 async def settle(
@@ -202,6 +206,7 @@ def _completed(
     call = job.call
     end.repairs = call.proposal.repairs + (job.arguments.repairs if job.arguments else ())
     end.final = end.outcome == "ok" and job.tool is not None and job.tool.options.final
+    end.vouched = _vouched(job, end) if end.outcome == "ok" else ()
     if job.began is not None:
         end.duration = time.monotonic() - job.began
     if call.started:
@@ -223,6 +228,17 @@ def _completed(
         data=call.deferred.data if call.deferred else None,
     )
     return end
+
+
+def _vouched(job: Job, end: Finished) -> tuple[tuple[str, str], ...]:
+    if not (job.tool and job.tool.options.vouches):
+        return ()
+    # A call that was settled, or that joined another, ends without having been admitted.
+    with suppress(ToolError, UsageError):
+        arguments = job.arguments or (job.call.binding and restore(job.tool, job.call).arguments)
+        if isinstance(arguments, Arguments):
+            return vouched_by(end, job.session.root, job.call, job.tool, arguments)
+    return ()
 
 
 def _listed(job: Job, calls: Iterable[CallState]) -> list[str]:

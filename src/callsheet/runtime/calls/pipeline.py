@@ -11,6 +11,7 @@ from callsheet.errors import Pending
 from callsheet.events import CallFinished, CallStarted, CallWaiting
 from callsheet.journal.calls import Phase
 from callsheet.journal.records import Deferred, Finished, Held, Joined, Started
+from callsheet.policy.origin import provenance
 from callsheet.runtime import telemetry
 from callsheet.runtime.builtins import is_builtin
 from callsheet.runtime.calls import execution, failures, gate, outcomes
@@ -120,9 +121,10 @@ class _Pipeline:
                     await self._authorize()
                 case Check.REPEAT:
                     found = await self._repeats.look_up()
+                case Check.ORIGIN:
+                    found = provenance(self._session.root, job.call, *job.valid)
                 case Check.APPROVAL:
-                    approval = job.valid[0].options.approval
-                    found = approval is not None and await self._ask(approval)
+                    found = await self._wants_approval()
                 case Check.SLOT:
                     await execution.take_slot(job)
                     facts.earlier = None  # another call may have started during the wait
@@ -152,9 +154,16 @@ class _Pipeline:
             if check and not await self._ask(check):
                 raise failures.unauthorized()
 
-    async def _ask(self, check: CallCallback) -> bool:
+    async def _wants_approval(self) -> bool | str:
+        approval = self._job.valid[0].options.approval
+        answer = approval is not None and await self._ask(approval)
+        return self._session.scrubber.text(answer) if isinstance(answer, str) else answer
+
+    async def _ask(self, check: CallCallback) -> bool | str:
+        """A check's answer as a truth value, or as the reason that it gave."""
         try:
-            return bool(await call_quick(check, self._job.snapshot(), self._job.context()))
+            answer = await call_quick(check, self._job.snapshot(), self._job.context())
+            return answer if answer and isinstance(answer, str) else bool(answer)
         except Exception as error:
             raise failures.blocked(error) from None
 
@@ -169,6 +178,7 @@ class _Pipeline:
             repeats=earlier.call_id,
             repeats_in=earlier.run_id,
             is_edited=job.is_edited,
+            sources=self._facts.provenance.sources if self._facts.provenance else {},
             live=job.snapshot(reason=hold.reason),
         )
         job.record(held)
@@ -247,7 +257,8 @@ class _Pipeline:
         job.ticket.leave("done")
         if session.emit:
             session.emit(CallFinished(call))
-        await session.commit(sync=job.ticket.writes and job.call.started is not None)
+        # A refusal too: if it were lost, a write that was reported as not done could still run.
+        await session.commit(sync=job.ticket.writes)
         await self._run_hooks("after", session.config.after, call)
 
     async def _run_hooks(self, kind: str, hooks: Iterable[CallCallback], call: Call) -> None:

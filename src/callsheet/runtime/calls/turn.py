@@ -137,7 +137,7 @@ class Turn:
         if refusal := self._refusal(name, position=len(self._calls)):
             self._refusals[call.id] = refusal
         state = self._session.state
-        turn = len(state.replies) + 1
+        turn = len(state.transcript)
         self.batch.submit(CallState(call, taint, version, refusal, state.parent, turn=turn))
 
     def _refusal(self, name: str, position: int) -> str | None:
