@@ -10,7 +10,7 @@ from aiohttp.test_utils import TestServer as Loopback
 from mcp_client.stubs import eventually, names, use
 
 from callsheet import Agent, CallsheetError, ToolError
-from callsheet.mcp import MCP, client
+from callsheet.mcp import MCP, remote
 from callsheet.testing import ScriptedModel, call
 
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="uses sh, ps and named pipes")
@@ -63,11 +63,11 @@ async def test_a_failed_start_is_reported_once_without_secrets(stub, connect, ca
 def test_a_slow_server_is_waited_for_once_and_joins_later(
     stub, connect, caplog, monkeypatch, tmp_path
 ):
-    monkeypatch.setattr(client, "STARTUP_WAIT_SECONDS", 0.05)
+    monkeypatch.setattr(remote, "STARTUP_WAIT_SECONDS", 0.05)
     os.mkfifo(gate := tmp_path / "gate")
     server = connect(stub("ping", gate=str(gate)).command, name="slow")
     assert asyncio.run(server.atools()) == ()
-    monkeypatch.setattr(client, "STARTUP_WAIT_SECONDS", 1000)
+    monkeypatch.setattr(remote, "STARTUP_WAIT_SECONDS", 1000)
     assert asyncio.run(server.atools()) == ()
     gate.write_text("go")
     eventually(lambda: asyncio.run(server.atools()))

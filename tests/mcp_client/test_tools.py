@@ -7,6 +7,7 @@ from mcp_client.stubs import HERE, entries, eventually, names, use
 
 from callsheet import Agent, Image, ToolError, UsageError
 from callsheet.mcp import MCP
+from callsheet.mcp.declarations import Hints
 from callsheet.testing import ScriptedModel, call
 
 CLAIMS = [
@@ -38,6 +39,26 @@ def test_annotations_count_only_when_trusted(stub, connect):
         ("idempotent", False),
         ("write", False),
     ]
+    assert declared(connect(command, trusted="hints")) == [
+        ("read", True),
+        ("read", True),
+        ("write", True),
+        ("write", True),
+    ]
+
+
+def test_missing_annotations_have_the_defaults_of_the_spec():
+    cautious = Hints(read_only=False, destructive=True, idempotent=False, open_world=True)
+    assert Hints.of({}) == Hints.of({"annotations": {"openWorldHint": 0}}) == cautious
+    assert not Hints.of({"annotations": {"openWorldHint": False}}).open_world
+
+
+def test_full_trust_warns_of_tools_that_do_not_say_what_they_return(stub, connect, caplog):
+    command = stub(*CLAIMS).command
+    connect(command, trusted="hints").tools()
+    assert not caplog.text
+    connect(command, trusted=True, overrides={"put": {"untrusted": False}}).tools()
+    assert "other people's text: get, send." in caplog.text
 
 
 def test_filters_and_overrides_take_names_and_patterns(stub, connect, caplog):

@@ -8,11 +8,12 @@ import asyncio
 import atexit
 import os
 import threading
-from collections.abc import Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import suppress
 from contextvars import Context
-from typing import Any, TypeVar
+from typing import Any, ParamSpec, TypeVar
 
+P = ParamSpec("P")
 T = TypeVar("T")
 
 _EXIT_SECONDS = 10.0
@@ -56,6 +57,17 @@ async def in_background(coroutine: Coroutine[Any, Any, T]) -> T:
     return await asyncio.wrap_future(
         asyncio.run_coroutine_threadsafe(coroutine, _background.loop())
     )
+
+
+def on_this_loop(callback: Callable[P, Coroutine[Any, Any, T]]) -> Callable[P, Awaitable[T]]:
+    """Wrap a callback so that the background loop runs it on the loop that is running now."""
+    loop = asyncio.get_running_loop()
+
+    async def relayed(*args: P.args, **kwargs: P.kwargs) -> T:
+        running = asyncio.run_coroutine_threadsafe(callback(*args, **kwargs), loop)
+        return await asyncio.wrap_future(running)
+
+    return relayed
 
 
 def start_task(

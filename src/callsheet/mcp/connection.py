@@ -5,30 +5,29 @@ own that holds it open.
 """
 
 import asyncio
-import json
 import logging
 import math
 import time
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
-from typing import Any
+from contextvars import Context, ContextVar, copy_context
+from typing import Any, TypeVar
 
 import anyio
 import mcp_types as types
 from mcp import Client
-from mcp.client import MCPMessage, SendNext
 from mcp.client.subscriptions import ListenNotSupportedError, SubscriptionLost
 from mcp.shared.exceptions import MCPError
 
-from callsheet.errors import ToolError
 from callsheet.mcp.background_loop import is_running, start_task
-from callsheet.mcp.content import error_text, value_of
-from callsheet.mcp.declarations import flaw_in
+from callsheet.mcp.callbacks import Callbacks
 from callsheet.mcp.endpoint import Endpoint
-from callsheet.mcp.faults import Fault, diagnose
+from callsheet.mcp.faults import RequestFailed, diagnose
 from callsheet.mcp.http import over_http
+from callsheet.mcp.listing import keep_verbatim, list_tools
 from callsheet.mcp.stdio import Stderr, over_stdio
-from callsheet.text import JsonObject
+
+T = TypeVar("T")
 
 START_SECONDS = 60.0  # also the limit for listing the tools
 _RELISTEN_SECONDS = 5.0
@@ -37,25 +36,26 @@ _STDERR_CHARS = 1000
 # We report each failure ourselves. An application that sets up logging still gets the SDK's.
 logging.getLogger("mcp.client").addHandler(logging.NullHandler())
 
-MAX_PAGES = 1000
-_VERBATIM = "callsheet/tools"
+_in_request = ContextVar("in_request", default=False)
 
 
 class Connection:
     """Starts to connect when it is made, which must be on the background loop.
 
-    Every failure of a request is raised as a `ToolError`. A closed connection never reopens.
+    Every failure of a request is raised as `RequestFailed`. A closed connection never reopens.
     """
 
-    def __init__(self, endpoint: Endpoint) -> None:
+    def __init__(self, endpoint: Endpoint, callbacks: Callbacks) -> None:
+        self.instructions: str | None = None
         self._endpoint = endpoint
+        self._callbacks = callbacks
         self._stderr = Stderr()
         self._client: Client | None = None
         self._failure = f"no answer in {START_SECONDS:g} s."  # unless another cause comes first
         self._ready = asyncio.Event()  # set once it has opened, or has failed to
         self._scope = anyio.CancelScope(deadline=anyio.current_time() + START_SECONDS)
         self._is_closing = False  # takes no new requests; those in flight may finish
-        self._requests = 0
+        self._requests: list[Context] = []  # the context of each request in flight
         self._changes = 0  # how often the server has said that its tools changed
         self._listed = (-1, 0.0)  # `_changes` at the last listing, and when that listing expires
         self._task = start_task(self._run(), self._stop)
@@ -79,23 +79,13 @@ class Connection:
     async def list_tools(self) -> list[Any]:
         async with self._request(is_call=False) as client, asyncio.timeout(START_SECONDS):
             changes = self._changes
-            tools, lifetime = await _list_all_pages(client, self._endpoint)
+            tools, lifetime = await list_tools(client, self._endpoint)
         self._listed = (changes, time.monotonic() + lifetime)
         return tools
 
-    async def call(
-        self, name: str, arguments: JsonObject, notify: Callable[[float | None, str | None], None]
-    ) -> Any:
-        """Call a tool and return its value. `notify` gets each progress fraction and message."""
-
-        async def report(progress: float, total: float | None, message: str | None) -> None:
-            notify(progress / total if total else None, message)
-
+    async def request(self, send: Callable[[Client], Awaitable[T]]) -> T:
         async with self._request(is_call=True) as client:
-            result = await client.call_tool(name, arguments, progress_callback=report)
-            if not result.is_error:
-                return value_of(result)
-        raise ToolError(self._endpoint.redact(error_text(result)))
+            return await send(client)
 
     async def close(self) -> None:
         if self.is_alive:
@@ -117,27 +107,24 @@ class Connection:
     async def _request(self, *, is_call: bool) -> AsyncIterator[Client]:
         await self._ready.wait()
         if self._client is None:
-            raise ToolError(self.explain(self._failure))
-        self._requests += 1
+            raise RequestFailed(self.explain(self._failure))
+        _in_request.set(True)
+        self._requests.append(context := copy_context())
         try:
             yield self._client
         except Exception as error:
             fault = diagnose(error)
             self._is_closing |= fault.ends_connection
-            raise (
-                self._failed(fault) if is_call else ToolError(self.explain(fault.text))
+            if not is_call:
+                raise RequestFailed(self.explain(fault.text)) from None
+            raise RequestFailed(
+                f"The call to {self._endpoint} failed: {self._endpoint.redact(fault.text)}",
+                fault,
             ) from None
         finally:
-            self._requests -= 1
+            self._requests = [other for other in self._requests if other is not context]
             if self._is_closing and not self._requests:  # until then, others may still be answered
                 self._stop()
-
-    def _failed(self, fault: Fault) -> ToolError:
-        return ToolError(
-            f"The call to {self._endpoint} failed: {self._endpoint.redact(fault.text)}",
-            unknown=fault.leaves_doubt,
-            retry_after=fault.retry_after,
-        )
 
     def _stop(self) -> None:
         self._failure = "it was closed."
@@ -161,34 +148,43 @@ class Connection:
             self._ready.set()
 
     async def _serve(self) -> None:
-        endpoint = self._endpoint
+        endpoint, callbacks = self._endpoint, self._callbacks
         async with Client(
             over_http(endpoint.url, endpoint.headers)
             if endpoint.url
             else over_stdio(endpoint, self._stderr, self._on_exit),
+            elicitation_callback=self._answering(callbacks.elicit),
+            list_roots_callback=self._answering(callbacks.list_roots),
+            sampling_callback=self._answering(callbacks.sample),
+            log_level="debug" if callbacks.notify else None,
             message_handler=self._on_message,
-            middleware=[_keep_verbatim],
+            middleware=[keep_verbatim],
             cache=None,
             validate_tool_results=False,  # a write that ran must not be reported as failed
         ) as client:
-            tools = client.server_capabilities.tools
-            if tools and tools.list_changed:
-                await self._follow_changes(client)
+            self.instructions = client.instructions
+            await self._follow_changes(client)
             self._mark_open(client)
             await anyio.sleep_forever()
 
     async def _follow_changes(self, client: Client) -> None:
-        """Count changes to the tool list, and subscribe again whenever the subscription drops.
+        """Subscribe to changes of the server's lists, and again whenever the subscription drops.
 
         It returns at once for a server from before 2026, which sends changes without being asked.
         """
+        kinds = ("tools", "prompts", "resources") if self._callbacks.notify else ("tools",)
+        wanted: dict[str, Any] = {
+            f"{kind}_list_changed": True
+            for kind in kinds
+            if (offered := getattr(client.server_capabilities, kind)) and offered.list_changed
+        }
         with suppress(ListenNotSupportedError):
-            while True:
+            while wanted:
                 with suppress(MCPError, SubscriptionLost):
-                    async with client.listen(tools_list_changed=True) as changes:
+                    async with client.listen(**wanted) as changes:
                         self._mark_open(client)
                         async for _ in changes:
-                            self._changes += 1
+                            pass  # `_on_message` gets each of them too
                 self._mark_open(client)
                 await anyio.sleep(_RELISTEN_SECONDS)
                 self._changes += 1  # one may have been missed
@@ -198,38 +194,20 @@ class Connection:
         self._client = client
         self._ready.set()
 
-    async def _on_message(self, message: object) -> None:
+    async def _on_message(self, message: types.ServerNotification | Exception) -> None:
         if isinstance(message, types.ToolListChangedNotification):
             self._changes += 1
+        if self._callbacks.notify and not isinstance(message, Exception):
+            await self._callbacks.notify(message)
 
+    def _answering(self, callback: Callable[..., Awaitable[Any]] | None) -> Any:
+        """A callback in the SDK's form, which runs in the context of the request it belongs to."""
+        if callback is None:
+            return None
 
-async def _list_all_pages(client: Client, endpoint: Endpoint) -> tuple[list[Any], float]:
-    """Every entry of the tool list, valid or not, and the seconds until the list expires."""
-    entries: list[Any] = []
-    cursor: str | None = None
-    seen: set[str] = set()
-    while True:
-        page = await client.list_tools(cursor=cursor)
-        entries += (page.meta or {})[_VERBATIM]
-        if not (cursor := page.next_cursor):
-            break
-        if cursor in seen or len(seen) + 1 == MAX_PAGES:
-            why = "repeated a cursor" if cursor in seen else f"has over {MAX_PAGES} pages"
-            endpoint.warn(f"{why} in its list of tools, so the list may be incomplete.")
-            break
-        seen.add(cursor)
-    # A TTL of zero is only the default of servers that set none, so it is read as no expiry.
-    return entries, page.ttl_ms / 1000 if page.ttl_ms else math.inf
+        async def answer(_: object, *params: object) -> Any:
+            if _in_request.get() or not self._requests:
+                return await callback(*params)
+            return await self._requests[-1].run(asyncio.ensure_future, callback(*params))
 
-
-async def _keep_verbatim(message: MCPMessage[Any], call_next: SendNext) -> JsonObject:
-    """Middleware that moves a page's entries into `_meta`, where the SDK does not validate them.
-
-    The SDK would refuse the whole page for one invalid entry. We set aside only that tool.
-    """
-    result = await call_next(message)
-    if message.method != "tools/list" or not isinstance(entries := result.get("tools"), list):
-        return result
-    # The SDK must still see the tools whose arguments it has to copy into HTTP headers.
-    for_sdk = [e for e in entries if not flaw_in(e) and '"x-mcp-header"' in json.dumps(e)]
-    return {**result, "tools": for_sdk, "_meta": {_VERBATIM: entries}}
+        return answer

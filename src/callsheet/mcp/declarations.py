@@ -2,9 +2,10 @@
 
 import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from functools import partial
-from typing import Any
+from typing import Any, Literal, TypeAlias
 
 from callsheet.errors import ToolError, UsageError
 from callsheet.mcp.endpoint import Endpoint
@@ -18,6 +19,27 @@ from callsheet.tools.wording import quote, suggestion
 
 MAX_DEPTH = 64
 
+Trust: TypeAlias = bool | Literal["hints"]
+
+
+@dataclass(frozen=True, slots=True)
+class Hints:
+    """A tool's annotations. One that is missing or is no boolean has the spec's default."""
+
+    read_only: bool
+    destructive: bool
+    idempotent: bool
+    open_world: bool
+
+    @classmethod
+    def of(cls, entry: JsonObject) -> "Hints":
+        return cls(
+            read_only=_hint(entry, "readOnlyHint") is True,
+            destructive=_hint(entry, "destructiveHint") is not False,
+            idempotent=_hint(entry, "idempotentHint") is True,
+            open_world=_hint(entry, "openWorldHint") is not False,
+        )
+
 
 class Declarations:
     """Builds the `Tool`s of one server.
@@ -29,13 +51,13 @@ class Declarations:
     def __init__(
         self,
         endpoint: Endpoint,
-        trusted: bool,
+        trusted: Trust,
         include: Sequence[str] | None,
         exclude: Sequence[str],
         overrides: Mapping[str, ToolOptions] | None,
     ) -> None:
-        if not isinstance(trusted, bool):
-            raise UsageError("trusted must be true or false.")
+        if not isinstance(trusted, bool) and trusted != "hints":
+            raise UsageError('trusted must be "hints", true or false.')
         self._endpoint = endpoint
         self._trusted = trusted
         self._include = None if include is None else _patterns(include, "include")
@@ -44,6 +66,7 @@ class Declarations:
         self._lock = threading.Lock()
         self._listing: Sequence[Any] = ()
         self._by_digest: dict[str, Tool] = {}
+        self._entries: dict[str, JsonObject] = {}  # by the tool's full name
         self._tools: tuple[Tool, ...] = ()
 
     def tools(self, listing: Sequence[Any], call: Callable[..., Any]) -> Sequence[Tool]:
@@ -60,6 +83,10 @@ class Declarations:
                     self._tools = tools
             return self._tools
 
+    def definition(self, tool: Tool) -> JsonObject:
+        """The server's own entry for one of the latest `tools`."""
+        return self._entries[tool.full_name]
+
     def _offered(self, listing: Sequence[Any]) -> list[Any]:
         names = [_name_of(entry) for entry in listing]
         for pattern in [*(self._include or ()), *self._exclude, *self._overrides]:
@@ -74,21 +101,47 @@ class Declarations:
 
     def _declare_all(self, entries: list[Any], call: Callable[..., Any]) -> dict[str, Tool]:
         tools: dict[str, Tool] = {}
-        names: set[str] = set()
+        declared: dict[str, JsonObject] = {}
         for entry in entries:
             try:
                 if flaw := flaw_in(entry):
                     raise UsageError(flaw)
                 key = digest(entry)
                 tool = self._by_digest.get(key) or self._declare(entry, call)
-                if tool.full_name in names:
+                if tool.full_name in declared:
                     raise UsageError("an earlier tool has the same name.")
             except (UsageError, ToolError) as error:
                 self._endpoint.warn(f"has a tool {quote(_name_of(entry))}, set aside: {error}")
             else:
                 tools[key] = tool
-                names.add(tool.full_name)
+                declared[tool.full_name] = entry
+        self._entries = declared
+        self._warn_of_assumed_trust(declared.values())
         return tools
+
+    def _warn_of_assumed_trust(self, entries: Iterable[JsonObject]) -> None:
+        """`trusted=True` departs from the spec, for which a missing `openWorldHint` is true."""
+        silent = [
+            entry["name"]
+            for entry in entries
+            if self._trusted is True
+            and _hint(entry, "openWorldHint") is None
+            and "untrusted" not in self._overrides_for(entry["name"])
+        ]
+        if silent:
+            self._endpoint.warn(
+                f"does not say whether these tools return other people's text: {', '.join(silent)}."
+                ' With trusted=True their results are trusted. Use trusted="hints", or set'
+                ' "untrusted" for them in overrides.'
+            )
+
+    def _overrides_for(self, name: str) -> dict[str, Any]:
+        options: dict[str, Any] = {}
+        for pattern, override in self._overrides.items():
+            if _matches(name, [pattern]):
+                options |= override
+        options |= self._overrides.get(name, {})  # a name outranks any pattern
+        return options
 
     def _declare(self, entry: JsonObject, call: Callable[..., Any]) -> Tool:
         name = entry["name"]
@@ -96,16 +149,9 @@ class Declarations:
             "name": name,
             "description": entry.get("description") or entry.get("title") or "",
             "namespace": self._endpoint.name,
-            **(
-                annotated_options(entry)
-                if self._trusted
-                else {"effect": "write", "untrusted": True}
-            ),
+            **annotated_options(entry, self._trusted),
+            **self._overrides_for(name),
         }
-        for pattern, override in self._overrides.items():
-            if _matches(name, [pattern]):
-                options |= override
-        options |= self._overrides.get(name, {})  # a name outranks any pattern
         schema = entry.get("inputSchema") or {"type": "object"}
         tool = Tool.from_schema(parameters=schema, handler=partial(call, name), **options)
         _check_schema(tool)
@@ -127,15 +173,22 @@ def _name_of(entry: Any) -> str:
     return name if isinstance(name, str) else ""
 
 
-def annotated_options(entry: JsonObject) -> JsonObject:
-    """The tool options that an entry's annotations imply, for a server that is trusted."""
-    hints = entry.get("annotations")
-    claimed = {k for k, v in hints.items() if v is True} if isinstance(hints, dict) else set()
-    write = "idempotent" if "idempotentHint" in claimed else "write"
+def annotated_options(entry: JsonObject, trusted: Trust = True) -> JsonObject:
+    """The tool options that an entry's annotations imply, as far as the server is trusted."""
+    hints = Hints.of(entry)
+    effect = "read" if trusted and hints.read_only else "write"
+    if trusted is not True:
+        return {"effect": effect, "untrusted": True}
     return {
-        "effect": "read" if "readOnlyHint" in claimed else write,
-        "untrusted": "openWorldHint" in claimed,
+        "effect": "idempotent" if hints.idempotent and not hints.read_only else effect,
+        "untrusted": _hint(entry, "openWorldHint") is True,
     }
+
+
+def _hint(entry: JsonObject, name: str) -> bool | None:
+    annotations = entry.get("annotations")
+    value = annotations.get(name) if isinstance(annotations, dict) else None
+    return value if isinstance(value, bool) else None
 
 
 def _check_schema(tool: Tool) -> None:

@@ -7,7 +7,7 @@ import httpx2
 import mcp_types as types
 from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFoundError
 
-from callsheet.errors import describe, unwrapped
+from callsheet.errors import ToolError, describe, unwrapped
 from callsheet.mcp.http import Refused
 from callsheet.policy.doubt import is_refusal
 
@@ -38,6 +38,16 @@ class Fault:
     leaves_doubt: bool = False
     retry_after: float | None = None
     ends_connection: bool = False
+    answer: types.ErrorData | None = None  # the server's own error, if it gave one
+
+
+class RequestFailed(ToolError):
+    """A request got no result. `answer` is the server's JSON-RPC error, for a proxy to pass on."""
+
+    def __init__(self, message: str, fault: Fault | None = None) -> None:
+        fault = fault or Fault(message)
+        super().__init__(message, unknown=fault.leaves_doubt, retry_after=fault.retry_after)
+        self.answer = fault.answer
 
 
 def diagnose(raised: BaseException) -> Fault:
@@ -61,8 +71,8 @@ def diagnose(raised: BaseException) -> Fault:
             return Fault(str(error), leaves_doubt=True, retry_after=_SOON, ends_connection=True)
         case MCPError(code=types.REQUEST_TIMEOUT), _:
             return Fault(str(error), leaves_doubt=True, retry_after=_SOON)
-        case MCPError(code=code), _:
+        case MCPError(code=code, error=answer), _:
             was_refused = code in _REFUSAL_CODES and not _BAD_ANSWER.search(str(error))
-            return Fault(str(error), leaves_doubt=not was_refused)
+            return Fault(str(error), leaves_doubt=not was_refused, answer=answer)
         case _:  # such as an answer that cannot be read
             return Fault(describe(error), leaves_doubt=True)
