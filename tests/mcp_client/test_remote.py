@@ -10,6 +10,7 @@ from mcp_client.stubs import HERE
 from callsheet import ToolError
 from callsheet.mcp.background_loop import on_this_loop
 from callsheet.mcp.callbacks import Callbacks
+from callsheet.mcp.client import remote_of
 
 types = pytest.importorskip("mcp_types")
 pytestmark = pytest.mark.slow
@@ -19,7 +20,7 @@ caller = ContextVar("caller")
 
 @pytest.mark.parametrize("revision", ["2025-11-25", "2026-07-28"])
 async def test_everything_that_a_server_offers_arrives_whole(connect, revision):
-    remote = connect([sys.executable, HERE / "full_server.py", revision]).remote
+    remote = remote_of(connect([sys.executable, HERE / "full_server.py", revision]))
     loop, changed, progress = asyncio.get_running_loop(), asyncio.Event(), asyncio.Queue()
 
     async def elicit(params):

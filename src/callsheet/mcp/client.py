@@ -57,11 +57,10 @@ class MCP(Toolset):
         self.name = name
         self._endpoint = Endpoint(name, command, url, env, cwd, headers)
         self._declarations = Declarations(self._endpoint, trusted, include, exclude, overrides)
-        # For callsheet's own proxy. It is not part of the public API.
-        self.remote = RemoteServer(self._endpoint)
-        # Each tool holds a reference to this object and `remote` does not, so the server is
+        self._remote = RemoteServer(self._endpoint)
+        # Each tool holds a reference to this object and `_remote` does not, so the server is
         # shut down only when this object and all of its tools have been collected.
-        weakref.finalize(self, self.remote.close_soon)
+        weakref.finalize(self, self._remote.close_soon)
 
     @classmethod
     def from_config(cls, path: str | os.PathLike[str]) -> list[Self]:
@@ -82,7 +81,7 @@ class MCP(Toolset):
         Raises:
             CallsheetError: The server cannot be reached, or cannot list its tools.
         """
-        return self._declarations.tools(block(self.remote.require_listing()), self._call)
+        return self._declarations.tools(block(self._remote.require_listing()), self._call)
 
     async def atools(self) -> Sequence[Tool]:
         """The server's current tools, as an agent asks for them before each request.
@@ -90,11 +89,11 @@ class MCP(Toolset):
         Unlike `tools`, it does not raise when the server is down. It logs a warning and returns the
         tools last listed, so that one failed server does not end a run.
         """
-        return self._declarations.tools(await self.remote.listing(), self._call)
+        return self._declarations.tools(await self._remote.listing(), self._call)
 
     async def aclose(self) -> None:
         """Disconnect, and end a stdio server's process. Using the tools again reconnects."""
-        await self.remote.close()
+        await self._remote.close()
 
     def __repr__(self) -> str:
         return f"<{self._endpoint}>"
@@ -105,7 +104,12 @@ class MCP(Toolset):
         async def report(progress: float, total: float | None, message: str | None) -> None:
             ctx.progress(progress / total if total else None, message)
 
-        result = await self.remote.call_tool(name, arguments, report)
+        result = await self._remote.call_tool(name, arguments, report)
         if result.is_error:
             raise ToolError(self._endpoint.redact(error_text(result)))
         return value_of(result)
+
+
+def remote_of(server: MCP) -> RemoteServer:
+    """The server in the protocol's own terms, for callsheet's proxy. It is not public."""
+    return server._remote
