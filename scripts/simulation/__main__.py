@@ -1,6 +1,7 @@
 """Print the figures as JSON, and exit with 1 if an audit failed."""
 
 import argparse
+import gc
 import json
 import sys
 
@@ -13,6 +14,7 @@ def main() -> int:
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--scenario", type=int, help="play only this one, and print its events")
     options = parser.parse_args()
+    gc.set_threshold(50_000)  # at the default, much of the time goes on collecting
     if options.scenario is not None:
         report = play(options.scenario)
         print(*report.trace, *report.findings, sep="\n")

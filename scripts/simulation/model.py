@@ -69,7 +69,9 @@ def _script(world: World, call_id: str) -> tuple[str, JsonObject]:
         return "run_batches", {"batches": json.dumps(batches), "release": world.release}
     lines = ["import asyncio"]
     for batch in batches:
-        calls = ", ".join(f"{name}({', '.join(map(repr, given.values()))})" for name, given in batch)
+        calls = ", ".join(
+            f"{name}({', '.join(map(repr, given.values()))})" for name, given in batch
+        )
         lines += ["try:", f"    await asyncio.gather({calls})", "except ToolError:", "    pass"]
     return "run_code", {"code": "\n".join(lines)}
 

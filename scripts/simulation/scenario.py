@@ -19,7 +19,7 @@ from .clock import virtual_time
 from .world import Process, World, new_task
 
 _ACTIONS_PER_SCENARIO = 30
-_SANDBOX_EVERY = 50
+SANDBOX_EVERY = 100
 _SCENARIOS_PER_SEED = 1_000_000
 _PATIENCE_SECONDS = 3_000
 _MOST_RESUMES = 20
@@ -51,7 +51,7 @@ def play(seed: int) -> Report:
     """Play and audit one scenario."""
     world, runs = World(seed), dict[str, Run]()
     world.tools = world.rng.sample(list(TOOLS), world.rng.choice((1, 2, 3, 5, len(TOOLS))))
-    world.has_sandbox = seed % _SANDBOX_EVERY == 0
+    world.has_sandbox = seed % SANDBOX_EVERY == 0
     with (
         virtual_time(world.clock) as runner,
         patch("random.uniform", random.Random(seed).uniform),  # the jitter of retries

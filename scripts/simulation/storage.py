@@ -38,7 +38,9 @@ class SimulatedStorage:
         if new == bool(run.records):
             raise run_exists(run_id) if new else no_such_run(run_id)
         if run.is_held:
-            here().count("race for a run")
+            if not current.get().has_raced:  # a `Toolbox` asks until it gets the run
+                current.get().has_raced = True
+                here().count("race for a run")
             raise run_busy(run_id)
         is_known = known == (run.epoch, len(run.news))
         run.owner, run.epoch = current.get(), object()

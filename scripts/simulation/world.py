@@ -117,6 +117,7 @@ class Process:
         self.id = number
         self.tasks: list[asyncio.Task[Any]] = []
         self.is_dead = False
+        self.has_raced = False
 
     @property
     def is_live(self) -> bool:
