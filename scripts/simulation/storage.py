@@ -6,6 +6,7 @@ A process may crash just before or just after any commit.
 import asyncio
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
+from contextvars import copy_context
 from functools import partial
 from typing import Any, TypeVar
 
@@ -27,6 +28,7 @@ from .world import StoredRun, current, here
 T = TypeVar("T")
 
 _LATENCY = 0.004
+_WATCH_SECONDS = 0.25
 
 
 class SimulatedStorage:
@@ -50,6 +52,10 @@ class SimulatedStorage:
     async def read(self, run_id: str) -> Journal | None:
         return await asyncio.wrap_future(_start(partial(journal_now, run_id)))
 
+    def watch(self, run_id: str, callback: Callable[[], None] | None) -> None:
+        process = current.get()
+        process.on_news = callback and partial(copy_context().run, callback)
+
     async def decide(self, run_id: str, judge: Judge) -> None:
         def append() -> None:
             if not (journal := journal_now(run_id)):
@@ -60,6 +66,8 @@ class SimulatedStorage:
                 run.news.append(stored)
                 if run.is_held and run.owner is not current.get():
                     here().count("news for a live run")
+                delay = here().rng.uniform(0, _WATCH_SECONDS)
+                asyncio.get_running_loop().call_later(delay, _notify_owner, run)
                 _may_crash("after")
 
         await asyncio.wrap_future(_start(append))
@@ -118,6 +126,11 @@ class _Writer:
 def journal_now(run_id: str) -> Journal | None:
     run = here().runs.get(run_id)
     return Journal(tuple(run.records), run.is_held) if run and run.records else None
+
+
+def _notify_owner(run: StoredRun) -> None:
+    if run.owner and run.owner.is_live and run.owner.on_news:
+        run.owner.on_news()
 
 
 def _commit(run_id: str, records: list[Record], *, sync: bool) -> None:

@@ -118,6 +118,7 @@ class Process:
         self.tasks: list[asyncio.Task[Any]] = []
         self.is_dead = False
         self.has_raced = False
+        self.on_news: Callable[[], None] | None = None
 
     @property
     def is_live(self) -> bool:
