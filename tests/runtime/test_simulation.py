@@ -22,6 +22,7 @@ def scenario(monkeypatch):
     return importlib.import_module("simulation.scenario")
 
 
+@pytest.mark.slow
 def test_a_short_campaign_finds_nothing(scenario):
     report = scenario.campaign(faults=600, seed=1)
     assert report.findings == []
