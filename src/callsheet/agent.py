@@ -34,7 +34,7 @@ from callsheet.runtime.following import follow
 from callsheet.runtime.limits import Limits
 from callsheet.runtime.nested import subagent
 from callsheet.runtime.request import RequestPlanner
-from callsheet.runtime.runner import NOT_GIVEN, Runner, decide, naming, send, settle
+from callsheet.runtime.runner import NOT_GIVEN, Runner, decide, naming, send, settle, stop
 from callsheet.runtime.session import Emit
 from callsheet.runtime.tool_choice import ToolChoice
 from callsheet.tools.catalog import Catalog
@@ -248,7 +248,7 @@ class Agent(Closing, Generic[Deps, Output]):
 
     async def astop(self, run: Run | str) -> None:
         """The async form of `stop`."""
-        await self._runner.stop(*self._locate(run))
+        await stop(*self._locate(run), self._config)
 
     def follow(
         self, run: Run | str, *, after: int = 0

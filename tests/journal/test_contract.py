@@ -9,6 +9,7 @@ from callsheet.errors import RunBusy, UsageError
 from callsheet.journal import records as r
 from callsheet.journal.memory import MemoryStorage
 from callsheet.journal.opening import open_storage
+from callsheet.journal.sql import tables
 from callsheet.journal.storage import Claim
 from callsheet.journal.summary import RunFilter
 from callsheet.messages import Prompt, Reply, ToolCall, Usage
@@ -247,3 +248,42 @@ async def test_a_journal_is_not_read_again_unless_someone_else_has_changed_it(st
     await storage.delete("one")
     await keep(storage, "one", r.Began("another"), proposed("a"))
     assert not (await come_back(first.mark)).is_known
+
+
+@pytest.mark.parametrize("probed", [1, 2_000])
+async def test_runs_are_found_by_what_they_need_and_by_what_failed(storage, probed, monkeypatch):
+    monkeypatch.setattr(tables, "_PROBED", probed)
+    held, started = r.Held("a", BINDING, "it must"), r.Started("a", BINDING, "write")
+    paid = r.Finished("a", "pay", "ok", "Paid.")
+    journals = {
+        "approval": [held],
+        "decided": [held, r.Decided("a", 1, True)],
+        "result": [held, r.Decided("a", 1, True), started, r.Deferred("a")],
+        "settled": [started, r.Deferred("a"), r.Settled("a", paid)],
+        "failed": [r.Finished("a", "pay", "error", "No.")],
+        "other": [paid, r.Finished("b", "ship", "error", "No.")],
+    }
+    for run_id, records in journals.items():
+        began = r.Began("n", labels={run_id: "yes", "tenant": "t"})
+        asked = r.Prompted(Prompt(f"Is it {run_id}?"))
+        await keep(storage, run_id, began, asked, proposed("a", "b"), *records, r.Ended("done"))
+
+    async def found(limit=9, **wanted):
+        return [run.id for run in await storage.runs(RunFilter(**wanted), limit)]
+
+    assert await found(waits_for="approval") == ["approval"]
+    assert await found(waits_for="result") == ["result"]
+    assert await found(has_pending=True) == ["result", "approval"]
+    assert await found(outcome="error") == ["other", "failed"]
+    assert await found(outcome="error", tool="pay") == ["failed"]
+    assert await found(has_label="settled") == ["settled"]
+    assert await found(text="ED?", labels={"tenant": "t"}, limit=2) == ["failed", "settled"]
+    assert await found(text="ed?", tool="pay", before="settled") == ["decided"]
+
+
+async def test_a_page_is_filled_from_behind_the_runs_that_are_running(storage):
+    await keep(storage, "crashed", r.Began("n"))
+    leases = [await hold(storage, f"live{n}", r.Began("n")) for n in range(4)]
+    assert [run.id for run in await storage.runs(RunFilter(crashed=True), 1)] == ["crashed"]
+    for lease in leases:
+        await lease.release()

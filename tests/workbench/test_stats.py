@@ -11,6 +11,8 @@ from pydantic import AfterValidator, Field
 
 from callsheet import Reply, Store, Tool, ToolError, Usage
 from callsheet.journal.opening import storage_behind
+from callsheet.journal.records import Began, Binding, Proposed, Started
+from callsheet.messages import ToolCall
 from callsheet.testing import call
 from callsheet.workbench import stats
 
@@ -81,9 +83,7 @@ async def test_paging_outlasts_the_deletion_of_a_pages_last_run(tmp_path, monkey
 
 async def mistakes_of(tool, values, path):
     play([tool], [call("send", x=value) for value in values], store=path / "runs.db")
-    async with Store(path / "runs.db") as opened:
-        (row,) = await stats.tool_stats(storage_behind(opened))
-    return row.mistakes
+    return (await only_row(path / "runs.db")).mistakes
 
 
 def refuse(value):
@@ -130,12 +130,51 @@ async def test_null_for_an_omitted_argument_is_no_mistake(tmp_path):
     assert await mistakes_of(send, [None], tmp_path) == {}
 
 
-@pytest.mark.parametrize(("name", "shown"), [('a"b', r'"a\\"b"'), ("n" * 500, '"n+…')], ids=len)
-async def test_an_unknown_parameter_is_named_without_the_advice(name, shown, tmp_path):
-    def send(x: int = 1): ...
+@pytest.mark.parametrize(
+    ("arguments", "mistake"),
+    [
+        ({'a"b': 1}, 'a"b: unknown name'),
+        ({"n" * 500: 1}, "n+…: unknown name"),
+        ({"x": [1, "- y: wrong length"]}, "x: wrong type"),
+    ],
+)
+async def test_a_mistake_is_named_by_its_parameter(arguments, mistake, tmp_path):
+    def send(x: tuple[int, ...] = ()): ...
 
-    play([send], [call("send", **{name: 1})], store=tmp_path / "runs.db")
-    async with Store(tmp_path / "runs.db") as opened:
+    play([send], [call("send", **arguments)], store=tmp_path / "runs.db")
+    (found,) = (await only_row(tmp_path / "runs.db")).mistakes
+    assert re.fullmatch(mistake, found)
+
+
+async def only_row(path):
+    async with Store(path) as opened:
         (row,) = await stats.tool_stats(storage_behind(opened))
-    (mistake,) = row.mistakes
-    assert re.fullmatch(f"arguments: unknown parameter {shown}", mistake)
+    return row
+
+
+async def test_messages_that_differ_in_an_id_count_as_one_and_lead_to_runs(tmp_path):
+    def fail(why: str):
+        raise ToolError(why, fixable=False)
+
+    path, whys = tmp_path / "runs.db", ["HTTP 404", "HTTP 500", *(f"No A-{n}" for n in range(4))]
+    runs = [play([fail], call("fail", why=why), store=path).id for why in whys]
+    assert [(m.text, m.count, m.runs) for m in (await only_row(path)).messages] == [
+        ("No A-3", 4, runs[:2:-1]),
+        ("HTTP 500", 1, [runs[1]]),
+        ("HTTP 404", 1, [runs[0]]),
+    ]
+
+
+async def test_a_write_that_was_cut_off_counts_until_it_is_settled(tmp_path):
+    async with Store(tmp_path / "runs.db") as store:
+        lease = await storage_behind(store).acquire("r", new=True)
+        lease.append(Began("nonce"))
+        lease.append(Proposed(Reply(calls=(ToolCall("c", "ship", {}),))))
+        lease.append(Started("c", Binding("ship", 1, {}), "write"))
+        await lease.commit()
+        assert await stats.tool_stats(storage_behind(store)) == []
+        await lease.release()
+        assert (await only_row(tmp_path / "runs.db")).failures == {"interrupted": 1}
+        await store.asettle("r", "c", value="Shipped.")
+        row = await only_row(tmp_path / "runs.db")
+        assert (row.calls, row.errors) == (1, 0)

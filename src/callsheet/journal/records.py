@@ -106,6 +106,7 @@ class Held(_Timed):
         repeats_in: The run of that call, if it is another.
         is_edited: A reviewer changed these arguments in an earlier decision.
         sources: By path, where each argument's value was seen, if the call is held for taint.
+        description: The tool's, and `parameters` its schema, for a reviewer who lacks the tool.
         live: The call with its Python values, in the process that held it. It is not stored.
     """
 
@@ -118,6 +119,8 @@ class Held(_Timed):
     is_edited: bool = False
     sources: dict[str, str] = field(default_factory=dict)
     live: Call | None = None
+    description: str = ""
+    parameters: JsonObject | None = None
 
 
 @dataclass(slots=True)
@@ -196,6 +199,7 @@ class Finished(_Timed):
         value: The JSON of what the tool returned, unless that is simply `text`.
         note: What the model is told ahead of the result.
         failure: The kind of failure, for statistics.
+        problems: Likewise, the parameter and the kind of each fault in invalid arguments.
         spoiled: Digests of the resources of a write that did not succeed.
         had_effect: The call failed only after it, or a call inside it, had changed something.
         has_data: `value` is a `Result`, of which only the content is for a model.
@@ -225,6 +229,7 @@ class Finished(_Timed):
     was_unknown: bool = False
     live: Call | None = None
     documents: tuple[Document, ...] = ()
+    problems: tuple[tuple[str, str], ...] = ()
 
 
 @dataclass(slots=True)

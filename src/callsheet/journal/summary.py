@@ -66,12 +66,15 @@ class RunFilter:
     Attributes:
         before: Only those older than the run with this id.
         outcome: Only those that have a call with this outcome.
-        tool: Only those that have a call of the tool with this full name.
+        tool: Only those that have a call of the tool with this full name. With the outcome
+            `"error"`, it is that tool's call that must have failed.
         labels: Only those that have all of these.
         text: Only those that have this in a prompt or in a call's arguments, in any case.
         since: Only those created at this time or later. `until` is the other end.
         crashed: Only those whose process ended in the middle of them.
         has_pending: Only those with a call that waits.
+        waits_for: Only those with a call that waits for this.
+        has_label: Only those that have a label of this name, with any value.
     """
 
     status: Status | None = None
@@ -84,12 +87,20 @@ class RunFilter:
     until: float | None = None
     crashed: bool = False
     has_pending: bool = False
+    waits_for: Literal["approval", "result"] | None = None
+    has_label: str | None = None
 
     @property
     def tags(self) -> set[str]:
         """Those that a run must have to match."""
-        outcomes, tools = filter(None, [self.outcome]), filter(None, [self.tool])
-        return _tags(outcomes, tools, self.labels, has_pending=self.has_pending)
+        return _tags(
+            self.labels,
+            outcome=[self.outcome],
+            tool=[self.tool],
+            failed=[self.tool] if self.outcome == "error" else [],
+            waits=[self.waits_for, "any" if self.has_pending else None],
+            labelled=[self.has_label],
+        )
 
 
 @dataclass(slots=True)
@@ -98,11 +109,12 @@ class Tally:
 
     Attributes:
         pending: The ids of the calls that wait for a decision or a result.
+        deferred: Those of them that wait for a result.
         writing: Those of the writes under way, which are unknown if no process has the run.
         unknown: Those of the calls that ended as unknown and have not been settled.
         settled: Those of the calls whose result has come, until the run takes it in.
         outcomes: The other outcomes that calls have had.
-        tools: The tools that have been called.
+        tools: The tools that have been called, and `failed` those of them that had an error.
     """
 
     created: float
@@ -118,13 +130,21 @@ class Tally:
     outcomes: tuple[str, ...] = ()
     tools: tuple[str, ...] = ()
     labels: dict[str, str] = field(default_factory=dict)
+    deferred: tuple[str, ...] = ()
+    failed: tuple[str, ...] = ()
 
     @property
     def tags(self) -> set[str]:
         """What a store indexes the run under. It may match a filter only if it has these."""
-        in_doubt = ["unknown"] if self.unknown or self.writing else []
-        outcomes = (*self.outcomes, *in_doubt)
-        return _tags(outcomes, self.tools, self.labels, has_pending=bool(self.pending))
+        waits = ["result" if each in self.deferred else "approval" for each in self.pending]
+        return _tags(
+            self.labels,
+            outcome=[*self.outcomes, "unknown" if self.unknown or self.writing else None],
+            tool=self.tools,
+            failed=self.failed,
+            waits=waits and [*waits, "any"],
+            labelled=self.labels,
+        )
 
     def matches(self, wanted: RunFilter, *, is_running: bool) -> bool:
         """Whether the run matches a filter, apart from its `text` and its `before`."""
@@ -163,6 +183,8 @@ class Tally:
                 case Held() | Deferred():
                     self._drop(record.call_id)
                     self.pending = (*self.pending, record.call_id)
+                    if isinstance(record, Deferred):
+                        self.deferred = (*self.deferred, record.call_id)
                 case Decided():
                     self.pending = _without(self.pending, record.call_id)
                 case Finished() if record.call_id in self.settled:
@@ -211,9 +233,12 @@ class Tally:
             self.unknown = (*self.unknown, end.call_id)
         elif end.outcome not in self.outcomes:
             self.outcomes = (*self.outcomes, end.outcome)
+        if end.outcome == "error" and end.tool in self.tools and end.tool not in self.failed:
+            self.failed = (*self.failed, end.tool)
 
     def _drop(self, call_id: str) -> None:
         self.pending = _without(self.pending, call_id)
+        self.deferred = _without(self.deferred, call_id)
         self.writing = _without(self.writing, call_id)
         self.unknown = _without(self.unknown, call_id)
 
@@ -247,14 +272,10 @@ def _values(value: Any) -> Iterator[str]:
         yield str(value)
 
 
-def _tags(
-    outcomes: Iterable[str], tools: Iterable[str], labels: Mapping[str, str], *, has_pending: bool
-) -> set[str]:
+def _tags(labels: Mapping[str, str], **by_kind: Iterable[str | None]) -> set[str]:
     return {
-        *(f"outcome:{outcome}" for outcome in outcomes),
-        *(f"tool:{clean_text(tool)}" for tool in tools),
         *(f"label:{json.dumps(label, ensure_ascii=False)}" for label in labels.items()),
-        *(["pending"] if has_pending else []),
+        *(f"{kind}:{clean_text(x)}" for kind, values in by_kind.items() for x in values if x),
     }
 
 

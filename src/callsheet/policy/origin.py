@@ -59,13 +59,19 @@ def provenance(state: RunState, call: CallState, tool: Tool, arguments: Argument
         unknown = _unknown_values(state, call, tool, arguments)
         if not unknown:
             return Provenance(())
+    sources = sources_of(state, call, (*(unknown or ()), *leaves(arguments.identity)))
+    paths = None if unknown is None else tuple(dict.fromkeys(value.path for value in unknown))
+    return Provenance(paths, sources)
+
+
+def sources_of(state: RunState, call: CallState, values: Iterable[Value]) -> dict[str, str]:
+    """By path, where the first few of a call's values were seen, in words."""
     sources: dict[str, str] = {}
-    for value in islice((*(unknown or ()), *leaves(arguments.identity)), _EXPLAINED_VALUES):
+    for value in islice(values, _EXPLAINED_VALUES):
         source = _source(state, call, value.text)
         if value.path not in sources or sources[value.path] == "the user":
             sources[value.path] = source
-    paths = None if unknown is None else tuple(dict.fromkeys(value.path for value in unknown))
-    return Provenance(paths, sources)
+    return sources
 
 
 def vouched_by(

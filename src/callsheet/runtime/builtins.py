@@ -314,7 +314,7 @@ class Output:
     def _refuse_unknown_keys(self, arguments: JsonObject) -> None:
         """pydantic would drop them, and take an answer inside a stray key for one of defaults."""
         if problems := RepairedArguments(arguments, self.tool.parameters, nested=True).problems:
-            raise _invalid_answer(problems)
+            raise _invalid_answer(list(map(str, problems)))
 
     def _from_arguments(self, arguments: JsonObject) -> Any:
         return self._parse(to_json(arguments["answer"] if self._is_wrapped else arguments))

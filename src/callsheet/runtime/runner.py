@@ -1,7 +1,7 @@
 """The one way into the runtime, for `Agent`, `Store`, `Toolbox`, the fleet and the MCP server.
 
 `Runner` starts and resumes runs that have a model. `DirectRunner` executes replies that were made
-elsewhere. `decide`, `settle` and `send` add to a run from outside, without holding it.
+elsewhere. `decide`, `settle`, `send` and `stop` act on a run from outside, whoever holds it.
 """
 
 import asyncio
@@ -144,29 +144,6 @@ class Runner:
     async def end(self, session: Session, reason: str) -> None:
         """End a held run's open calls without running any, and record that it has stopped."""
         await loop.end_run(session, Ended("stopped", reason))
-
-    async def stop(self, store: Storage, run_id: str) -> None:
-        """Stop a run, or ask the process that has it to."""
-
-        def judge(journal: Journal) -> News | None:
-            return StopRequested() if journal.is_running else None
-
-        if not await self._stop_if_free(store, run_id):
-            with naming(run_id):
-                await store.decide(run_id, judge)
-            await self._stop_if_free(store, run_id)  # its owner may just have let go
-
-    async def _stop_if_free(self, store: Storage, run_id: str) -> bool:
-        try:
-            async with self.session(store, run_id, self.config.latest_view) as session:
-                state, ended = session.state, session.state.ended
-                is_over = ended and (ended.status == "done" or ended.reason == loop.STOPPED)
-                if state.inbox or not is_over:
-                    await self.end(session, loop.STOPPED)
-                    await session.commit(sync=True)
-        except RunBusy:
-            return False
-        return True
 
     async def _catch_up(self, last: Session, run: Run) -> Run:
         """Act on news that came as the run was ending. Its sender found the run busy."""
@@ -387,6 +364,36 @@ async def send(store: Storage, run_id: str, prompt: Prompt, message_id: str | No
 
     with naming(run_id):
         await store.decide(run_id, judge)
+
+
+async def stop(store: Storage, run_id: str, config: RunConfig | None = None) -> None:
+    """Stop a run, or ask the process that has it to. No tool runs, so `config` may be left out."""
+
+    def judge(journal: Journal) -> News | None:
+        return StopRequested() if journal.is_running else None
+
+    config = config or RunConfig(())
+    with naming(run_id):
+        if not await _stop_if_free(store, run_id, config):
+            await store.decide(run_id, judge)
+            await _stop_if_free(store, run_id, config)  # its owner may just have let go
+
+
+async def _stop_if_free(store: Storage, run_id: str, config: RunConfig) -> bool:
+    try:
+        lease = await store.acquire(run_id, new=False)
+    except RunBusy:
+        return False
+    try:
+        session = Session(config, config.latest_view, store, run_id, lease, None)
+        state, ended = session.state, session.state.ended
+        is_over = ended and (ended.status == "done" or ended.reason == loop.STOPPED)
+        if state.inbox or not is_over:
+            await loop.end_run(session, Ended("stopped", loop.STOPPED))
+            await session.commit(sync=True)
+    finally:
+        await lease.release()
+    return True
 
 
 @contextmanager

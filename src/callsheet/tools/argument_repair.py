@@ -11,6 +11,7 @@ from typing import Any
 
 from callsheet.errors import ToolError
 from callsheet.text import JsonObject, clean_text
+from callsheet.tools.problems import Problem
 from callsheet.tools.results import MAX_DEPTH
 from callsheet.tools.schemas import is_closed, shapes, takes
 from callsheet.tools.wording import Path, listing, place, quote, suggestion
@@ -33,7 +34,7 @@ class RepairedArguments:
         self._root = schema
         self._nested = nested
         self.repairs: list[str] = []
-        self.problems: list[str] = []
+        self.problems: list[Problem] = []
         self.arguments: JsonObject = self._visit(arguments, schema, ())
 
     def _visit(self, value: Any, schema: Any, path: Path) -> Any:
@@ -45,9 +46,10 @@ class RepairedArguments:
             if not takes(choices, "string"):
                 value = self._decoded(value, path)
         if isinstance(value, float) and not math.isfinite(value):
-            self.problems.append(f"{place(path)}: must be a finite number.")
+            self.problems.append(Problem(path, "out of range", "must be a finite number."))
         if self._check_arrays and isinstance(value, str | dict) and _takes_only_arrays(choices):
-            self.problems.append(f"{place(path)}: must be an array (got {quote(value)}).")
+            rule = f"must be an array (got {quote(value)})."
+            self.problems.append(Problem(path, "wrong type", rule))
         if isinstance(value, dict):
             objects = [shape for shape in choices if takes([shape], "object")]
             shape = min(objects, key=lambda shape: _mismatch(value, shape), default={})
@@ -96,11 +98,11 @@ class RepairedArguments:
 
     def _refuse_key(self, path: Path, properties: JsonObject) -> None:
         kind = "field" if len(path) > 1 else "parameter"
-        problem = f"{place(path[:-1])}: unknown {kind} {quote(path[-1])}."
+        problem = f"unknown {kind} {quote(path[-1])}."
         if len(self.problems) < _MAX_SUGGESTED:
             problem += suggestion(path[-1], properties)
             problem += f" Valid {kind}s: {listing(properties) or 'none'}."
-        self.problems.append(problem)
+        self.problems.append(Problem(path, "unknown name", problem))
 
 
 def _takes_only_arrays(choices: list[JsonObject]) -> bool:

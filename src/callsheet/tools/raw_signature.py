@@ -10,16 +10,27 @@ from callsheet.text import JsonObject, clean_json
 from callsheet.tools.argument_repair import RepairedArguments
 from callsheet.tools.arguments import canonical
 from callsheet.tools.context import Context, with_context
+from callsheet.tools.problems import Kind, Problem, missing
 from callsheet.tools.schema_repair import object_root, repair_schema
 from callsheet.tools.schemas import is_closed, oversize, shapes
 from callsheet.tools.signature import Invalid, Signature, Validated
-from callsheet.tools.wording import listing, missing, place, quote, shorten, suggestion
+from callsheet.tools.wording import listing, quote, shorten, suggestion
 
 if TYPE_CHECKING:
     from jsonschema_rs import ValidationError, Validator
 
 MAX_DEPTH = 200
 MAX_VALUES = 1_000_000
+
+# The keywords of JSON Schema, by the kind of problem that breaking one is.
+_KEYWORDS: dict[Kind, str] = {
+    "wrong type": "type",
+    "wrong format": "format pattern",
+    "wrong length": "minLength maxLength minItems maxItems minProperties maxProperties",
+    "out of range": "minimum maximum exclusiveMinimum exclusiveMaximum multipleOf",
+    "not an allowed value": "const",
+}
+_KINDS = {keyword: kind for kind, keywords in _KEYWORDS.items() for keyword in keywords.split()}
 
 
 class RawSignature(Signature):
@@ -112,7 +123,7 @@ def _unusable(fault: str) -> ToolError:
     )
 
 
-def _problems(error: "ValidationError") -> Iterator[str]:
+def _problems(error: "ValidationError") -> Iterator[Problem]:
     path, details = error.instance_path, error.kind.as_dict()
     match error.kind.name:
         case "required":
@@ -120,14 +131,16 @@ def _problems(error: "ValidationError") -> Iterator[str]:
         case "enum":
             choices = details["options"]
             hint = suggestion(error.instance, choices)
-            got = quote(error.instance)
-            yield f"{place(path)}: must be one of {listing(choices)} (got {got}).{hint}"
+            rule = f"must be one of {listing(choices)} (got {quote(error.instance)}).{hint}"
+            yield Problem(path, "not an allowed value", rule)
         case "anyOf" | "oneOf" if any(details.get("context", ())) and all(details["context"]):
-            forms = [" ".join(p for e in form for p in _problems(e)) for form in details["context"]]
-            yield f"{place(path)}: fits none of its forms. {' Or: '.join(forms)}"
+            forms = " Or: ".join(
+                " ".join(str(p) for e in form for p in _problems(e)) for form in details["context"]
+            )
+            yield Problem(path, "fits none of its forms", f"fits none of its forms. {forms}")
         case _:
             # The message begins with the value, which may be huge, and ends with the rule.
             message = error.message
             if len(message) > 240:
                 message = f"{message[:80]}…{message[-160:]}"
-            yield f"{place(path)}: {message}."
+            yield Problem(path, _KINDS.get(error.kind.name, "invalid"), f"{message}.")

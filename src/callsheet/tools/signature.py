@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from callsheet.text import JsonObject
 from callsheet.tools.argument_repair import RepairedArguments
 from callsheet.tools.context import Context
+from callsheet.tools.problems import Problem
 
 # Matches JSON that may hold a NUL, NaN or an infinity. The validators accept those, so such JSON
 # takes the slow path, which deals with them.
@@ -15,10 +16,10 @@ _SUSPECT = re.compile(rb'(?i)\\u0000|(?<![a-z])(?:nan|inf|infinity)\s*["\]},]|e\
 
 
 class Invalid(Exception):
-    """The arguments are not valid. `problems` has one sentence for each fault."""
+    """The arguments are not valid."""
 
-    def __init__(self, problems: list[str]) -> None:
-        super().__init__(*problems)
+    def __init__(self, problems: list[Problem]) -> None:
+        super().__init__(*map(str, problems))
         self.problems = problems
 
 

@@ -17,18 +17,17 @@ from callsheet.tools.context import check_takes_call
 from callsheet.tools.functions import name_of, needs_instance
 from callsheet.tools.invoker import Invoker
 from callsheet.tools.options import BehaviourOptions, Options, ToolOptions, read_options
+from callsheet.tools.problems import InvalidArguments, Problem
 from callsheet.tools.raw_signature import RawSignature
 from callsheet.tools.results import as_text, simplify
 from callsheet.tools.signature import Invalid, Signature
 from callsheet.tools.typed_signature import TypedSignature
-from callsheet.tools.wording import quote, shorten
+from callsheet.tools.wording import quote
 
 P = ParamSpec("P", default=...)
 R = TypeVar("R", default=Any)
 Bound = ParamSpec("Bound", default=...)
 
-_PROBLEMS_SHOWN = 20
-_PROBLEM_CHARS = 800
 _DETAIL: JsonObject = {
     "type": "string",
     "enum": ["concise", "detailed"],
@@ -122,13 +121,14 @@ class Tool(Generic[P, R]):
             detail = sent.pop("detail", None)
         problems = []
         if detail is not None and detail not in _DETAIL["enum"]:
-            problems.append(f'detail: must be "concise" or "detailed" (got {quote(detail)}).')
+            rule = f'must be "concise" or "detailed" (got {quote(detail)}).'
+            problems.append(Problem(["detail"], "not an allowed value", rule))
         try:
             validated = self._signature.validate(sent)
         except Invalid as invalid:
             problems += invalid.problems
         if problems:
-            raise ToolError(_refusal(problems), fixable=True)
+            raise InvalidArguments(problems)
         detailed, is_read = detail == "detailed", self.options.effect == "read"
         return Arguments(self._signature, arguments, validated, detailed=detailed, is_read=is_read)
 
@@ -285,10 +285,3 @@ def _defining(name: str) -> Iterator[None]:
         yield
     except UsageError as error:
         raise UsageError(f"Tool {name!r}: {error}") from error.__cause__
-
-
-def _refusal(problems: list[str]) -> str:
-    lines = [f"- {shorten(problem, _PROBLEM_CHARS)}" for problem in problems[:_PROBLEMS_SHOWN]]
-    if len(problems) > _PROBLEMS_SHOWN:
-        lines.append(f"- and {len(problems) - _PROBLEMS_SHOWN} more problems.")
-    return "\n".join(["The arguments are not valid, so the tool did not run.", *lines])

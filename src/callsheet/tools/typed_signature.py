@@ -33,9 +33,10 @@ from callsheet.tools.functions import (
 )
 from callsheet.tools.generated_defaults import ConstantFactory, GeneratedDefaults, schema_nodes
 from callsheet.tools.iterators import ConsumedByValidator, iterators_as_generators, read_iterators
+from callsheet.tools.problems import Kind, Problem, missing
 from callsheet.tools.results import simplify
 from callsheet.tools.signature import Invalid, Signature, Validated
-from callsheet.tools.wording import missing, place, quote, shorten, suggestion
+from callsheet.tools.wording import quote, shorten, suggestion
 
 if TYPE_CHECKING:
     from pydantic import TypeAdapter
@@ -43,6 +44,16 @@ if TYPE_CHECKING:
     from pydantic_core import ErrorDetails
 
 _CANONICAL = frozenset({str, int, NoneType})  # equal values of these types have equal JSON
+
+# Patterns for pydantic's error types, which are stable. The first that matches gives the kind.
+_KINDS: dict[Kind, str] = {
+    "refused by a validator": "^(value|assertion)_error",
+    "not an allowed value": "^(literal_error|enum|union_tag_invalid)",
+    "out of range": "^(greater_than|less_than|multiple_of|finite_number)",
+    "wrong length": "too_(short|long)$",
+    "wrong type": "_type$|^(int|float|bool|decimal)_(parsing|from_float)",
+    "wrong format": "_parsing$|^string_pattern_mismatch|^(url|uuid)_",
+}
 
 
 class TypedSignature(Signature):
@@ -334,9 +345,11 @@ def _schema_generator() -> type["GenerateJsonSchema"]:
     return ToolSchemaGenerator
 
 
-def _problem(error: "ErrorDetails") -> str:
+def _problem(error: "ErrorDetails") -> Problem:
     if error["type"] == "missing":
         return missing(error["loc"])
     choices = re.findall(r"'([^']*)'", str(error.get("ctx", {}).get("expected", "")))
     rule, got = shorten(error["msg"], 500), error["input"]
-    return f"{place(error['loc'])}: {rule} (got {quote(got)}).{suggestion(got, choices)}"
+    kinds = (kind for kind, pattern in _KINDS.items() if re.search(pattern, error["type"]))
+    explanation = f"{rule} (got {quote(got)}).{suggestion(got, choices)}"
+    return Problem(error["loc"], next(kinds, "invalid"), explanation)

@@ -42,8 +42,3 @@ def place(path: Path) -> str:
     """Where in the arguments a value is, as in `boxes[0].size`."""
     steps = (f"[{step}]" if isinstance(step, int) else f".{step}" for step in path)
     return shorten("".join(steps).removeprefix("."), 2 * _QUOTE_CHARS) or "arguments"
-
-
-def missing(path: Path) -> str:
-    """The problem to report for a required value that was not sent."""
-    return f"{place(path)}: required, but missing."

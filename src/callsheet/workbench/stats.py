@@ -6,7 +6,7 @@ from bisect import bisect_left
 from collections import Counter, defaultdict
 from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from itertools import accumulate
 
 from callsheet.errors import UsageError
@@ -15,38 +15,37 @@ from callsheet.journal.state import RunState
 from callsheet.journal.storage import Journal, Storage
 from callsheet.journal.summary import RunFilter, RunSummary
 from callsheet.prices import cost
+from callsheet.tools.wording import shorten
 
 UNKNOWN_TOOL = "(unknown tool)"
 
 _PAGE = 500
-_MISTAKES_SHOWN = 5
-_MISTAKES_KEPT = 1_000
+_COMMONEST = 5
+_DISTINCT_KEPT = 1_000
+_EXAMPLE_RUNS = 3
+_MESSAGE_CHARS = 200
+_EVERY_RUN = RunFilter()
 
-# A validation error lists its problems as lines of "- parameter: problem".
-_PROBLEM = re.compile(r"^- (.+?): (.*)$", re.MULTILINE)
-_INDEX = re.compile(r"\[\d+]")
-_QUOTED = re.compile(r'"(?:\\.|[^"\\…])*["…]?')  # a long value is cut off at an ellipsis
-_UNKNOWN_PARAMETER = re.compile(f"unknown parameter {_QUOTED.pattern}")
+# Messages that differ only in an id or an amount count as one. A status code is not an id.
+_PARTICULARS = re.compile(r"(?i)\b((?:http|status|code|error|errno)\W+\d+\b)|\w*\d\w*")
 
-# Patterns for the error messages of pydantic and jsonschema-rs. The first match wins.
-_MISTAKE_KINDS = {
-    "refused by a validator": r"^(Value error|Assertion failed)",
-    "missing": r"^required",
-    "fits none of its forms": r"^fits none",
-    "wrong type": r"not of type|a valid (integer|number|string|boolean|list|array|dict|object)",
-    "out of range": r"(greater|less) than (or|the|-?\d+\b(?! (item|propert)))|multiple of",
-    "wrong length": r"at (least|most) \d|(longer|shorter|more|less) than \d",
-    "not an allowed value": r"must be one of|was expected|should be ('|-?\d)",
-    "wrong format": r"match|a valid |is not a ",
-}
+
+@dataclass(slots=True)
+class FailureMessage:
+    """How many failures had a message like `text`, and the ids of the newest runs with one."""
+
+    text: str
+    count: int = 0
+    runs: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True, slots=True)
 class ToolStats:
     """One tool's figures.
 
-    `errors` counts the outcomes `error` and `unknown`. `failures` counts every call that did not
-    succeed, by kind. `mistakes` counts the commonest faults in the model's arguments.
+    `errors` counts the outcomes `error` and `unknown`, and `messages` has the commonest of those.
+    `failures` counts every call that did not succeed, by kind. `mistakes` counts the commonest
+    faults in the model's arguments.
     """
 
     tool: str
@@ -57,6 +56,7 @@ class ToolStats:
     latency: dict[str, float | None]
     result_chars: dict[str, float | None]
     mistakes: dict[str, int]
+    messages: list[FailureMessage]
 
 
 @dataclass(frozen=True, slots=True)
@@ -73,14 +73,15 @@ class RunStats:
     cost: float | None
 
 
-async def tool_stats(storage: Storage, *, runs: int | None = None) -> list[ToolStats]:
+async def tool_stats(
+    storage: Storage, *, runs: int | None = None, among: RunFilter = _EVERY_RUN
+) -> list[ToolStats]:
     """Summarize each tool over the newest `runs` runs, or all of them, most called first."""
     tallies: defaultdict[str, _Tally] = defaultdict(_Tally)
-    async for _, journal in _journals(storage, runs):
-        for record in journal.records:
-            if isinstance(record, Finished):
-                is_invented = record.failure == "unknown_tool"
-                tallies[UNKNOWN_TOOL if is_invented else record.tool].add(record)
+    async for run, journal in _journals(storage, runs, among):
+        for end in _outcomes(journal):
+            is_invented = end.failure == "unknown_tool"
+            tallies[UNKNOWN_TOOL if is_invented else end.tool].add(end, run.id)
     rows = [tally.stats(tool) for tool, tally in tallies.items()]
     return sorted(rows, key=lambda row: (-row.calls, row.tool))
 
@@ -91,28 +92,40 @@ async def run_stats(storage: Storage, *, runs: int | None = None) -> list[RunSta
 
 
 async def _journals(
-    storage: Storage, limit: int | None
+    storage: Storage, limit: int | None, among: RunFilter = _EVERY_RUN
 ) -> AsyncIterator[tuple[RunSummary, Journal]]:
     left = sys.maxsize if limit is None else limit
-    page = await storage.runs(RunFilter(), min(_PAGE, left))
+    page = await storage.runs(among, min(_PAGE, left))
     while page:
         for run in page:
             if journal := await storage.read(run.id):  # it may have been deleted since
                 yield run, journal
         left -= len(page)
-        page = await _next_page(storage, page, min(_PAGE, left))
+        page = await _next_page(storage, among, page, min(_PAGE, left))
 
 
-async def _next_page(storage: Storage, page: Sequence[RunSummary], limit: int) -> list[RunSummary]:
+async def _next_page(
+    storage: Storage, among: RunFilter, page: Sequence[RunSummary], limit: int
+) -> list[RunSummary]:
     """List the runs that are older than `page`.
 
     Listing from a run that has since been deleted gives nothing, so use the last that still exists.
     """
     for run in reversed(page):
-        older = await storage.runs(RunFilter(before=run.id), limit)
+        older = await storage.runs(replace(among, before=run.id), limit)
         if older or await storage.read(run.id):
             return older
     return []
+
+
+def _outcomes(journal: Journal) -> Iterator[Finished]:
+    """The best that is known of each call that is over, even if its run has yet to record that."""
+    for call in RunState(journal.records).calls.values():
+        if call.result:
+            yield call.result
+        elif call.is_mid_write and not journal.is_running:
+            reason = call.snapshot(is_live=False).reason or ""
+            yield Finished(call.id, call.tool_name, "unknown", reason, failure="interrupted")
 
 
 def _run_stats(run: RunSummary, journal: Journal) -> RunStats:
@@ -133,9 +146,10 @@ class _Tally:
         self._calls = self._errors = 0
         self._failures: Counter[str] = Counter()
         self._mistakes: Counter[str] = Counter()
+        self._messages: dict[str, FailureMessage] = {}
         self._seconds, self._sizes = _Histogram(), _Histogram()
 
-    def add(self, end: Finished) -> None:
+    def add(self, end: Finished, run_id: str) -> None:
         self._calls += 1
         self._errors += end.outcome in ("error", "unknown")
         if end.duration is not None:
@@ -145,8 +159,10 @@ class _Tally:
             return
         self._failures[end.failure or end.outcome] += 1
         for mistake in _argument_mistakes(end):
-            if mistake in self._mistakes or len(self._mistakes) < _MISTAKES_KEPT:
+            if mistake in self._mistakes or len(self._mistakes) < _DISTINCT_KEPT:
                 self._mistakes[mistake] += 1
+        if end.outcome in ("error", "unknown"):
+            self._count_message(end, run_id)
 
     def stats(self, tool: str) -> ToolStats:
         return ToolStats(
@@ -157,8 +173,18 @@ class _Tally:
             dict(self._failures.most_common()),
             self._seconds.percentiles(),
             self._sizes.percentiles(),
-            dict(self._mistakes.most_common(_MISTAKES_SHOWN)),
+            dict(self._mistakes.most_common(_COMMONEST)),
+            sorted(self._messages.values(), key=lambda message: -message.count)[:_COMMONEST],
         )
+
+    def _count_message(self, end: Finished, run_id: str) -> None:
+        text = shorten(end.text.partition("\n")[0], _MESSAGE_CHARS)
+        pattern = _PARTICULARS.sub(r"\1#", text)
+        if pattern in self._messages or len(self._messages) < _DISTINCT_KEPT:
+            message = self._messages.setdefault(pattern, FailureMessage(text))
+            message.count += 1
+            if run_id not in message.runs and len(message.runs) < _EXAMPLE_RUNS:
+                message.runs.append(run_id)
 
 
 class _Histogram:
@@ -180,21 +206,8 @@ class _Histogram:
 
 
 def _argument_mistakes(end: Finished) -> Iterator[str]:
-    """Yield what the model got wrong in a call, as parameter and kind, without the values.
-
-    These are parsed from the error text that the model was sent, which is already scrubbed.
-    """
+    """Yield what the model got wrong in a call, as parameter and kind, without the values."""
     if end.failure == "unknown_tool":
         yield f"called {end.tool}"
-    elif end.failure == "invalid_arguments":
-        for place, problem in _PROBLEM.findall(end.text):
-            yield f"{_INDEX.sub('[]', place)}: {_mistake_kind(problem)}"
-
-
-def _mistake_kind(problem: str) -> str:
-    if unknown := _UNKNOWN_PARAMETER.match(problem):
-        return unknown[0]
-    words = _QUOTED.sub("", problem)
-    return next(
-        (kind for kind, pattern in _MISTAKE_KINDS.items() if re.search(pattern, words)), "invalid"
-    )
+    for parameter, kind in end.problems:
+        yield f"{parameter}: {kind}"

@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from contextlib import ExitStack
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, TypeVar
 
@@ -30,7 +30,7 @@ from callsheet.journal.storage import (
     still_running,
     taken_over,
 )
-from callsheet.journal.summary import RunFilter, RunSummary
+from callsheet.journal.summary import RunFilter, RunSummary, Tally
 
 T = TypeVar("T")
 
@@ -138,19 +138,31 @@ class SQLStorage:
             return tables.decided_runs(db, limit, any_status)
 
     def _runs(self, wanted: RunFilter, limit: int) -> list[RunSummary]:
+        found: list[RunSummary] = []
+        size = limit
         with self.engine.connected(create=self.has_agent) as db:
-            open_runs = tables.open_runs(db)
-            held = self.engine.held(db, open_runs)  # before and after, as in `_read`
-            # Only its hold tells whether an open run is running, or was cut off midway.
-            by_status = wanted.crashed or wanted.status in ("running", "stopped")
-            asks_hold = by_status or wanted.outcome == "unknown"
-            tallies = tables.tallies(db, wanted, limit + (len(open_runs) if asks_hold else 0))
-            held |= self.engine.held(db, [run for run, tally in tallies.items() if not tally.ended])
+            # Only its hold tells whether an open run is running, or was cut off midway. So some of
+            # a page may turn out not to match, and more are then needed.
+            while len(found) < limit:
+                page = tables.tallies(db, wanted, size)
+                found += self._matching(db, page, wanted)
+                if len(page) < size:
+                    break
+                wanted, size = replace(wanted, before=next(reversed(page))), 2 * size
+        return found[:limit]
+
+    def _matching(self, db: Db, page: dict[str, Tally], wanted: RunFilter) -> list[RunSummary]:
+        open_runs = [run for run, tally in page.items() if not tally.ended]
+        held = self.engine.held(db, open_runs)
+        if free := [run for run in open_runs if run not in held]:
+            # These are read again, between two tests of the hold, as in `_read`.
+            page = page | tables.tallies_of(db, free)
+            held |= self.engine.held(db, free)
         return [
             tally.summary(run, is_running=run in held)
-            for run, tally in tallies.items()
+            for run, tally in page.items()
             if tally.matches(wanted, is_running=run in held)
-        ][:limit]
+        ]
 
     def _delete(self, run_id: str) -> None:
         # Whoever takes the run after this test waits for the transaction, and finds no run.

@@ -43,6 +43,8 @@ _ROWS_PER_INSERT = 400
 _NEWS_PATTERNS = [f'{{"$kind":"{kind.__name__}"%' for kind in get_args(News)]
 _IS_NEWS = " OR ".join(["body LIKE ?"] * len(_NEWS_PATTERNS))
 _NO_LIMIT = 2**63 - 1
+_NEWEST_FIRST = "ORDER BY created DESC, rowid DESC"
+_PROBED = 2_000  # runs that a search tests one by one
 
 
 class RunRow(NamedTuple):
@@ -152,10 +154,6 @@ def all_runs(db: Db) -> list[str]:
     return _ids(db, "ORDER BY created, rowid")
 
 
-def open_runs(db: Db) -> list[str]:
-    return _ids(db, "WHERE is_open ORDER BY created")
-
-
 def decided_runs(db: Db, limit: int, any_status: bool) -> list[str]:
     where = "decisions > seen" if any_status else IS_DECIDED
     return _ids(db, f"WHERE {where} ORDER BY created LIMIT ?", limit)
@@ -169,20 +167,70 @@ def _ids(db: Db, clauses: str, *values: Any) -> list[str]:
     return [run_id for (run_id,) in db.execute(f"SELECT id FROM runs {clauses}", values).fetchall()]
 
 
+class _Search(NamedTuple):
+    """A test of a run's rows in `tags` or in `texts`, with one `?` for `value`."""
+
+    table: str
+    test: str
+    value: str
+
+    @property
+    def for_each_run(self) -> str:
+        return f"EXISTS (SELECT 1 FROM {self.table} WHERE run_id = id AND {self.test})"
+
+    @property
+    def all_at_once(self) -> str:
+        return f"id IN (SELECT run_id FROM {self.table} WHERE {self.test})"
+
+
 def tallies(db: Db, wanted: RunFilter, limit: int) -> dict[str, Tally]:
-    """The runs that may match, newest first."""
+    """The runs that may match, newest first.
+
+    What is common is found soonest by testing runs from the newest back, and what is rare by
+    starting from its own rows. SQLite cannot tell which is which. So the newest runs are tested
+    first, and if they do not fill the page, the rarest tag or the text leads.
+    """
+    where, values = _on_columns(wanted)
+    searches = [_Search("tags", "tag = ?", tag) for tag in wanted.tags]
+    if wanted.text:
+        pattern = "%" + re.sub("[%_!]", r"!\g<0>", folded(wanted.text)) + "%"
+        searches.append(_Search("texts", "text LIKE ? ESCAPE '!'", pattern))
+
+    def select(runs: str, tests: Iterable[str]) -> dict[str, Tally]:
+        rows = db.execute(
+            f"SELECT id, tally FROM {runs} AND {' AND '.join(tests) or 'TRUE'}"
+            f" {_NEWEST_FIRST} LIMIT ?",
+            (*values, *(search.value for search in searches), min(limit, _NO_LIMIT)),
+        )
+        return {run_id: decode(text, Tally) for run_id, text in rows.fetchall()}
+
+    matching = f"runs WHERE {where}"
+    if not searches:
+        return select(matching, [])
+    newest = f"SELECT id, tally, created, rowid FROM {matching} {_NEWEST_FIRST} LIMIT {_PROBED}"
+    found = select(f"({newest}) AS newest WHERE TRUE", [each.for_each_run for each in searches])
+    if len(found) == limit:
+        return found
+    # Text has no index, so it is cheaper to read all of it once than to look it up run by run.
+    searches.sort(key=lambda each: _count_tagged(db, each.value) if each.table == "tags" else -1)
+    lead, *rest = searches
+    return select(matching, [lead.all_at_once, *(each.for_each_run for each in rest)])
+
+
+def tallies_of(db: Db, run_ids: Sequence[str]) -> dict[str, Tally]:
+    """The tallies of those of the runs that exist."""
+    rows = ((run_id, run(db, run_id)) for run_id in run_ids)
+    return {run_id: decode(row.tally, Tally) for run_id, row in rows if row}
+
+
+def _on_columns(wanted: RunFilter) -> tuple[str, list[object]]:
+    """The part of a filter that `runs` itself can answer, and its values."""
     where = "TRUE"
     values: list[object] = []
     if wanted.status == "running" or wanted.crashed:
         where = "is_open"
     elif wanted.status:
         where, values = "status = ?", [str(wanted.status)]
-    for tag in wanted.tags:
-        where += " AND id IN (SELECT run_id FROM tags WHERE tag = ?)"
-        values.append(tag)
-    if wanted.text:
-        where += " AND id IN (SELECT run_id FROM texts WHERE text LIKE ? ESCAPE '!')"
-        values.append("%" + re.sub("[%_!]", r"!\g<0>", folded(wanted.text)) + "%")
     for comparison, time in ((">=", wanted.since), ("<", wanted.until)):
         if time is not None:
             where += f" AND created {comparison} ?"
@@ -190,11 +238,11 @@ def tallies(db: Db, wanted: RunFilter, limit: int) -> dict[str, Tally]:
     if wanted.before is not None:
         where += " AND (created, rowid) < (SELECT created, rowid FROM runs WHERE id = ?)"
         values.append(wanted.before)
-    rows = db.execute(
-        f"SELECT id, tally FROM runs WHERE {where} ORDER BY created DESC, rowid DESC LIMIT ?",
-        (*values, min(limit, _NO_LIMIT)),
-    )
-    return {run_id: decode(text, Tally) for run_id, text in rows.fetchall()}
+    return where, values
+
+
+def _count_tagged(db: Db, tag: str) -> int:
+    return int(db.execute("SELECT count(*) FROM tags WHERE tag = ?", (tag,)).fetchone()[0])
 
 
 def delete_run(db: Db, run_id: str, spent_calls: Set[str]) -> None:

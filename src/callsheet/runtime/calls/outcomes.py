@@ -21,6 +21,7 @@ from callsheet.runtime.calls.arguments import recall_resources, restore
 from callsheet.runtime.calls.failures import Failure, TimedOut
 from callsheet.runtime.calls.job import Job
 from callsheet.tools.arguments import Arguments
+from callsheet.tools.problems import InvalidArguments
 from callsheet.tools.results import JsonValue, Result, as_text, simplify
 from callsheet.tools.tool import Tool
 from callsheet.tools.wording import shorten
@@ -48,6 +49,9 @@ def failure(job: Job, failure: Failure) -> Finished:
         job.session.log_failure(f"Call {job.id} of {job.name} failed", cause)
     text = job.session.scrubber.text(failure.text)
     end = Finished(job.id, job.name, failure.outcome, text, failure=failure.kind)
+    if isinstance(cause, InvalidArguments) and failure.kind == "invalid_arguments":
+        mask = job.session.scrubber.text  # the model chose any name that is unknown
+        end.problems = tuple((mask(each.parameter), each.kind) for each in cause.problems)
     return _completed(job, end, exception=cause)
 
 

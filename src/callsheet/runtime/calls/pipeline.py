@@ -169,7 +169,7 @@ class _Pipeline:
 
     def _hold(self, hold: gate.Hold) -> None:
         job, expiry = self._job, self._session.config.approval_expiry
-        earlier = hold.repeats or gate.NO_EARLIER
+        (tool, _), earlier = job.valid, hold.repeats or gate.NO_EARLIER
         held = Held(
             job.id,
             job.binding(),
@@ -180,6 +180,8 @@ class _Pipeline:
             is_edited=job.is_edited,
             sources=self._facts.provenance.sources if self._facts.provenance else {},
             live=job.snapshot(reason=hold.reason),
+            description=tool.description,
+            parameters=tool.parameters,
         )
         job.record(held)
         self._begins_to_wait = True
