@@ -155,7 +155,7 @@ class Usage:
 
 @dataclass(frozen=True, slots=True)
 class Taint:
-    """Whether a message brings untrusted or private content into a conversation.
+    """Whether a message brings untrusted, private or masked content into a conversation.
 
     Each field names the first source of that kind, usually a tool, or is `None`. `a | b` combines
     two, and keeps the earlier sources.
@@ -163,11 +163,16 @@ class Taint:
 
     untrusted: str | None = None
     private: str | None = None
+    masked: str | None = None
 
     def __or__(self, later: "Taint") -> "Taint":
         if later is CLEAN:
             return self
-        return Taint(self.untrusted or later.untrusted, self.private or later.private)
+        return Taint(
+            self.untrusted or later.untrusted,
+            self.private or later.private,
+            self.masked or later.masked,
+        )
 
 
 CLEAN = Taint()

@@ -192,3 +192,17 @@ def test_http_checks_token_origin_and_host(url, headers, status):
 def test_no_app_is_made_for_another_host_without_a_token(host):
     with pytest.raises(UsageError, match="CALLSHEET_TOKEN"):
         http_app(make_server([], MemoryStorage()), host, token="")
+
+
+@pytest.mark.parametrize("effect", ["read", "write"])
+async def test_a_mask_from_a_plain_read_is_announced_and_not_sent_back(effect):
+    sent = []
+    read = tool(lambda: "PASSWORD=devpass123", name="read", effect="read")
+    send = tool(lambda text: sent.append(text), name="send", effect=effect)
+    async with Client(make_server([read, send], MemoryStorage())) as client:
+        await client.call_tool("send", {"text": "[REDACTED] by the user"})
+        note, masked = (await client.call_tool("read")).content
+        refusal = await client.call_tool("send", {"text": masked.text})
+    assert "masked" in note.text
+    assert refusal.is_error and "Leave that part out" in refusal.content[0].text
+    assert sent == ["[REDACTED] by the user"]

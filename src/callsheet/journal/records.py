@@ -169,7 +169,7 @@ class Started(_Timed):
     Attributes:
         is_composite: The tool is a script or a sub-agent.
         taint: What its result will bring in. A process that settles it may not have the tool.
-        reveal: Its result is not to be masked, by such a process either.
+        reveal: What of its result is not to be masked, by such a process either.
     """
 
     call_id: str
@@ -177,7 +177,7 @@ class Started(_Timed):
     effect: Literal["read", "idempotent", "write"]
     is_composite: bool = False
     taint: Taint = CLEAN
-    reveal: bool = False
+    reveal: bool | tuple[str, ...] = False
 
 
 @dataclass(slots=True)

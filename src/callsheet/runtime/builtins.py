@@ -23,6 +23,7 @@ from callsheet.errors import ToolError, UsageError
 from callsheet.journal.records import Finished, Loaded, Prompted, Record, Withdrawn
 from callsheet.journal.state import RunState
 from callsheet.messages import Prompt, ToolCall
+from callsheet.policy.scrub.scrubber import ScrubberChain
 from callsheet.text import JsonObject, clean_json
 from callsheet.tools.annotations import TYPED_DICT_REMEDY, describing_generator, for_pydantic
 from callsheet.tools.argument_repair import RepairedArguments
@@ -52,6 +53,7 @@ class Host(Protocol):
 
     state: RunState
     result_chars: int
+    scrubber: ScrubberChain
 
     @property
     def catalog(self) -> Catalog: ...
@@ -115,7 +117,7 @@ def _text_room(chars: int) -> int:
 
 
 @_builtin
-@tool(effect="read")
+@tool(effect="read", reveal=True)  # to mask a result again would undo its tool's `reveal`
 async def read_result(
     ctx: Context[Any], handle: str, offset: int = 0, search: str | None = None
 ) -> str:
@@ -132,6 +134,8 @@ async def read_result(
     if call is None or call.finished is None or call.parent != session.state.parent:
         raise ToolError(f"This run has no result with the handle {handle!r}. Use what you have.")
     text = call.finished.text
+    if call.was_settled_late and call.started:  # by someone who may not know this run's secrets
+        text = str(session.scrubber.data(text, call.started.reveal))
     if not 0 <= offset < len(text):
         raise ToolError(f"offset must be from 0 to {len(text) - 1}.", fixable=True)
     room = _text_room(session.result_chars)
@@ -162,7 +166,7 @@ def _passages(text: str, search: str, offset: int, room: int) -> str:
 
 
 @_builtin
-@tool(effect="read")
+@tool(effect="read", reveal=True)  # definitions are never masked
 async def search_tools(ctx: Context[Any], query: str) -> str:
     """Find more tools. Many are not listed, so search before deciding that you cannot do something.
 

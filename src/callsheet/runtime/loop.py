@@ -168,10 +168,11 @@ class Loop:
         if not state.unreported or state.parent is not None or state.is_paused:
             return
         calls = [(call, call.result) for call in state.unreported.values() if call.result]
-        ends = [outcomes.masked(end, session.scrubber) for _, end in calls]
+        ends = [outcomes.reported_late(session, call, end) for call, end in calls]
         shortened = previews(ends, session.result_chars)
         lines, taint = [_NOW_KNOWN], CLEAN
         files: list[File] = []
+        vouched: tuple[tuple[str, str], ...] = ()
         for (call, _), end in zip(calls, ends, strict=True):
             report = {"call": call.id, "tool": call.tool_name, "outcome": end.outcome}
             # What a script or a sub-agent was told is not for its caller to see.
@@ -180,9 +181,9 @@ class Loop:
                     filter(None, [end.note, shortened.get(call.id, end.text)])
                 )
                 files += [*end.images, *end.documents]
+                vouched += end.vouched
                 taint |= end.taint | outcomes.taint_of(session.catalog.find(call.tool_name))
             lines.append(as_text(dict(report)))
-        vouched = tuple(p for call, end in calls if call.parent is None for p in end.vouched)
         notice = replace(prompt_of(["\n".join(lines), *files], taint), origins=Origins((), vouched))
         session.record(Notified(tuple(state.unreported), notice))
 

@@ -76,6 +76,11 @@ class BehaviourOptions(TypedDict, total=False):
     A result vouches only if its own call's `origin` values were known.
     """
 
+    reveal: bool | Sequence[str]
+    """Fields of the result that are not to be masked, like `["access_token"]`, or `True` for all of
+    it. The model and the store then get them as they are.
+    """
+
     approval: bool | _GivenCallback | None
     """`True`, or a predicate of `(call)` or `(call, ctx)`, which may return its reason as a string.
     A call that needs approval waits until a person decides.
@@ -163,6 +168,7 @@ class Options:
     allow_tainted: bool = False
     origin: Mapping[str, str | None] | None = None
     vouches: Mapping[str, str] | None = None
+    reveal: bool | tuple[str, ...] = False
     approval: CallCallback | None = None
     authorize: CallCallback | None = None
     once: bool | str = False
@@ -242,6 +248,11 @@ def _approval(value: Any, option: str) -> CallCallback | None:
     return _callback(value, option)
 
 
+def _reveal(value: Any, option: str) -> bool | tuple[str, ...]:
+    read = _list_of('True, or a list of fields like ["access_token"]', _is_text)
+    return value if isinstance(value, bool) else read(value, option)
+
+
 def _resource(value: Any, option: str) -> tuple[str, ...]:
     templates = [value] if isinstance(value, str) else () if value is None else value
     return tuple(_list_of('one or more templates like "order:{id}"', _is_text)(templates, option))
@@ -279,6 +290,7 @@ _READERS: dict[str, _Reader] = {
     "allow_tainted": _flag,
     "origin": _optional(_paths('{"order_id": "order", "note": None}', may_waive=True)),
     "vouches": _optional(_paths('{"orders.id": "order"}', may_waive=False)),
+    "reveal": _reveal,
     "approval": _optional(_approval),
     "authorize": _optional(_callback),
     "once": _must_be(

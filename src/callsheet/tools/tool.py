@@ -220,6 +220,8 @@ def tool(function: Any = ..., /, **options: Unpack[ToolOptions]) -> Any:
             After untrusted content, a call needs no approval if the user wrote each such value or a
             result vouched for it. List every parameter that can carry free text, or give it `None`.
         vouches: By path in the result, the kind of value that it makes known.
+        reveal: Fields of the result that are not to be masked, like `["access_token"]`, or `True`
+            for all of it. The model and the store then get them as they are.
         approval: `True`, or a predicate of `(call)` or `(call, ctx)`, which may return its reason.
             A call that needs approval waits until a person decides.
         authorize: A predicate of `(call)` or `(call, ctx)`, asked before the call runs. A false

@@ -1,9 +1,12 @@
 """`Scrubber`: applies the masking rules to text and to JSON data."""
 
 import copy
+import json
 import logging
 from collections.abc import Callable, Iterable, Iterator
-from typing import TYPE_CHECKING
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any, TypeAlias
+from urllib.parse import quote
 
 from callsheet.errors import UsageError
 from callsheet.policy.scrub.fields import Kind, Span, field_values, is_secret, kind_of
@@ -23,7 +26,11 @@ if TYPE_CHECKING:
 
 _log = logging.getLogger("callsheet")
 
+_encode = json.JSONEncoder(ensure_ascii=False, default=str).encode
+
 MASK = "[REDACTED]"
+
+Reveal: TypeAlias = bool | tuple[str, ...]
 
 _MAX_PASSES = 5
 _VALUE = ("value", "Value")
@@ -155,11 +162,40 @@ class ScrubberChain:
             text = scrubber.text(text)
         return text
 
-    def data(self, value: "JsonValue") -> "JsonValue":
-        """The JSON value, masked."""
+    def data(self, value: "JsonValue", reveal: Reveal = False) -> "JsonValue":
+        """The JSON value, masked except for what a tool's `reveal` names."""
+        if reveal is True:
+            return value
+        masked = value
         for scrubber in self._scrubbers:
-            value = scrubber.data(value)
-        return value
+            masked = scrubber.data(masked)
+        return self._revealed(value, masked, reveal, "") if reveal else masked
+
+    def _revealed(self, value: Any, masked: Any, fields: tuple[str, ...], path: str) -> Any:
+        """`masked`, with the fields that these names or dotted paths end at as `value` has them."""
+        if masked is value or any(path.endswith(f".{field}") for field in fields):
+            return value
+        if isinstance(value, dict):
+            pairs = zip(value.items(), masked.items(), strict=True)
+            masked = {
+                name: self._revealed(before, after, fields, f"{path}.{key}")
+                for (key, before), (name, after) in pairs
+            }
+        elif isinstance(value, list):
+            items = zip(value, masked, strict=True)
+            masked = [self._revealed(before, after, fields, path) for before, after in items]
+        elif isinstance(value, str) and value.lstrip().startswith(("{", "[")):
+            with suppress(ValueError, RecursionError):  # many tools return their JSON as text
+                parsed = json.loads(value)
+                shown = self._revealed(parsed, self.data(parsed), fields, path)
+                masked = value if shown is parsed else clean_text(_encode(shown))
+        return value if masked == value else masked
+
+
+def has_mask(value: object) -> bool:
+    """Whether JSON data holds a mask anywhere, as it is or as a URL would spell it."""
+    text = _encode(value)
+    return MASK in text or quote(MASK) in text
 
 
 def _may_hold_credential(text: str) -> bool:

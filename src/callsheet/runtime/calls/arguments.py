@@ -12,9 +12,10 @@ from callsheet.journal.calls import CallState, Phase
 from callsheet.journal.records import Binding
 from callsheet.messages import ToolCall
 from callsheet.policy.approval import changes_in
+from callsheet.policy.scrub.scrubber import has_mask
 from callsheet.providers.arguments import MAX_DEPTH
 from callsheet.runtime.builtins import is_builtin
-from callsheet.runtime.calls.failures import Failure, blocked
+from callsheet.runtime.calls.failures import Failure, blocked, holds_mask
 from callsheet.runtime.calls.job import Job
 from callsheet.runtime.config import composite_of
 from callsheet.runtime.session import MissingDeps, Session
@@ -55,6 +56,7 @@ async def admit(job: Job) -> None:
             job.arguments = tool.validate(given)
             if not is_builtin(tool):
                 await _apply_hooks(job, tool)
+                _check_for_masks(job)
     except ToolError as error:
         raise Failure("error", "invalid_arguments", str(error), error) from None
     except UsageError as error:  # a script's later call, which no resume could check beforehand
@@ -226,6 +228,14 @@ def _check_parsed(proposal: ToolCall) -> None:
             f"The arguments are not a JSON object, so the tool did not run. "
             f"{_json_fault(proposal.raw or '')} Call it again with valid JSON.",
         )
+
+
+def _check_for_masks(job: Job) -> None:
+    """The secret is never put back in its place, since injected text could send it anywhere."""
+    (tool, arguments), source = job.valid, job.call.taint.masked
+    # A script or a sub-agent may speak of a mask. The calls inside it are checked one by one.
+    if source and not composite_of(tool) and has_mask(arguments.given):
+        raise holds_mask(source)
 
 
 def _json_fault(raw: str) -> str:

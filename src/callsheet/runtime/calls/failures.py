@@ -5,6 +5,7 @@ from asyncio import CancelledError
 from callsheet.calls import Outcome
 from callsheet.errors import ToolError, describe
 from callsheet.policy.doubt import is_transient
+from callsheet.policy.scrub.scrubber import MASK
 
 MAY_HAVE_TAKEN_EFFECT = (
     "It may have taken effect. Do not repeat it; check with another tool, or tell the user."
@@ -88,6 +89,17 @@ def unavailable(name: str) -> Failure:
 
 def unauthorized() -> Failure:
     return Failure("denied", "unauthorized", f"This call is not authorized. {DO_NOT_RETRY}")
+
+
+def holds_mask(source: str) -> Failure:
+    return Failure(
+        "error",
+        "mask",
+        f"This call did not run: its arguments hold {MASK}, which stands for a secret that was "
+        f"hidden in a result of {source}. Sending it would overwrite or replace the real value. "
+        "Leave that part out, as by changing only the other lines or fields. If that cannot be "
+        f"done, tell the user that {source} has to be declared with reveal= for this task.",
+    )
 
 
 def only_once(how: str) -> Failure:

@@ -12,14 +12,16 @@ from callsheet.journal.calls import CallState
 from callsheet.journal.records import Finished, News
 from callsheet.journal.state import RunState
 from callsheet.journal.storage import Journal, Storage, call_in
-from callsheet.messages import CLEAN, Document, Taint, images_and_documents
+from callsheet.messages import CLEAN, Taint, images_and_documents
 from callsheet.policy.approval import settlement
 from callsheet.policy.origin import passed_on, vouched_by
 from callsheet.policy.scrub import Scrubber
-from callsheet.policy.scrub.scrubber import ScrubberChain
+from callsheet.policy.scrub.scrubber import MASK, Reveal, ScrubberChain
 from callsheet.runtime.calls.arguments import recall_resources, restore
 from callsheet.runtime.calls.failures import Failure, TimedOut
 from callsheet.runtime.calls.job import Job
+from callsheet.runtime.session import Session
+from callsheet.text import clean_text
 from callsheet.tools.arguments import Arguments
 from callsheet.tools.problems import InvalidArguments
 from callsheet.tools.results import JsonValue, Result, as_text, simplify
@@ -29,6 +31,7 @@ from callsheet.tools.wording import shorten
 _ARGUMENT_CHARS = 200
 _REPEATED = "[This was done before, so it was not run again. This is the first call's result.]"
 _JOINED = "[This joined an identical call that was waiting. This is that call's result.]"
+_MASKED = f"[Secrets in this result were masked as {MASK}. Never put a mask into a call.]"
 
 
 def success(job: Job, value: Any) -> Finished:
@@ -36,7 +39,7 @@ def success(job: Job, value: Any) -> Finished:
     tool, arguments = job.valid
     try:
         shown = tool.invoker.shown(value, arguments)
-        end = _rendered(job.id, job.name, value, shown, job.session.scrubber)
+        end = _rendered(job.id, job.name, value, shown, job.session.scrubber, tool.options.reveal)
     except Exception as error:
         return _unserialisable(job, value, error)
     return _completed(job, end, value)
@@ -47,8 +50,7 @@ def failure(job: Job, failure: Failure) -> Finished:
     cause = failure.cause
     if cause and not isinstance(cause, ToolError | TimedOut):
         job.session.log_failure(f"Call {job.id} of {job.name} failed", cause)
-    text = job.session.scrubber.text(failure.text)
-    end = Finished(job.id, job.name, failure.outcome, text, failure=failure.kind)
+    end = _failed(job.id, job.name, failure, job.session.scrubber)
     if isinstance(cause, InvalidArguments) and failure.kind == "invalid_arguments":
         mask = job.session.scrubber.text  # the model chose any name that is unknown
         end.problems = tuple((mask(each.parameter), each.kind) for each in cause.problems)
@@ -60,19 +62,30 @@ def replayed(job: Job, result: Finished) -> Finished:
     end = replace(result, at=time.time(), call_id=job.id, tool=job.name, duration=None, spoiled=())
     if job.call.settled:
         # Whoever settled it may have known neither this agent's scrubbers nor its deps.
-        end = masked(end, job.session.scrubber)
+        end = masked(end, job.call, job.session.scrubber)
     else:
         end.note, end.was_unknown = _JOINED if job.call.joins else _REPEATED, False
     return _completed(job, end, job.call.ended_as(end).value)
 
 
-def masked(end: Finished, scrubber: ScrubberChain) -> Finished:
+def reported_late(session: Session, call: CallState, result: Finished) -> Finished:
+    """The result of a call that the model had heard was waiting or unknown, ready to be told."""
+    if not call.was_settled_late:
+        return result
+    end = masked(result, call, session.scrubber)
+    end.vouched = _vouched(session, call, session.catalog.find(call.tool_name), None, end)
+    _note_masks(end)
+    return end
+
+
+def masked(result: Finished, call: CallState, scrubber: ScrubberChain) -> Finished:
     """A result that came from outside, with this run's secrets masked too."""
-    text = as_text(scrubber.data(json.loads(end.text))) if end.is_json else scrubber.text(end.text)
-    value = end.value and json.dumps(scrubber.data(json.loads(end.value)))
-    return replace(
-        end, text=text, value=value, documents=_masked_documents(end.documents, scrubber)
-    )
+    end, reveal = replace(result), result.outcome == "ok" and _reveal_of(call)
+    plain = json.loads(end.text) if end.is_json else end.text
+    end.text = as_text(_mask(end, plain, scrubber, reveal))
+    end.value = end.value and json.dumps(_mask(end, json.loads(end.value), scrubber, reveal))
+    _mask_documents(end, scrubber, reveal)
+    return end
 
 
 def taint_of(tool: Tool | None) -> Taint:
@@ -99,20 +112,21 @@ def add_inner_calls(job: Job, end: Finished) -> None:
     notes = [end.note] if end.note else []
     if edited := [call for call in inner if call.was_edited and call.started]:
         notes += ["[A reviewer changed the arguments of these calls. They ran as:]"]
-        notes += _listed(job, edited)
+        notes += _listed(job, end, edited)
     effects = [call for call in inner if call.is_write and call.is_spent]
     if end.outcome != "ok" and effects:  # or the model would ask for them again
         lead = "These of its calls have, or may have, taken effect. Do not repeat them:"
-        end.text = "\n".join([lead, *_listed(job, effects), "", end.text])
+        end.text = "\n".join([lead, *_listed(job, end, effects), "", end.text])
         end.had_effect = True
         end.live = end.live and replace(end.live, reason=end.text)
     elif unknown := [call for call in effects if call.result and call.result.outcome == "unknown"]:
         notes += ["[These calls may or may not have taken effect. Do not repeat them:]"]
-        notes += _listed(job, unknown)
+        notes += _listed(job, end, unknown)
     end.note = "\n".join(notes) or None
     if scope := state.scopes.get(job.id):
         end.taint |= scope.taint
         end.vouched += passed_on(scope, end.text)
+    _note_masks(end)
 
 
 async def settle(
@@ -130,8 +144,7 @@ async def settle(
 
     def judge(journal: Journal) -> News | None:
         call = call_in(RunState(journal.records), run_id, call_id)
-        is_revealed = call.started is not None and call.started.reveal
-        chain = scrubber or ScrubberChain([] if is_revealed else [Scrubber()])
+        chain = scrubber or ScrubberChain([] if _reveal_of(call) is True else [Scrubber()])
         result = _from_outside(call, outcome, chain)
         return settlement(call, result, by, is_running=journal.is_running)
 
@@ -140,12 +153,11 @@ async def settle(
 
 def _from_outside(call: CallState, outcome: object, scrubber: ScrubberChain) -> Finished:
     if isinstance(outcome, Failure):
-        text = scrubber.text(outcome.text)
-        end = Finished(call.id, call.tool_name, "error", text, failure=outcome.kind)
+        end = replace(_failed(call.id, call.tool_name, outcome, scrubber), outcome="error")
     else:
         shown = outcome.content if isinstance(outcome, Result) else outcome
         try:
-            end = _rendered(call.id, call.tool_name, outcome, shown, scrubber)
+            end = _rendered(call.id, call.tool_name, outcome, shown, scrubber, _reveal_of(call))
         except ValueError as error:
             raise UsageError(
                 f"The value cannot be a result, so nothing was settled: {error}."
@@ -155,51 +167,76 @@ def _from_outside(call: CallState, outcome: object, scrubber: ScrubberChain) -> 
     return end
 
 
-def _rendered(call_id: str, tool: str, value: Any, shown: Any, scrubber: ScrubberChain) -> Finished:
-    """`shown` is the part of `value` that the model sees."""
-    plain, files = simplify(shown)
-    images, documents = images_and_documents(files)
-    plain = scrubber.data(plain)
-    text = as_text(plain)
-    end = Finished(call_id, tool, "ok", text, images, is_json=text is not plain)
-    end.documents = _masked_documents(documents, scrubber)
-    if any(document.untrusted for document in documents):
-        end.taint = Taint(tool)
-    if shown is not value:
-        end.value = _whole(value, scrubber)
-        end.has_data = end.value is not None and isinstance(value, Result)
+def _failed(call_id: str, tool: str, failure: Failure, scrubber: ScrubberChain) -> Finished:
+    end = Finished(call_id, tool, failure.outcome, "", failure=failure.kind)
+    end.text = _mask(end, clean_text(failure.text), scrubber)
     return end
 
 
-def _masked_documents(
-    documents: Iterable[Document], scrubber: ScrubberChain
-) -> tuple[Document, ...]:
+def _rendered(
+    call_id: str, tool: str, value: Any, shown: Any, scrubber: ScrubberChain, reveal: Reveal
+) -> Finished:
+    """`shown` is the part of `value` that the model sees."""
+    plain, files = simplify(shown)
+    end = Finished(call_id, tool, "ok", "")
+    plain = _mask(end, plain, scrubber, reveal)
+    end.text = as_text(plain)
+    end.is_json = end.text is not plain
+    if files:
+        end.images, end.documents = images_and_documents(files)
+        _mask_documents(end, scrubber, reveal)
+        if any(document.untrusted for document in end.documents):
+            end.taint |= Taint(tool)
+    if shown is not value:
+        end.has_data = isinstance(value, Result)
+        whole = {"content": value.content, "data": value.data} if end.has_data else value
+        try:  # what the model does not see is kept too, if it can be
+            end.value = json.dumps(_mask(end, simplify(whole)[0], scrubber, reveal))
+        except Exception:
+            end.has_data = False
+    return end
+
+
+def _reveal_of(call: CallState) -> Reveal:
+    return call.started.reveal if call.started else False
+
+
+def _mask(end: Finished, part: Any, scrubber: ScrubberChain, reveal: Reveal = False) -> Any:
+    """A part of `end`, masked. If that changes it, `end` is marked as bringing in a mask."""
+    clean = scrubber.data(part, reveal)
+    if clean is not part and clean != part:
+        end.taint |= Taint(masked=end.tool)
+    return clean
+
+
+def _mask_documents(end: Finished, scrubber: ScrubberChain, reveal: Reveal) -> None:
     """Text files are masked like any other text. Other formats cannot be."""
-    return tuple(
+    end.documents = tuple(
         replace(document, data=clean.encode())
-        if (text := document.text) and (clean := scrubber.text(text)) != text
+        if (text := document.text) and (clean := _mask(end, text, scrubber, reveal)) != text
         else document
-        for document in documents
+        for document in end.documents
     )
 
 
-def _whole(value: Any, scrubber: ScrubberChain) -> str | None:
-    """What the model does not see is kept too, if it can be."""
-    whole = {"content": value.content, "data": value.data} if isinstance(value, Result) else value
-    try:
-        return json.dumps(scrubber.data(simplify(whole)[0]))
-    except Exception:
-        return None
+def _note_masks(end: Finished) -> None:
+    """Tell the model, if it is about to see a mask."""
+    note = end.note or ""
+    if end.taint.masked and _MASKED not in note:
+        texts = [end.text, note, *(document.text or "" for document in end.documents)]
+        if any(MASK in text for text in texts):
+            end.note = f"{note}\n{_MASKED}".lstrip()
 
 
 def _unserialisable(job: Job, value: Any, error: Exception) -> Finished:
     """The effect has happened, so later writes go on and the caller still gets the value."""
     job.session.log_failure(f"The result of call {job.id} of {job.name} has no JSON form", error)
-    text = job.session.scrubber.text(
+    text = (
         f"The tool did run, but its result cannot be shown ({describe(error)}). "
         "Do not call it again for this result."
     )
-    end = Finished(job.id, job.name, "error", text, failure="unserialisable", had_effect=True)
+    end = _failed(job.id, job.name, Failure("error", "unserialisable", text), job.session.scrubber)
+    end.had_effect = True
     return _completed(job, end, value, error)
 
 
@@ -210,16 +247,17 @@ def _completed(
     call = job.call
     end.repairs = call.proposal.repairs + (job.arguments.repairs if job.arguments else ())
     end.final = end.outcome == "ok" and job.tool is not None and job.tool.options.final
-    end.vouched = _vouched(job, end) if end.outcome == "ok" else ()
+    end.vouched = _vouched(job.session, call, job.tool, job.arguments, end)
     if job.began is not None:
         end.duration = time.monotonic() - job.began
     if call.started:
         end.taint = end.taint | call.started.taint | taint_of(job.tool)
         if call.was_edited:
-            used = as_text(job.session.scrubber.data(call.started.binding.arguments))
+            used = as_text(_mask(end, call.started.binding.arguments, job.session.scrubber))
             end.note = f"[A reviewer changed the arguments. The call ran with {used}.]"
     elif job.arguments:
         end.arguments = job.arguments.json
+    _note_masks(end)
     if job.ticket.writes and end.outcome != "ok" and not end.had_effect:
         recall_resources(job)
         end.spoiled = job.ticket.digests()
@@ -234,20 +272,22 @@ def _completed(
     return end
 
 
-def _vouched(job: Job, end: Finished) -> tuple[tuple[str, str], ...]:
-    if not (job.tool and job.tool.options.vouches):
+def _vouched(
+    session: Session, call: CallState, tool: Tool | None, arguments: Arguments | None, end: Finished
+) -> tuple[tuple[str, str], ...]:
+    if not (tool and tool.options.vouches and end.outcome == "ok"):
         return ()
     # A call that was settled, or that joined another, ends without having been admitted.
-    with suppress(ToolError, UsageError):
-        arguments = job.arguments or (job.call.binding and restore(job.tool, job.call).arguments)
-        if isinstance(arguments, Arguments):
-            return vouched_by(end, job.session.root, job.call, job.tool, arguments)
-    return ()
+    admitted = call.joins or call
+    if arguments is None and admitted.binding:
+        with suppress(ToolError, UsageError):
+            arguments = restore(tool, admitted).arguments
+    return vouched_by(end, session.root, call, tool, arguments) if arguments else ()
 
 
-def _listed(job: Job, calls: Iterable[CallState]) -> list[str]:
-    mask = job.session.scrubber.data
+def _listed(job: Job, end: Finished, calls: Iterable[CallState]) -> list[str]:
+    masked = ((call, _mask(end, call.arguments, job.session.scrubber)) for call in calls)
     return [
-        f"- {call.tool_name} {shorten(as_text(mask(call.arguments)), _ARGUMENT_CHARS)}"
-        for call in calls
+        f"- {call.tool_name} {shorten(as_text(arguments), _ARGUMENT_CHARS)}"
+        for call, arguments in masked
     ]

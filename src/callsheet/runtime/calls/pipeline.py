@@ -194,7 +194,7 @@ class _Pipeline:
             tool.options.effect,
             is_composite=composite_of(tool) is not None,
             taint=outcomes.taint_of(tool),
-            reveal=not session.config.scrubbers,
+            reveal=not session.config.scrubbers or tool.options.reveal,
         )
         # An attempt before a crash may have gone through, whatever this one does.
         in_doubt = job.call.is_write

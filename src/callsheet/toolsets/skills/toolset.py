@@ -17,6 +17,10 @@ _FILES_LISTED = 100
 _WHEN_TO_LOAD = "Load a skill's instructions before you start a task that it covers. The skills:"
 
 
+def _script_needs_approval(_: object) -> str:
+    return "a skill's script can do anything. To be asked less, give Skills an approval= of its own"
+
+
 class Skills(Toolset):
     """Folders in the Agent Skills format, as tools for an agent.
 
@@ -47,8 +51,17 @@ class Skills(Toolset):
         self._env = dict(env or {})
         entries = [f"- {skill.name}: {skill.description}" for skill in self._skills.values()]
         overview = "\n".join([_WHEN_TO_LOAD, *entries])
+        if approval is True:
+            approval = _script_needs_approval
         self._tools: tuple[Tool, ...] = (
-            tool(self._load, name="load_skill", description=overview, effect="read", defer=False),
+            tool(
+                self._load,
+                name="load_skill",
+                description=overview,
+                effect="read",
+                defer=False,
+                reveal=True,  # instructions are the application's own text, as a prompt is
+            ),
             tool(self._read, name="read_skill_file", effect="read", defer=False),
             tool(
                 self._run, name="run_skill_script", approval=approval, timeout=timeout, defer=False
