@@ -144,7 +144,7 @@ def test_a_toolbox_sees_what_another_did_to_its_run(tmp_path):
 
 @pytest.mark.parametrize("first", ["fetch", "send"])
 def test_without_a_store_a_dropped_run_with_taint_or_writes_cannot_go_on(first, monkeypatch):
-    monkeypatch.setattr("callsheet.runtime.runner.MAX_KEPT_RUNS", 2)
+    monkeypatch.setattr("callsheet.runtime.direct.MAX_KEPT_RUNS", 2)
 
     @tool(effect="read")
     def earlier(ctx: Context[None]):
@@ -160,7 +160,7 @@ def test_without_a_store_a_dropped_run_with_taint_or_writes_cannot_go_on(first, 
 
 
 def test_with_a_store_a_dropped_run_goes_on(tmp_path, monkeypatch):
-    monkeypatch.setattr("callsheet.runtime.runner.MAX_KEPT_RUNS", 1)
+    monkeypatch.setattr("callsheet.runtime.direct.MAX_KEPT_RUNS", 1)
     with Toolbox([fetch, send], store=tmp_path / "runs.db") as box:
         execute(box, "fetch", run_id="old")
         execute(box, "send", run_id="new")

@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal, TypeAlias
 
+from callsheet.messages import ToolResult
+
 Outcome: TypeAlias = Literal["ok", "error", "denied", "skipped", "unknown"]
 
 
@@ -23,6 +25,8 @@ class Call:
         parent: The id of the call, of a script or a sub-agent, that made this one.
         waits_for: `"approval"` or `"result"` while the call is in `run.pending`.
         data: What the tool gave to `Pending`.
+        result: From `Toolbox.call`, once the call has ended: what to give the model. Unlike
+            `value`, it is masked and bounded, and explains a failure.
     """
 
     id: str
@@ -36,3 +40,4 @@ class Call:
     parent: str | None = None
     waits_for: Literal["approval", "result"] | None = None
     data: Any = None
+    result: ToolResult | None = field(default=None, compare=False, repr=False)

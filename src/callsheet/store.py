@@ -18,7 +18,7 @@ from callsheet.journal.run import Run, load_run
 from callsheet.journal.sql.copying import CopyReport, copy_runs
 from callsheet.journal.storage import check_labels, check_run_id, journal_of
 from callsheet.journal.summary import RunFilter, RunSummary, Status
-from callsheet.runtime.runner import NOT_GIVEN, decide, naming, settle
+from callsheet.runtime.runner import NOT_GIVEN, clear_taint, decide, naming, settle
 from callsheet.text import JsonObject
 
 _QUERY_CHARS = 1_000
@@ -211,6 +211,17 @@ class Store(StoreHandle, Closing):
     ) -> None:
         """The async form of `settle`."""
         await settle(self._storage, run_id, call_id, value, error, by)
+
+    def clear_taint(self, run_id: str, *, by: str | None = None) -> None:
+        """Have a `Toolbox`'s run, or a guard's client, count as having read nothing untrusted.
+
+        Do this once its model has begun a new conversation. Calls that wait go on waiting.
+        """
+        block(self.aclear_taint(run_id, by=by))
+
+    async def aclear_taint(self, run_id: str, *, by: str | None = None) -> None:
+        """The async form of `clear_taint`."""
+        await clear_taint(self._storage, run_id, by)
 
     def copy_to(self, other: "Store | str | os.PathLike[str]") -> CopyReport:
         """Copy the runs that are not running, with their `once=` keys. It is safe to repeat."""

@@ -130,6 +130,8 @@ class CallState:
         parent: The id of the script or sub-agent call that made this one.
         callees: For a script, the tools that it was written against.
         turn: The position of its reply in its author's transcript.
+        is_direct: It came alone, from someone else's agent, and is answered alone.
+        failed_ahead: For a direct call, the earlier writes that failed after it was made.
         is_detached: The model has been told that it waits, and the conversation has gone on.
         is_withdrawn: The model no longer wants it.
         joins: The identical call that was waiting when it was made, and whose outcome it shares.
@@ -149,6 +151,8 @@ class CallState:
     turn: int = 0
 
     phase: Phase = Phase.PROPOSED
+    is_direct: bool = False
+    failed_ahead: list["CallState"] = field(default_factory=list)
     is_detached: bool = False
     is_withdrawn: bool = False
     joins: "CallState | None" = None

@@ -76,6 +76,7 @@ class Proposed(_Timed):
         targets: By call id, the call that a `call_tool` stands for.
         callees: By the id of a script's call, the tools that it names, by their names in it.
         delivery: Identifies a response given to a `Toolbox`, so that a second copy is known.
+        is_direct: The reply is one call from someone else's agent, and no step of a conversation.
     """
 
     reply: Reply
@@ -85,6 +86,7 @@ class Proposed(_Timed):
     targets: dict[str, ToolCall] = field(default_factory=dict)
     callees: dict[str, dict[str, Callee]] = field(default_factory=dict)
     delivery: str | None = None
+    is_direct: bool = False
 
 
 @dataclass(slots=True)
@@ -267,6 +269,23 @@ class Notified(_Timed):
 
 
 @dataclass(slots=True)
+class Delivered(_Timed):
+    """The caller of a direct call that had an effect was given its result.
+
+    Without this, an identical call is taken for a retry by a caller who never heard back.
+    """
+
+    call_id: str
+
+
+@dataclass(slots=True)
+class TaintCleared(_Timed):
+    """A person says that the run's caller no longer holds what the run had read."""
+
+    by: str | None = None
+
+
+@dataclass(slots=True)
 class Ended(_Timed):
     """The run's owner let go of it."""
 
@@ -314,7 +333,7 @@ CallRecord: TypeAlias = (
 )
 
 # The records that anyone may append, without holding the run.
-News: TypeAlias = Decided | Settled | Sent | StopRequested
+News: TypeAlias = Decided | Settled | Sent | StopRequested | TaintCleared
 
 
 @dataclass(slots=True)
@@ -328,4 +347,6 @@ class Nested(_Timed):
     record: TalkRecord
 
 
-Record: TypeAlias = TalkRecord | CallRecord | Sent | StopRequested | Nested
+Record: TypeAlias = (
+    TalkRecord | CallRecord | Delivered | Sent | StopRequested | TaintCleared | Nested
+)

@@ -12,7 +12,9 @@ from callsheet.journal.records import (
     Began,
     CallRecord,
     Compacted,
+    Delivered,
     Ended,
+    Finished,
     Joined,
     Loaded,
     Nested,
@@ -25,8 +27,19 @@ from callsheet.journal.records import (
     Sent,
     Started,
     StopRequested,
+    TaintCleared,
 )
-from callsheet.messages import CLEAN, Message, Origins, Prompt, Reply, Results, ToolResult, Usage
+from callsheet.messages import (
+    CLEAN,
+    Message,
+    Origins,
+    Prompt,
+    Reply,
+    Results,
+    ToolCall,
+    ToolResult,
+    Usage,
+)
 from callsheet.text import digest
 
 _COUNTS = attrgetter(*Usage.__slots__)
@@ -60,6 +73,8 @@ class RunState:
         self.batch: list[CallState] = []  # the last reply's calls, until they are answered
         self.detached: list[CallState] = []  # earlier replies' calls, until their end is reported
         self.has_detached = False
+        # The direct calls that are open, or whose effect their caller has yet to hear of.
+        self.direct: dict[str, CallState] = {}
         self.taint = CLEAN
         self.tool_choice: str | tuple[str, ...] | None = None
         self.has_deps = False
@@ -113,7 +128,7 @@ class RunState:
 
     def open_calls(self) -> Iterator[CallState]:
         """The calls that have not ended, each followed by those inside it."""
-        for call in (*self.detached, *self.batch):
+        for call in (*self.direct.values(), *self.detached, *self.batch):
             if not call.has_ended:
                 yield call
                 if scope := self.scopes.get(call.id):
@@ -149,6 +164,8 @@ class RunState:
             self._advance(self.calls[record.call_id], record)
             return
         match record:
+            case Proposed(is_direct=True):
+                self._open_direct(record)
             case Proposed():
                 self._open_batch(record)
             case Answered():
@@ -167,6 +184,10 @@ class RunState:
                 self.detached = [call for call in self.detached if call.id not in record.call_ids]
                 self.final = None
                 self._add(_not_the_users(record.prompt))
+            case Delivered():
+                self.direct.pop(record.call_id, None)
+            case TaintCleared():
+                self.taint = CLEAN
             case Sent():
                 self.inbox[record.message_id] = record.prompt
                 self.spoke_since_stop = True
@@ -198,14 +219,17 @@ class RunState:
     def _advance(self, call: CallState, record: CallRecord) -> None:
         if isinstance(record, Started) and call.started is None:
             self.started.append(call)
-        was_settled_late = call.was_settled_late
+        was_settled_late, finished = call.was_settled_late, call.finished
         call.apply(record)
         if isinstance(record, Joined):
             call.joins = self.calls[record.of]
         if call.was_unknown:
             self.doubted[call.id] = call
         has_just_ended = call.is_detached and record is call.answered
-        if has_just_ended or (call.was_settled_late and not was_settled_late):
+        if call.is_direct:
+            if call.finished and call.finished is not finished:
+                self._close_direct(call, call.finished)
+        elif has_just_ended or (call.was_settled_late and not was_settled_late):
             self.unreported[call.id] = call
 
     def _add(self, message: Message) -> None:
@@ -227,18 +251,41 @@ class RunState:
             self.deliveries[record.delivery] = len(self.messages) - 1
         self.was_stopped = False
         self.fruitless += 1
-        self.batch = []
-        for sent in reply.calls:
-            self.calls[sent.id] = CallState(
-                record.targets.get(sent.id, sent),
-                self.taint,
-                record.versions.get(sent.id, 1),
-                record.refusals.get(sent.id),
-                self.parent,
-                record.callees.get(sent.id, {}),
-                len(self.transcript) - 1,
-            )
-            self.batch.append(self.calls[sent.id])
+        self.batch = [self._new_call(record, sent) for sent in reply.calls]
+
+    def _new_call(self, record: Proposed, sent: ToolCall) -> CallState:
+        call = self.calls[sent.id] = CallState(
+            record.targets.get(sent.id, sent),
+            self.taint,
+            record.versions.get(sent.id, 1),
+            record.refusals.get(sent.id),
+            self.parent,
+            record.callees.get(sent.id, {}),
+            len(self.transcript) - 1,
+        )
+        return call
+
+    def _open_direct(self, record: Proposed) -> None:
+        """No model is ever sent a direct call, so it is only in the transcript."""
+        self.transcript.append(record.reply)
+        for sent in record.reply.calls:
+            self.call_ids.add(sent.id)
+            call = self.direct[sent.id] = self._new_call(record, sent)
+            call.is_direct = True
+
+    def _close_direct(self, call: CallState, end: Finished) -> None:
+        """Its result counts as read from now on, as we cannot see when its model reads it."""
+        is_error = end.outcome != "ok"
+        result = ToolResult(call.id, end.tool, end.text, end.images, is_error, end.documents)
+        origins = Origins(vouched=end.vouched) if end.vouched else None
+        self.transcript.append(Results((result,), end.taint, origins=origins))
+        self.taint |= end.taint
+        is_write = call.started is not None and call.started.effect != "read"
+        if not (is_write and call.is_spent and end.outcome != "unknown"):
+            self.direct.pop(call.id, None)
+        for other in self.direct.values() if end.spoiled else ():
+            if other.turn > call.turn:
+                other.failed_ahead.append(call)
 
     def _close_batch(self, record: Answered) -> None:
         results, taint = [], CLEAN

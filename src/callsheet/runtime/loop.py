@@ -152,14 +152,7 @@ class Loop:
     def _waiting(self) -> Ended:
         if self._session.without_deps:
             return Ended("stopped", "it was resumed without its deps")
-        pending = self._session.state.pending
-        leads = {Phase.AWAITING_APPROVAL: "approval", Phase.AWAITING_RESULT: "a result"}
-        reasons = [
-            f"{lead} is needed for {names}"
-            for phase, lead in leads.items()
-            if (names := ", ".join(call.tool_name for call in pending if call.phase is phase))
-        ]
-        return Ended("waiting", "; ".join(reasons))
+        return waiting_for(self._session.state)
 
     def _report_late_outcomes(self) -> None:
         """Tell the model how the calls turned out that it had heard were waiting or unknown."""
@@ -197,6 +190,18 @@ async def end_run(session: Session, ended: Ended) -> None:
         session.record(replace(ended, at=time.time()))
 
     await (uninterrupted(withdraw_and_end()) if session.state.batch else withdraw_and_end())
+
+
+def waiting_for(state: RunState) -> Ended:
+    """The end of a run that waits, which says for what."""
+    pending = state.pending
+    leads = {Phase.AWAITING_APPROVAL: "approval", Phase.AWAITING_RESULT: "a result"}
+    reasons = [
+        f"{lead} is needed for {names}"
+        for phase, lead in leads.items()
+        if (names := ", ".join(call.tool_name for call in pending if call.phase is phase))
+    ]
+    return Ended("waiting", "; ".join(reasons))
 
 
 def next_step(state: RunState, choice: Choice, output: Output | None) -> Ended | str | None:

@@ -2,26 +2,36 @@
 
 `Runner` starts and resumes runs that have a model. `DirectRunner` executes replies that were made
 elsewhere. `decide`, `settle`, `send` and `stop` act on a run from outside, whoever holds it.
+
+
+`Runner` starts and resumes runs that have a model; `direct.py` has those whose model is someone
+else's. `decide`, `settle` and `send` add to a run from outside, without holding it.
 """
 
 import asyncio
 import secrets
-import threading
 import time
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
 from contextlib import asynccontextmanager, contextmanager, suppress
-from typing import Any, Final, NamedTuple
+from typing import Any, Final
 
 from callsheet.errors import RunBusy, StoreError, ToolError, UsageError
 from callsheet.events import RunStarted
 from callsheet.journal.history import mend_history
 from callsheet.journal.memory import MemoryStorage
-from callsheet.journal.records import Began, Ended, Finished, News, Resumed, Sent, StopRequested
+from callsheet.journal.records import (
+    Began,
+    Ended,
+    News,
+    Resumed,
+    Sent,
+    StopRequested,
+    TaintCleared,
+)
 from callsheet.journal.run import Run
 from callsheet.journal.state import RunState
 from callsheet.journal.storage import (
     Journal,
-    Lease,
     NoSuchCall,
     Storage,
     call_in,
@@ -29,25 +39,19 @@ from callsheet.journal.storage import (
     check_run_id,
     journal_of,
 )
-from callsheet.messages import CLEAN, Message, Prompt, Reply, Results
+from callsheet.messages import CLEAN, Message, Prompt
 from callsheet.policy.approval import decision
 from callsheet.policy.scrub.scrubber import ScrubberChain
-from callsheet.providers.backend import Choice
 from callsheet.runtime import loop
 from callsheet.runtime.calls import outcomes
 from callsheet.runtime.calls.arguments import check_resumable, restore_edit
-from callsheet.runtime.calls.batch import Batch, answer, withdraw
 from callsheet.runtime.calls.failures import Failure
-from callsheet.runtime.calls.turn import Turn
 from callsheet.runtime.config import RunConfig, ToolView
 from callsheet.runtime.request import RequestPlanner
 from callsheet.runtime.session import Emit, MissingDeps, Session
 from callsheet.runtime.tool_choice import ToolChoice, read_tool_choice
 from callsheet.tools.tool import Tool
 
-MAX_KEPT_RUNS = 1_000
-
-_BUSY_SECONDS = 600
 _SETTLE_SECONDS = 2.0
 _POLL_SECONDS = 0.01
 
@@ -180,100 +184,6 @@ def _calls_for_more(state: RunState, *, has_late_news: bool) -> bool:
     return bool(state.inbox) or (state.ended.status == "waiting" and has_late_news)
 
 
-class _Kept(NamedTuple):
-    state: RunState
-    mark: object
-
-
-class DirectRunner:
-    """Runs that go on one reply at a time. Nothing is left waiting: give `config` an approver.
-
-    The states of those used last are kept, so that a reply costs the same however long its run
-    is. With no `store`, the journals of the others are dropped too.
-    """
-
-    def __init__(self, config: RunConfig, store: Storage | None = None) -> None:
-        self.config = config
-        self._memory = MemoryStorage()
-        self._store = store or self._memory
-        self._lock = threading.Lock()
-        self._kept: dict[str, _Kept] = {}  # in order of use
-        self._lost: set[str] = set()  # dropped, and not safe to begin again
-
-    async def execute(
-        self,
-        run_id: str,
-        reply: Reply,
-        deps: Any,
-        emit: Emit | None = None,
-        delivery: str | None = None,
-    ) -> tuple[Results | None, list[Finished]]:
-        """Run a reply's calls. Returns what the model is told, and how each call ended.
-
-        A reply with the same `delivery` as an earlier one is that reply again, and adds no calls.
-        """
-        view = await self.config.view()
-        with naming(run_id):
-            lease, state = await self._acquire(run_id)
-            mark = None
-            try:
-                try:
-                    self._check_not_lost(run_id)
-                    session = Session(
-                        self.config, view, self._store, run_id, lease, deps, emit, state
-                    )
-                    position = await _run_reply(session, reply, delivery)
-                    outcome = _results_of(state, position)
-                finally:
-                    await lease.release()
-                mark = lease.mark
-                return outcome
-            finally:
-                self._keep(run_id, _Kept(state, mark))
-
-    async def aclose(self) -> None:
-        await self._store.aclose()
-
-    async def _acquire(self, run_id: str) -> tuple[Lease, RunState]:
-        deadline = time.monotonic() + _BUSY_SECONDS
-        while True:
-            kept = self._kept.get(run_id)
-            try:
-                lease = await self._store.acquire(run_id, new=None, known=kept and kept.mark)
-                return lease, kept.state if kept and lease.is_known else RunState(lease.records)
-            except RunBusy:
-                if time.monotonic() > deadline:
-                    raise
-            await asyncio.sleep(_POLL_SECONDS)
-
-    def _check_not_lost(self, run_id: str) -> None:
-        with self._lock:
-            if run_id in self._lost:
-                raise UsageError(
-                    f"Run {run_id!r} cannot go on: with no store, only the {MAX_KEPT_RUNS:,} runs "
-                    "used last are kept, and its writes or its taint are forgotten. Give a `store`."
-                )
-
-    def _keep(self, run_id: str, kept: _Kept) -> None:
-        with self._lock:
-            self._kept.pop(run_id, None)
-            self._kept[run_id] = kept
-            if len(self._kept) > MAX_KEPT_RUNS:
-                self._drop(next(iter(self._kept)))
-
-    def _drop(self, run_id: str) -> None:
-        del self._kept[run_id]
-        if self._store is self._memory:
-            with suppress(RunBusy, UsageError):  # in use again, or dropped already
-                if not _is_harmless(RunState(self._memory.pop(run_id))):
-                    self._lost.add(run_id)
-
-
-def nobody(_: object) -> None:
-    """The approver of a caller that has none, and cannot pause."""
-    raise ToolError("it needs a person's approval, and there is nobody to ask.")
-
-
 async def decide(
     store: Storage,
     run_id: str,
@@ -396,6 +306,22 @@ async def _stop_if_free(store: Storage, run_id: str, config: RunConfig) -> bool:
     return True
 
 
+async def clear_taint(store: Storage, run_id: str, by: str | None) -> None:
+    """Record a person's word that a run's caller no longer holds what the run had read."""
+
+    def judge(journal: Journal) -> News | None:
+        state = RunState(journal.records)
+        if state.task is not None:
+            raise UsageError(
+                f"Run {run_id!r} is an agent's, whose model still has all that it read. Start a "
+                "new run instead."
+            )
+        return None if state.taint == CLEAN else TaintCleared(by)
+
+    with naming(run_id):
+        await store.decide(run_id, judge)
+
+
 @contextmanager
 def naming(run_id: str) -> Iterator[None]:
     """Have a `StoreError` say which run it concerns, which the caller may not know."""
@@ -417,39 +343,3 @@ async def _tool_of(config: RunConfig, store: Storage, run_id: str, call_id: str)
     with suppress(Exception):  # a server that is down must not keep a reviewer from deciding
         return await config.tool_of(state, call)
     return None
-
-
-async def _run_reply(session: Session, reply: Reply, delivery: str | None) -> int:
-    """Run the reply's calls, and return its position in the conversation."""
-    state = session.state
-    position = state.deliveries.get(delivery or "")
-    if position is not None and not (state.batch and position == len(state.messages) - 1):
-        return position
-    session.record(Resumed() if state.nonce else Began(secrets.token_hex(16)))
-    try:
-        if position is None:
-            await withdraw(session, "follow_up")  # what a crash left open
-            turn, position = Turn(session, Choice()), len(state.messages)
-            turn.conclude(reply, delivery=delivery)
-            batch = turn.batch
-        else:
-            batch = Batch.reopen(session)  # its first delivery was cut off by a crash
-        if state.batch and await batch.run():
-            answer(session)
-    finally:
-        await loop.end_run(session, Ended("done"))
-    return position
-
-
-def _results_of(state: RunState, position: int) -> tuple[Results | None, list[Finished]]:
-    reply, *rest = state.messages[position : position + 2]
-    if not (isinstance(reply, Reply) and rest and isinstance(rest[0], Results)):
-        return None, []
-    ends = (state.calls[call.id].answered for call in reply.calls)
-    return rest[0], list(filter(None, ends))
-
-
-def _is_harmless(state: RunState) -> bool:
-    """Whether to begin the run again could neither repeat a write nor shed a taint."""
-    effects = {call.started.effect for call in state.started if call.started}
-    return state.taint == CLEAN and effects <= {"read"}

@@ -55,6 +55,7 @@ class Session:
         slots: Bounds how many tools run at once.
         deadlines: The `Limits.seconds` of this session and of those around it.
         without_deps: The calls that were left open because the caller gave no deps.
+        awaited: The ids of the direct calls that have a caller at this moment.
     """
 
     def __init__(
@@ -78,6 +79,7 @@ class Session:
         self.budget = Budget(config.limits)
         self.deadlines: tuple[asyncio.Timeout, ...] = ()
         self.without_deps: list[CallState] = []
+        self.awaited: list[str] = []
         self._depth = 0
         self._budgets: dict[str, Budget] = {}
         self._configure(config, view)
@@ -99,6 +101,25 @@ class Session:
     def may_have_namesakes(self) -> bool:
         """Whether two different tools of this run could have the same name."""
         return any(map(composite_of, self.root_config.latest_view.given.tools))
+
+    def for_caller(self, view: ToolView, deps: Any, emit: Emit | None) -> "Session":
+        """A session for one of the callers who share this hold, and its limit on concurrency."""
+        own = copy(self)
+        own.deps, own.emit, own.without_deps = deps, emit, []
+        own.budget, own._budgets = Budget(self.config.limits), {}
+        own._configure(self.config, view)
+        own.slots = self.slots
+        return own
+
+    def unanswered(self) -> list[CallState]:
+        """The earlier calls that wait, or have ended, without the model having had a result."""
+        unawaited = [call for call in self.state.direct.values() if call.id not in self.awaited]
+        # One that a crash left before it had begun to wait is just forgotten.
+        return self.state.detached + [
+            call
+            for call in unawaited
+            if call.held or call.deferred or call.is_composite or call.has_ended
+        ]
 
     def nested(self, call_id: str, composite: Composite | None) -> "Session":
         """A session for the calls inside a call. With no `composite`, it has no tools."""
@@ -245,7 +266,7 @@ class RunContext(Context[Any]):
 
     def _seen_by(self, state: RunState, turn: int) -> list[Call]:
         """A script or a sub-agent acts on what its caller had seen, too."""
-        untold = {call.id for call in (*state.detached, *state.batch)}
+        untold = {call.id for call in (*state.detached, *state.batch, *state.direct.values())}
         own = [
             call.snapshot()
             for call in list(state.calls.values())

@@ -6,21 +6,19 @@ import secrets
 from collections.abc import Iterable
 from importlib.metadata import version
 from typing import Any, TypeAlias
-from weakref import WeakValueDictionary
 
 from mcp import types
 from mcp.server import Server, ServerRequestContext
 
 from callsheet.concurrency.closing import Closing
+from callsheet.errors import ToolError
 from callsheet.events import CallProgress, Event
 from callsheet.journal.opening import StoreSpec, storage_of
-from callsheet.journal.records import Finished
 from callsheet.mcp.server import wire
-from callsheet.mcp.server.dispatcher import Dispatcher
 from callsheet.messages import ToolCall
 from callsheet.policy.scrub import Scrubber
 from callsheet.runtime.config import RunConfig, ToolSource
-from callsheet.runtime.runner import DirectRunner, nobody
+from callsheet.runtime.direct import Answer, DirectRunner
 from callsheet.text import clean_json, digest
 
 _Request: TypeAlias = ServerRequestContext[Any, Any]
@@ -41,11 +39,10 @@ def make_server(tools: Iterable[ToolSource], store: StoreSpec) -> Server[Any]:
 class _Service(Closing):
     def __init__(self, tools: Iterable[ToolSource], store: StoreSpec) -> None:
         self._scrubber = Scrubber()
-        self._config = RunConfig(tools, scrub=self._scrubber, approver=nobody)
-        self._runner = DirectRunner(self._config, storage_of(store))
+        self._config = RunConfig(tools, scrub=self._scrubber, approver=_nobody)
+        self._runner = DirectRunner(self._config, storage_of(store), is_independent=True)
         self._nonce = secrets.token_hex(16)
-        self._dispatchers = WeakValueDictionary[str, Dispatcher]()  # each lasts while it has calls
-        self._calls: set[asyncio.Task[Finished]] = set()
+        self._calls: set[asyncio.Task[Answer]] = set()
 
     async def list_tools(self, _request: _Request, _page: object) -> types.ListToolsResult:
         catalog = (await self._config.view()).given
@@ -62,7 +59,8 @@ class _Service(Closing):
         call = ToolCall("", params.name, clean_json(params.arguments or {}))
         events: asyncio.Queue[Event | None] = asyncio.Queue()
         # The SDK cancels a handler at every await, which would cut short the pipeline's clean-up.
-        task = asyncio.create_task(self._dispatcher(request).call(tool, call, events.put_nowait))
+        run_id = f"mcp_{digest(self._nonce, _client(request))[:16]}"
+        task = asyncio.create_task(self._runner.call(run_id, call, emit=events.put_nowait))
         self._calls.add(task)
         task.add_done_callback(self._calls.discard)
         task.add_done_callback(lambda _: events.put_nowait(None))
@@ -70,16 +68,15 @@ class _Service(Closing):
             await self._relay_progress(events, request)
         finally:
             task.cancel()
-        return wire.result(task.result())
+        answer = task.result()
+        if answer.state.result is None:
+            return wire.refusal(f"The call is still open: {answer.call.reason}.")
+        return wire.result(answer.state.result)
 
     async def aclose(self) -> None:
         await asyncio.gather(*self._calls, return_exceptions=True)
         await self._config.inventory.aclose()
         await self._runner.aclose()
-
-    def _dispatcher(self, request: _Request) -> Dispatcher:
-        run_id = f"mcp_{digest(self._nonce, _client(request))[:16]}"
-        return self._dispatchers.setdefault(run_id, Dispatcher(self._runner, run_id))
 
     async def _relay_progress(self, events: asyncio.Queue[Event | None], request: _Request) -> None:
         progress = 0.0
@@ -90,6 +87,10 @@ class _Service(Closing):
                 total = None if event.fraction is None else 1
                 message = event.message and self._scrubber.text(event.message)
                 await request.session.report_progress(progress, total, message)
+
+
+def _nobody(_: object) -> None:
+    raise ToolError("it needs a person's approval, and there is nobody to ask.")
 
 
 def _client(request: _Request) -> str | None:

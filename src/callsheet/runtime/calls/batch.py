@@ -36,7 +36,7 @@ class Batch:
 
     Until `confirm`, their reply may yet be thrown away: writes wait, and what reads have to
     record is kept back. The parked calls of the `previous` batch, which are detached, go on waiting
-    in this one.
+    in this one. Direct calls have a batch each, and share a `schedule`.
     """
 
     def __init__(
@@ -44,10 +44,11 @@ class Batch:
         session: Session,
         withdrawal: Withdrawal | None = None,
         previous: "Batch | None" = None,
+        schedule: Schedule | None = None,
     ) -> None:
         self._session = session
         self._withdrawal = withdrawal
-        self._schedule = Schedule()
+        self._schedule = schedule or Schedule()
         self._confirmed = asyncio.Event()
         self._jobs: dict[str, tuple[Job, asyncio.Task[None]]] = {}
         for job, task in previous._jobs.values() if previous else ():
@@ -65,15 +66,15 @@ class Batch:
         state = session.state
         for call in (*state.detached, *state.batch) if with_detached else state.batch:
             if end := call.answered:
-                ticket = Ticket(state.nonce, call.proposal, state="done", spoiled=end.spoiled)
-                batch._schedule.add(ticket)
+                ticket = Ticket(state.nonce, call.proposal, call.turn, state="done")
+                batch._schedule.add(ticket).spoiled = end.spoiled
             else:
                 batch.submit(call)
         return batch
 
-    def submit(self, call: CallState) -> None:
+    def submit(self, call: CallState, ticket: Ticket | None = None) -> None:
         """Send a call into the pipeline, behind those submitted before."""
-        ticket = Ticket(self._session.state.nonce, call.proposal, call.turn)
+        ticket = ticket or Ticket(self._session.state.nonce, call.proposal, call.turn)
         self._launch(call, self._schedule.add(ticket))
 
     def confirm(self) -> None:
@@ -90,7 +91,7 @@ class Batch:
         session = self._session
         await self.wait()
         asked = Counter[str]()
-        while session.config.approver and await _consult(session, session.config.approver, asked):
+        while session.config.approver and await self._consult(session.config.approver, asked):
             await self.wait()
         return all(call.has_ended for call in session.state.batch)
 
@@ -123,6 +124,21 @@ class Batch:
         if not all(task.done() for _, task in self._jobs.values()):
             spared = self.cancel(spare_writes=not self._session.is_out_of_time)
             await uninterrupted(self._wind_down(spared))
+
+    async def _consult(self, approver: CallCallback, asked: Counter[str]) -> bool:
+        """Have an in-process approver decide the calls that wait. False means there were none."""
+        session = self._session
+        calls = [
+            call
+            for job, _ in self._jobs.values()
+            for call in (job.call, *session.state.inside(job.id))
+            if call.phase is Phase.AWAITING_APPROVAL and asked[call.id] < _MOST_QUESTIONS
+        ]
+        for call in calls:
+            asked[call.id] += 1
+            if call.is_pending and (decided := await _ask(session, approver, call)):
+                await _record_decision(session, decided)
+        return bool(calls)
 
     def _launch(self, call: CallState, ticket: Ticket) -> None:
         job = Job(self._session, call, self._schedule, ticket, self._confirmed, self._withdrawal)
@@ -210,20 +226,6 @@ def _has_surprise(state: RunState) -> bool:
         call.was_edited or not (call.answered and call.answered.outcome == "ok")
         for call in (*others, *inner)
     )
-
-
-async def _consult(session: Session, approver: CallCallback, asked: Counter[str]) -> bool:
-    """Have an in-process approver decide the calls that wait. False means that there were none."""
-    calls = [
-        call
-        for call in session.state.pending
-        if call.phase is Phase.AWAITING_APPROVAL and asked[call.id] < _MOST_QUESTIONS
-    ]
-    for call in calls:
-        asked[call.id] += 1
-        if call.is_pending and (decided := await _ask(session, approver, call)):
-            await _record_decision(session, decided)
-    return bool(calls)
 
 
 async def _ask(session: Session, approver: CallCallback, call: CallState) -> Decided | None:

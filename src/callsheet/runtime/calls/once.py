@@ -82,7 +82,7 @@ class RepeatCheck:
     async def look_up(self) -> Earlier:
         """What became of the call that this one repeats, once that is as clear as it will get."""
         job, (tool, _) = self._job, self._job.valid
-        if job.session.state.detached and (twin := self._waiting_twin()):
+        if twin := self._waiting_twin():
             return Earlier("waiting", twin.id)
         if not (tool.options.once or job.session.state.doubted):
             return NO_EARLIER
@@ -121,12 +121,13 @@ class RepeatCheck:
         return await session.store.claim(self._key, mine, replacing=self._holder)
 
     def _waiting_twin(self) -> CallState | None:
-        """An identical call of an earlier turn that, as far as the model knows, still waits."""
+        """An identical call of an earlier turn whose outcome the model has yet to hear."""
         job, (tool, arguments) = self._job, self._job.valid
-        if job.call.phase is not Phase.PROPOSED:
+        unanswered = job.session.unanswered()
+        if job.call.phase is not Phase.PROPOSED or not unanswered:
             return None
         identity = _frozen(arguments.identity)
-        for call in job.session.state.detached:
+        for call in unanswered:
             is_wanted = call.turn < job.call.turn and not (call.is_withdrawn or call.joins)
             is_same_tool = job.session.catalog.find(call.tool_name) is tool
             if is_wanted and is_same_tool and identity in map(_frozen, _requested(call, tool)):

@@ -4,9 +4,11 @@ Two calls conflict if one of them writes, unless both name their resources and s
 """
 
 import asyncio
+from bisect import insort
 from collections.abc import Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, field
+from operator import attrgetter
 from typing import Any, Literal
 
 from callsheet.messages import ToolCall
@@ -29,6 +31,7 @@ class Ticket:
             something outside the run, or behind one that does.
         spoiled: Digests of its resources, once it is known to be a write that did not succeed.
         blocker: The parked call that it was last found to be behind.
+        follows: The calls whose wait or failure holds it up, if not all that are ahead of it.
     """
 
     run: str
@@ -39,6 +42,7 @@ class Ticket:
     state: Literal["queued", "cleared", "parked", "done"] = "queued"
     spoiled: Sequence[str] = ()
     blocker: "Ticket | None" = None
+    follows: Sequence["Ticket"] | None = None
     _left: asyncio.Event | None = field(default=None, repr=False)
 
     @property
@@ -81,8 +85,11 @@ class Schedule:
         self._tickets: list[Ticket] = []
 
     def add(self, ticket: Ticket) -> Ticket:
-        self._tickets.append(ticket)
+        insort(self._tickets, ticket, key=attrgetter("turn"))
         return ticket
+
+    def remove(self, ticket: Ticket) -> None:
+        self._tickets.remove(ticket)
 
     async def wait_for_turn(self, ticket: Ticket, patience: float | None) -> bool:
         """Wait for the conflicting calls ahead. False means that one of them is parked.
@@ -101,7 +108,9 @@ class Schedule:
                     )
             else:
                 break
-        ahead = self._tickets[: self._tickets.index(ticket)]
+        ahead = ticket.follows
+        if ahead is None:
+            ahead = self._tickets[: self._tickets.index(ticket)]
         for other in ahead if ticket.writes else ():
             if other.spoiled and not set(other.spoiled).isdisjoint(ticket.digests()):
                 raise after_failed_write(other.label)

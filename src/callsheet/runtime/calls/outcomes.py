@@ -30,8 +30,8 @@ from callsheet.tools.wording import shorten
 
 _ARGUMENT_CHARS = 200
 _REPEATED = "[This was done before, so it was not run again. This is the first call's result.]"
-_JOINED = "[This joined an identical call that was waiting. This is that call's result.]"
 _MASKED = f"[Secrets in this result were masked as {MASK}. Never put a mask into a call.]"
+_JOINED = "[This joined an identical call that had not answered you. This is that call's result.]"
 
 
 def success(job: Job, value: Any) -> Finished:

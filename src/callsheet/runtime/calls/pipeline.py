@@ -102,7 +102,8 @@ class _Pipeline:
             return await execution.reconcile(job, why)
         if job.call.started and job.began is None and self._is_first_start:
             return outcomes.failure(job, failures.withdrawn(was_held=False))  # never invoked
-        if job.call.is_detached:  # it belongs to an earlier turn than the one that is cancelled
+        # These outlive their caller: one belongs to an earlier turn, and one is up to a reviewer.
+        if job.call.is_detached or (job.call.is_direct and (job.call.held or job.call.deferred)):
             return None
         facts.withdrawal, facts.news = "stop", job.call.news
         return await self._advance()

@@ -1,12 +1,13 @@
 """One reply as it arrives, and the batch that its calls become."""
 
+import time
 from collections.abc import Mapping
 from dataclasses import replace
 
 from callsheet.events import CallDelta, ProviderCalled, Replied, Retrying, TextDelta
 from callsheet.journal.calls import CallState
 from callsheet.journal.history import with_free_id
-from callsheet.journal.records import Callee, Proposed
+from callsheet.journal.records import Proposed
 from callsheet.messages import Reply, Taint, ToolCall
 from callsheet.providers.backend import CallFragment, Choice, ReplyEvent
 from callsheet.providers.errors import ProviderError
@@ -73,8 +74,10 @@ class Turn:
             self._propose(call, session.state.taint | reply.taint)
         if self._has_new_ids:
             reply = replace(reply, calls=tuple(self._calls))
-        details = (self._versions, self._refusals, self._targets, self._callees)
-        session.record(Proposed(reply, duration, *details, delivery))
+        proposed = self._proposed
+        proposed.reply, proposed.duration, proposed.delivery = reply, duration, delivery
+        proposed.at = time.time()
+        session.record(proposed)
         session.budget.spend(reply)
         self.batch.confirm()
         if session.emit:
@@ -92,10 +95,7 @@ class Turn:
         self._text: list[str] = []
         self._streaming: dict[int, tuple[str, str]] = {}  # by position: the id as sent, and ours
         self._calls: list[ToolCall] = []
-        self._targets: dict[str, ToolCall] = {}
-        self._versions: dict[str, int] = {}
-        self._refusals: dict[str, str] = {}
-        self._callees: dict[str, dict[str, Callee]] = {}
+        self._proposed = Proposed(Reply())  # all but the reply, until that is whole
         self._has_new_ids = False
 
     def _start_over(self) -> None:
@@ -123,19 +123,9 @@ class Turn:
             call = with_free_id(proposal, self._session.state.call_ids)
         self._has_new_ids |= call.id != proposal.id
         self._calls.append(call)
-        catalog = self._session.catalog
-        if catalog.find(call.name) is call_tool and (target := target_of(call)):
-            call = self._targets[call.id] = target
-        tool = catalog.find(call.name)
-        name, version = (catalog.wire_name(tool), tool.options.version) if tool else (call.name, 1)
-        version = self._known_versions.get(call.name, version)
-        composite = composite_of(tool)
-        if composite and composite.callees:
-            self._callees[call.id] = composite.callees(call.arguments)
-        if version != 1:
-            self._versions[call.id] = version
+        call, name, version = _resolve(self._session, call, self._proposed, self._known_versions)
         if refusal := self._refusal(name, position=len(self._calls)):
-            self._refusals[call.id] = refusal
+            self._proposed.refusals[call.id] = refusal
         state = self._session.state
         turn = len(state.transcript)
         self.batch.submit(CallState(call, taint, version, refusal, state.parent, turn=turn))
@@ -146,6 +136,31 @@ class Turn:
         if limit := self._session.budget.too_many(calls=position):
             return f"the run {limit}"
         return objection(self._choice, name, position)
+
+
+def direct_proposal(session: Session, call: ToolCall) -> Proposed:
+    """The record of a call that comes alone."""
+    proposed = Proposed(Reply(calls=(call,)), is_direct=True)
+    _resolve(session, call, proposed, {})
+    return proposed
+
+
+def _resolve(
+    session: Session, call: ToolCall, proposed: Proposed, known_versions: Mapping[str, int]
+) -> tuple[ToolCall, str, int]:
+    """The call that is meant, and its tool's name and version. It notes them in `proposed`."""
+    catalog = session.catalog
+    if catalog.find(call.name) is call_tool and (target := target_of(call)):
+        call = proposed.targets[call.id] = target
+    tool = catalog.find(call.name)
+    name, version = (catalog.wire_name(tool), tool.options.version) if tool else (call.name, 1)
+    version = known_versions.get(call.name, version)
+    composite = composite_of(tool)
+    if composite and composite.callees:
+        proposed.callees[call.id] = composite.callees(call.arguments)
+    if version != 1:
+        proposed.versions[call.id] = version
+    return call, name, version
 
 
 def _check_count(calls: int) -> None:
