@@ -49,6 +49,29 @@ LEAKS = [
     ("postgres://bob:§@db:5432/app", "p@ss:w0rd"),
     ("redis://:§@db", "hunter"),
     ("https://§@git.test/a.git", BODY),
+    ("SMTP_PASSWORD_STAGING=§", "hunter"),
+    ("API_KEY_OPENWEATHER=§", "0a1b" * 4),
+    ("GITHUB_TOKEN_2: §", "0a1b" * 4),
+    ("password2=§&next=1", "hunter"),
+    ("PASSWORD=§", "123"),
+    ("Endpoint=x;AccountKey=§;Suffix=y", BODY + "=="),
+    ('{"secrets": {"count": 2, "mailer": "§", "id": "ab12cd34", "db": "§"}}', "0a1b" * 4),
+    ("api_keys:\n  maps: §\n  url: ab12cd34\n  mail: §\nbuild: ab12cd34", "0a1b" * 4),
+    ("env:\n- name: REDIS_PASSWORD\n  value: §\n- name: A\n  value: ab12cd34", "two words"),
+    ('{"Name": "/app/db/password", "Type": "SecureString", "Value": "§"}', "hunter"),
+    ('{"secrets": {"url": "https://x.test/?token=§", "db": "§"}}', "0a1b" * 4),
+    ('<add key="SmtpPassword" value="§"/>', "hunter"),
+    ("<name>api.key</name>\n<value>§</value>", "hunter"),
+    ('<wsse:Password Type="text">§</wsse:Password>', "two words"),
+    ("<apiKey> § </apiKey>", "abc"),
+    ("<secret><![CDATA[§]]></secret>", "hunter"),
+    ("[('Accept', '*/*'), ('X-Api-Key', '§')]", "0a1b" * 4),
+    ("psql --password § --host db", "hunter"),
+    ('login --client-secret "§" now', "two words"),
+    ('["vault", "--token", "§", "status"]', "0a1b" * 4),
+    ("curl -s -u bob:§ https://x.test", "hunter"),
+    ("mysql -u root -p§ shop", "hunter"),
+    ("İİİ password=§", "hunter"),
     ("a § b", JWT),
     ("a\n§\nb", PEM),
     ("cut short: §", PEM[:60]),
@@ -85,6 +108,19 @@ HARMLESS = [
     "ssh://git@host/repo " + "0a1b" * 16,
     "A file starts with -----BEGIN PRIVATE KEY----- and so on.",
     "bob@example.com +1 415 555 0100",
+    "https://x.test/users?$skipToken=Ab12Cd34&$deltatoken=Ab12Cd34",
+    "New password: must have a digit",
+    '{"Reset password": 1204, "unused_api_keys": 12, "password": "expired"}',
+    '{"password": "${DB_PASSWORD}", "api_key": "<your key>", "secret": "****"}',
+    "PASSWORD_FILE=/run/s1 SECRET_NAME=db-creds-v2 API_KEY_ID=ab12cd34 token_symbol=USDC2x",
+    "  password:\n  build: ab12cd34",
+    "password:\n  type: string\n  pattern: a1b2c3d4",
+    '{"required": ["password", "address1"]}',
+    "usage: login --password PASSWORD [--token TOKEN] --api-key <key> --password-stdin yes1234",
+    "Pass --password to log in. The --secret flag is gone. Use --password --verbose.",
+    "Run login <user> <password> and wait. <Key>photos/a1b2c3.jpg</Key><password></password>",
+    "docker run -u 1000:1000 mysql -p 3306:3306",
+    "Set-Cookie is a header. Authorization: approved",
 ]
 
 
@@ -128,6 +164,41 @@ def test_harmless_data_is_the_same_object():
         "properties": {"password": {"type": "string"}},
     }
     assert scrub.data(data) is data
+
+
+@pytest.mark.parametrize("form", [lambda data: data, json.dumps, repr])
+@pytest.mark.parametrize(
+    "record",
+    [
+        lambda secret: {"MAIL_PASSWORD_DEV": secret, "accessToken2": secret},
+        lambda secret: {"new_password_confirm": secret, "SecretBinary": secret},
+        lambda secret: {"credentials": {"username": "bob1990", "mailer": secret}},
+        lambda secret: {"password": {"new": secret, "changed_at": "2026-01-02T03:04:05Z"}},
+        lambda secret: {"headers": [["Accept", "text/x-c99"], ["Proxy-Authorization", secret]]},
+        lambda secret: {"args": ["serve", "--db-password", secret, "--port", "eth0:80"]},
+        lambda secret: [{"ParameterKey": "DBPassword", "ParameterValue": secret}],
+    ],
+)
+def test_a_secret_is_found_by_a_prefix_a_parent_a_pair_or_a_flag(record, form):
+    assert scrub.data(form(record("c0rrectH0rse"))) == form(record(MASK))
+
+
+@pytest.mark.parametrize("form", [lambda data: data, json.dumps, repr])
+@pytest.mark.parametrize(
+    "data",
+    [
+        {"nextBackwardToken": "b/1234abcd", "ClientRequestToken": UUID, "quote_token": BODY},
+        {"travel_authorization": "ETA-20931", "authorization": "pending review"},
+        {"Change password": 2118, "total_access_keys": 31, "ORDER_KEY": "X77120"},
+        {"season_pass": "SP2026x", "existingSecret": "db-creds", "cookie": "oatmeal"},
+        {"secretKeyRef": {"name": "db-creds-v2", "key": "password1"}},
+        {"api_keys": [{"id": "key_1a2b3c", "created_by": "user_4d5e6f", "status": "active"}]},
+        {"token": {"symbol": "WETH9x", "address": "0xC02aaA39b223"}},
+        {"columns": ["password", "address1"], "args": ["--password", "--verbose"]},
+    ],
+)
+def test_ordinary_data_with_a_sensitive_word_is_left_alone(data, form):
+    assert scrub.data(form(data)) == form(data)
 
 
 def test_names_masked_alike_keep_their_values():
@@ -231,9 +302,14 @@ def test_masking_is_idempotent():
         assert scrubber.data(once) is once
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "unit",
-    ["key=", "token='", "password=(", "eyJ-", "sk-a-", "://a:", "a.", "a@", "\\", " ", "Bearer "],
+    [
+        *["key=", "token='", "password=(", "eyJ-", "sk-a-", "://a:", "a.", "a@", "\\", " ", "key"],
+        *["Bearer ", "<secret>", "<secret ", "--token ", "secrets:\n ", "secrets:{'", "curl -u "],
+        *["name: secret\n", "[['secret',", "mysql "],
+    ],
 )
 def test_hostile_repetition_finishes(unit):
     """At this size a quadratic rule would stall the suite."""

@@ -1,32 +1,61 @@
-"""Finds secrets by the name of the field that holds them.
+"""Finds, in text, the values that follow sensitive names.
 
-`kind_of` classifies a name. `field_values` finds the values that follow sensitive names in text: in
-JSON, reprs, settings files, headers and query strings. It judges each value by a bounded lookahead
-and never scans a masked value again, so its time is linear in the size of the text.
+It knows JSON, reprs, YAML, settings files, headers, query strings, XML and command lines. Each name
+is read once, each value is judged by a bounded lookahead, and a masked value is never scanned
+again, so the time is linear in the size of the text.
 """
 
-import enum
-import functools
 import re
 from collections.abc import Iterator
 from typing import TypeAlias
 
+from callsheet.policy.scrub.names import (
+    LONGEST_NAME,
+    STEMS,
+    Kind,
+    compiled,
+    is_secret,
+    is_secret_number,
+    is_sensitive,
+    kind_of,
+    looks_generated,
+    qualified,
+)
+
 Span: TypeAlias = tuple[int, int]
 """The start and end of a part of a text that must be masked."""
 
-LONGEST_NAME = 64
-
 _LOOKAHEAD = 200
+_MOST_MEMBERS = 100
 
-# The last three letters of each sensitive name: a cheap test before the name is read.
-_ENDINGS = "key|eys|ken|ord|rds|swd|pwd|ase|ass|ret|ets|ion|kie|uth|ial|als|sig|ure"
-_SEPARATOR = (
-    rf"[=:](?:(?<=(?i:{_ENDINGS}).)"
-    rf"""|(?<=(?i:{_ENDINGS})[ "'].)|(?<=(?i:{_ENDINGS})\\["'].)"""
-    r"""|(?<=[ \t"'\]][ \t\]].)|(?<=\\\\["'].))"""  # the name is further back
+# JSON inside JSON escapes its quotes and line breaks.
+_QUOTE = r"""\\{0,7}+["']"""
+_BLANK = r"(?:\s|\\[nrt]){0,80}+"
+
+# What comes between a name and its value, in each syntax.
+_SEPARATOR = rf"(?P<quote>{_QUOTE}\]?)?[ \t]{{0,16}}+[=:]"
+_NEXT_STRING = rf"{_QUOTE},{_BLANK}(?={_QUOTE})"
+_ELEMENT = r"(?: [^<>]{0,200}+)?>(?:<!\[CDATA\[)?\s*+((?:(?!\]\]>)[^<]){1,4096}+)(?:\]\]>)?<\\?/"
+_VALUE_ELEMENT = rf"<\\?/\w{{1,20}}>{_BLANK}<(?i:value|string){_ELEMENT}"
+_VALUE_FIELD = (
+    rf"(?:{_QUOTE})?,?{_BLANK}"
+    rf"(?:(?:{_QUOTE})?(?i:type)(?:{_QUOTE})?: ?[\w\\\"']{{1,40}}+,?{_BLANK})?"
+    rf"(?:{_QUOTE})?(?:Parameter)?(?i:value)(?={_SEPARATOR})"
 )
-# The syntax around a separator: the name's end, an opening quote, and what may follow a string.
-_BEFORE = rf"""(?i:{_ENDINGS})(?P<quote>\\{{0,7}}["']\]?)?[ \t]{{0,16}}\Z"""
+# What comes before the name, in those that need it.
+_LABEL = rf"(?i:name|key)(?:{_QUOTE})? ?[:=>] ?(?:{_QUOTE})?[\w./ -]*+\Z"
+_OPENS_PAIR = rf"[\[,]{_BLANK}[\[(]{_BLANK}b?{_QUOTE}\Z"
+_OPENS_TAG = r"<(?:\w+:)?\Z"
+
+# The members of a sensitive object, up to the separator. The first that is nested ends them.
+_FIRST_MEMBER = rf" ?\{{{_BLANK}{_QUOTE}(?P<name>[\w. -]{{1,64}}+)(?={_SEPARATOR})"
+_NEXT_MEMBER = (
+    rf"{_SEPARATOR} ?(?:{_QUOTE}[^\"'\\]{{0,4096}}+{_QUOTE}|[\w.-]{{1,40}}+),{_BLANK}"
+    rf"{_QUOTE}(?P<name>[\w. -]{{1,64}}+)"
+)
+_YAML_MEMBER = r"(?:[^\n\\]|\\[^n]){0,4096}+(?:\n|\\n)(?P<indent> ++)(?P<name>[\w.-]{1,64}+)(?=:)"
+
+# The syntax around a value: an opening quote, and what may follow a string.
 _AFTER = r""">?[ \t]*+(?P<list>\[\s*+(?=[\\"']))?(?:[bru]?(?P<opener>\\*+["']))?"""
 _AFTER_STRING = r"[),;}]\s|[)}]*+(?:\Z|\\n|\r?\n)| [+%] "
 _NEXT_ITEM = r"""\\*+["'],\s*+(?P<opener>\\*+["'])"""
@@ -46,109 +75,31 @@ _CODE = (
     r"|(?:[a-z]*+_)*(?:password|passwd|secret|token|key)|apiKey|[A-Z]+_[A-Z_]++"  # a variable
     r""")(?![^\s,;)}"'\\:])"""
 )
-_SENTENCE = r"(?:[A-Z][a-z]*+|an?|the|your|it|is|if|to|you) [A-Za-z]|(?:[a-z]++ ){4}"
+_SENTENCE = (
+    r"(?:[A-Z][a-z]*+|an?|the|your|it|is|if|to|you|too|not|must|cannot|should|does|at) [A-Za-z]"
+    r"|(?:[a-z]++ ){4}"
+)
+# After a flag, this is the next flag, or else help or prose about it.
+_NOT_AN_ARGUMENT = r"-|[A-Z_]++(?![^\s\],])|(?:flag|option|argument|parameter|and|or|for|with)\b"
 _IDENTIFIER = r"[A-Z][A-Z0-9]*-\d+|[0-9a-fA-F]{8}-[-0-9a-fA-F]{27}|.*[/:.(\[].*|[a-z0-9_-]{,19}"
 
 
-@functools.cache
-def compiled(pattern: str) -> re.Pattern[str]:
-    """Compile on first use, so that importing costs nothing."""
-    return re.compile(pattern, re.ASCII)
-
-
-class Kind(enum.Enum):
-    """What a field's name says about its value."""
-
-    PLAIN = enum.auto()  # the name says nothing
-    CURSOR = enum.auto()  # a page token: opaque, but the model must be able to send it back
-    KEY = enum.auto()  # a bare "key": nearly always an identifier
-    SUSPECT = enum.auto()  # secret if the value looks generated
-    SECRET = enum.auto()  # secret whatever the value looks like
-    HEADER = enum.auto()  # secret, and in text the value may hold spaces
-
-
-def _any_of(words: str) -> str:
-    return f"(?:{'|'.join(words.split())})"
-
-
-_PAGING = _any_of("page paging pagination next prev previous continuation continue sync delta")
-_POSITION = _any_of("cursor scroll resume start starting marker idempotency")
-_NOT_SECRET = _any_of(
-    "public publishable sort partition primary foreign cache object row hash range dedup s3 issue "
-    "project routing max min per first last stop eos bos pad unk has is use require requires"
-)
-_BEFORE_KEY = _any_of(
-    "api secret private access signing encryption master account subscription auth license"
-)
-_BEFORE_TOKEN = _any_of("access refresh auth api session bearer id bot private secret security")
-
-# Matched against the end of the name in snake case. The first rule that fits decides.
-_RULES = (
-    (rf"(?:{_PAGING}|{_POSITION})_?(?:token|key)|cursor", Kind.CURSOR),
-    (rf"(?:^|_){_NOT_SECRET}_(?:token|key|password|secret)", Kind.PLAIN),
-    (r"(?:^|_)(?:authorization|cookie)", Kind.HEADER),
-    (
-        r"pass(?:word|wd|_?phrase)s?|(?:^|_)secret|(?:db|smtp|mail|admin|user)_(?:pass|pwd)",
-        Kind.SECRET,
-    ),
-    (rf"(?:^|_)(?:{_BEFORE_KEY}_?keys?|{_BEFORE_TOKEN}_?token|secret_key_base)", Kind.SECRET),
-    (r"^key", Kind.KEY),
-    (
-        r"token|(?:^|_)(?:pwd|pass|auth|credentials?|secrets|sig|(?:amz|goog)_signature)",
-        Kind.SUSPECT,
-    ),
-)
-
-
-def kind_of(name: str) -> Kind:
-    """Classify a field by the end of its name, in any case style."""
-    return _kind_of(name[-LONGEST_NAME:])
-
-
-@functools.lru_cache(maxsize=4096)
-def _kind_of(name: str) -> Kind:
-    snake = compiled(r"(?<=[a-z0-9])(?=[A-Z])|[-. ]").sub("_", name).lower()
-    for ending, kind in _RULES:
-        if compiled(f"(?:{ending})$").search(snake):
-            return kind
-    # STRIPE_KEY is an environment variable; stripe_key could be any lookup key.
-    return Kind.SUSPECT if name.isupper() and name.endswith("_KEY") else Kind.PLAIN
-
-
-def is_secret(kind: Kind, value: str) -> bool:
-    """Whether `value` must be masked when a field of this kind holds it."""
-    if kind is Kind.SUSPECT:
-        return looks_generated(value)
-    return kind in (Kind.SECRET, Kind.HEADER) and value.lower() not in _NO_VALUE
-
-
-_NO_VALUE = frozenset({"", "true", "false", "yes", "no", "null", "none", "nil", "undefined"})
-
-
-def looks_generated(value: str) -> bool:
-    """Whether a value looks random: letters with digits, or a long word of mixed case.
-
-    Paths, URLs and hexadecimal addresses do not count.
-    """
-    if not compiled(r"(?!0x|/[a-z]+/|/Users/|\w+://)[!-~]{6,}").fullmatch(value):
-        return False
-    if compiled(r"\d").search(value):
-        return bool(compiled(r"[A-Za-z]").search(value))
-    return len(value) >= 20 and not (value.islower() or value.isupper())
-
-
 def field_values(text: str) -> Iterator[Span]:
-    """The spans of the secret values in `name=value` and `name: value` pairs."""
+    """The spans of the secret values that follow their names."""
+    # A search that ignores case is several times slower, and `str.lower` can change the length.
+    lower = text.encode("ascii", "replace").decode().lower()
     done = 0
-    for separator in compiled(_SEPARATOR).finditer(text):
-        at = separator.start()
-        if at < done:
+    while found := compiled(rf"(?:{STEMS})[\w.-]*+").search(lower, done):
+        done = end = found.end()
+        name = name_ending_at(text, end)
+        if (kind := kind_of(name)) in (Kind.PLAIN, Kind.CURSOR):
             continue
-        before = compiled(_BEFORE).search(text, max(0, at - 24), at)
-        if before:
-            for span in _values(text, before.start() + 3, at):
-                done = span[1]
-                yield span
+        before = text[max(0, end - _LOOKAHEAD) : end - len(name)]
+        for span in _values(text, name, end, before):
+            done = span[1]
+            yield span
+        if is_sensitive(kind) and (separator := compiled(_SEPARATOR).match(text, end)):
+            yield from _members(text, name, separator.end(), before)
 
 
 def name_ending_at(text: str, end: int) -> str:
@@ -159,21 +110,80 @@ def name_ending_at(text: str, end: int) -> str:
     return head[start + escaped :]
 
 
-def _values(text: str, name_end: int, separator: int) -> Iterator[Span]:
-    name = name_ending_at(text, name_end)
+def _values(text: str, name: str, end: int, before: str) -> Iterator[Span]:
+    """The secrets after the name that ends at `end`, in whichever syntax it stands."""
     kind = kind_of(name)
-    if kind in (Kind.PLAIN, Kind.CURSOR):
+    if separator := compiled(_SEPARATOR).match(text, end):
+        if separator["quote"] and (label := compiled(r"""["']([\w -]+ )\Z""").search(before)):
+            kind = kind_of(label[1] + name)
+        yield from _assigned(text, kind, separator, before)
+    elif not is_sensitive(kind):
         return
-    after = _match(_AFTER, text, separator + 1)
+    elif name.startswith("-"):
+        yield from _argument(text, kind, end)
+    elif compiled(_OPENS_TAG).search(before, len(before) - 20):
+        yield from _element(kind, compiled(_ELEMENT).match(text, end))
+    elif (item := compiled(_NEXT_STRING).match(text, end)) and compiled(_OPENS_PAIR).search(before):
+        yield from _quoted_values(text, second_of_pair(kind), _match(_AFTER, text, item.end()))
+    elif compiled(_LABEL).search(before, len(before) - LONGEST_NAME):
+        yield from _element(kind, compiled(_VALUE_ELEMENT).match(text, end))
+        if field := compiled(_VALUE_FIELD).match(text, end):
+            before = text[max(0, field.end() - _LOOKAHEAD) : field.end() - len("value")]
+            yield from _assigned(text, kind, _match(_SEPARATOR, text, field.end()), before)
+
+
+def second_of_pair(kind: Kind) -> Kind:
+    """A list of two strings may be two names, so the second must look like a secret by itself."""
+    return kind if kind is Kind.HEADER or not is_sensitive(kind) else Kind.SUSPECT
+
+
+def _assigned(text: str, kind: Kind, separator: re.Match[str], before: str) -> Iterator[Span]:
+    """The value in `name=value` or `name: value`. `before` is the text ahead of the name."""
+    after = _match(_AFTER, text, separator.end())
     if after["opener"]:
         yield from _quoted_values(text, kind, after)
         return
     start = after.end()
     lookahead = text[start : start + _LOOKAHEAD]
-    if _is_bare_secret(kind, text[name_end:start], lookahead):
-        name_start = name_end - len(name)
-        pattern = _value_pattern(kind, text[max(0, name_start - _LOOKAHEAD) : name_start])
-        yield start, start + len(_match(pattern, text, start)[0].rstrip())
+    if _is_bare_secret(kind, text[separator.start() : start], lookahead):
+        yield start, start + len(_match(_value_pattern(kind, before), text, start)[0].rstrip())
+
+
+def _members(text: str, parent: str, start: int, before: str) -> Iterator[Span]:
+    """The secrets in an object that has a sensitive name, in JSON or in YAML."""
+    member, following = compiled(_FIRST_MEMBER).match(text, start), _NEXT_MEMBER
+    if member is None and compiled(r" *+(?:\r?\n|\\[rn])").match(text, start):
+        member, following = compiled(_YAML_MEMBER).match(text, start), _YAML_MEMBER
+    indent = member and member.groupdict().get("indent")
+    if indent and before.endswith(indent):  # the next line is a sibling
+        return
+    for _ in range(_MOST_MEMBERS):
+        if not member or member.groupdict().get("indent") != indent:
+            return
+        kind = kind_of(qualified(parent, member["name"]))
+        if separator := compiled(_SEPARATOR).match(text, member.end()):
+            yield from _assigned(text, kind, separator, before="" if indent else "{")
+        member = compiled(following).match(text, member.end())
+
+
+def _argument(text: str, kind: Kind, end: int) -> Iterator[Span]:
+    """The value after a flag, in a command line or in a list of its words."""
+    gap = compiled(rf"{_NEXT_STRING}| (?=\S)").match(text, end)
+    if gap is None:
+        return
+    after = _match(_AFTER, text, gap.end())
+    lookahead = text[after.end() : after.end() + _LOOKAHEAD]
+    if compiled(_NOT_AN_ARGUMENT).match(lookahead):
+        return
+    if after["opener"]:
+        yield from _quoted_values(text, kind, after)
+    elif _is_bare_secret(kind, ":", lookahead):
+        yield _match(_WORD, text, after.end()).span()
+
+
+def _element(kind: Kind, element: re.Match[str] | None) -> Iterator[Span]:
+    if element and is_secret(kind, value := element[1].rstrip()):
+        yield element.start(1), element.start(1) + len(value)
 
 
 def _quoted_values(text: str, kind: Kind, first: re.Match[str]) -> Iterator[Span]:
@@ -207,9 +217,10 @@ def _is_bare_secret(kind: Kind, separator: str, lookahead: str) -> bool:
     if kind is Kind.KEY:
         return separator == "=" and looks_generated(word) and not _is_identifier(word)
     if kind is Kind.HEADER:
-        return bool(
-            compiled(r"(?i:bearer|basic|digest|token) [^\s$<{]|[\w.-]+=").match(lookahead)
-        ) or (any(map(looks_generated, lookahead.split()[:2])))
+        return is_secret(kind, _match(_REST_OF_HEADER, lookahead, 0)[0])
+    # In a setting a number can be a password. In JSON or in a report it is more often a count.
+    if word.isdigit() and ":" in separator:
+        return is_secret_number(kind, word)
     if ":" in separator and compiled(_SENTENCE).match(lookahead):
         return False
     return is_secret(kind, word)
@@ -225,7 +236,7 @@ def _value_pattern(kind: Kind, before_name: str) -> str:
         return _REST_OF_HEADER
     margin = before_name.removesuffix("export ").rstrip(" \t")
     starts_line = not margin or margin.endswith(("\n", "\\n"))
-    return _REST_OF_LINE if starts_line and kind is Kind.SECRET else _WORD
+    return _REST_OF_LINE if starts_line and kind in (Kind.SECRET, Kind.PASSWORD) else _WORD
 
 
 def _match(pattern: str, text: str, start: int) -> re.Match[str]:

@@ -4,7 +4,8 @@ import functools
 import re
 from collections.abc import Iterator
 
-from callsheet.policy.scrub.fields import Kind, Span, compiled, kind_of, name_ending_at
+from callsheet.policy.scrub.fields import Span, name_ending_at
+from callsheet.policy.scrub.names import Kind, compiled, kind_of
 
 SHORTEST_KEY = 19
 
@@ -38,7 +39,19 @@ _PRIVATE_KEY = (
 _URL_PASSWORD = r"""://[^\s/:?#"'\[]*+:(?![<{]|\$[{A-Z])([^\s/?#"]+)@"""
 _URL_TOKEN = r"://([\w-]{20,}+)@"
 _BEARER = r"Bearer (?=[\w.~+/-]{0,40}\d)([\w.~+/-]{16,}+=*)"
+_ARGUMENT = r"""(?![$<{])([^\s\\"']+)"""
+_CURL_USER = r"""curl [^\n]{0,200}?(?<= )(?:-u|--user) [\\"']{0,2}[\w.@-]{0,64}+:""" + _ARGUMENT
+_MYSQL_PASSWORD = r"""mysql\w{0,5} [^\n|&;]{0,200}?(?<= )-p[\\"']{0,2}+""" + _ARGUMENT
 _WEBHOOK = r"hooks\.slack\.com/services/([\w/]{20,})"
+# Each pattern, after a part of it that is quick to look for.
+_EMBEDDED = (
+    ("@", _URL_PASSWORD),
+    ("@", _URL_TOKEN),
+    ("Bearer", _BEARER),
+    ("hooks.", _WEBHOOK),
+    ("curl ", _CURL_USER),
+    ("mysql", _MYSQL_PASSWORD),
+)
 
 _EMAIL = r"(?u:(?<![\w.%+-])[\w.%+-]++@(?:[\w-]{1,63}+\.){1,8}[^\W\d_]{2,24})"
 # A bare run of digits is more often an id, so a phone needs a country code or its separators.
@@ -70,10 +83,10 @@ def vendor_keys(text: str, *, cursor: bool) -> Iterator[Span]:
 
 
 def embedded_credentials(text: str) -> Iterator[Span]:
-    """Private key blocks, passwords in URLs, bearer tokens and webhook addresses."""
+    """Private key blocks, passwords in URLs and commands, bearer tokens and webhook addresses."""
     if "PRIVATE KEY" in text:
         yield from (match.span() for match in compiled(_PRIVATE_KEY).finditer(text))
-    for sign, pattern in (("@", _URL_PASSWORD), ("@", _URL_TOKEN), ("B", _BEARER), ("/", _WEBHOOK)):
+    for sign, pattern in _EMBEDDED:
         if sign in text:
             yield from (match.span(1) for match in compiled(pattern).finditer(text))
 

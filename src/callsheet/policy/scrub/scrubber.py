@@ -9,8 +9,16 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 from urllib.parse import quote
 
 from callsheet.errors import UsageError
-from callsheet.policy.scrub.fields import Kind, Span, field_values, is_secret, kind_of
+from callsheet.policy.scrub.fields import Span, field_values, second_of_pair
 from callsheet.policy.scrub.known import given_secrets, secrets_inside
+from callsheet.policy.scrub.names import (
+    Kind,
+    is_secret,
+    is_secret_number,
+    is_sensitive,
+    kind_of,
+    qualified,
+)
 from callsheet.policy.scrub.patterns import (
     SHORTEST_KEY,
     embedded_credentials,
@@ -33,7 +41,8 @@ MASK = "[REDACTED]"
 Reveal: TypeAlias = bool | tuple[str, ...]
 
 _MAX_PASSES = 5
-_VALUE = ("value", "Value")
+_VALUE = ("value", "Value", "ParameterValue")
+_LABELS = ("name", "Name", "key", "Key", "ParameterKey")
 _PLAIN = Kind.PLAIN  # looking up an enum member is slow on the hot path
 
 
@@ -73,7 +82,7 @@ class Scrubber:
 
         `value` is never changed. The result is a copy, or `value` itself if it has nothing to mask.
         """
-        return self._data(value, _PLAIN)
+        return self._data(value, "", _PLAIN)
 
     def _text(self, text: str, kind: Kind) -> str:
         if not (self._known or self._personal or self._detector or _may_hold_credential(text)):
@@ -102,40 +111,51 @@ class Scrubber:
             spans += personal_data(text)
         return spans
 
-    def _data(self, value: "JsonValue", kind: Kind) -> "JsonValue":
+    def _data(self, value: "JsonValue", name: str, kind: Kind) -> "JsonValue":
+        """`name` is what the value is judged by, and `kind` is what that name says."""
         if isinstance(value, str):
-            if kind is not _PLAIN and value != MASK and is_secret(kind, value):
+            # A mask's own capitals must not make the text around it look generated.
+            if kind is not _PLAIN and value != MASK and is_secret(kind, value.replace(MASK, "…")):
                 return MASK
             return self._text(value, kind)
         if isinstance(value, dict):
-            return self._object(value, kind)
+            return self._object(value, name if kind is not _PLAIN and is_sensitive(kind) else "")
         if isinstance(value, list):
-            return self._array(value, kind)
+            return self._array(value, name, kind)
         if value is None or isinstance(value, bool):
             return value
-        return MASK if self._is_secret_number(value, kind) else value
+        is_named = kind is not _PLAIN and is_secret_number(kind, str(value))
+        return MASK if is_named or (self._known and str(value) in self._known) else value
 
-    def _is_secret_number(self, number: float, kind: Kind) -> bool:
-        if kind is Kind.SECRET:
-            return number not in (0, 1)  # 0 and 1 are on/off flags
-        return bool(self._known) and str(number) in self._known
-
-    def _array(self, items: "list[JsonValue]", kind: Kind) -> "list[JsonValue]":
-        cleaned = [self._data(item, kind) for item in items]
+    def _array(
+        self, items: "list[JsonValue]", name: str, kind: Kind, *, is_nested: bool = False
+    ) -> "list[JsonValue]":
+        cleaned: list[JsonValue] = []
+        previous: JsonValue = None
+        for item in items:
+            if isinstance(item, list):
+                cleaned.append(self._array(item, name, kind, is_nested=True))
+            elif kind is _PLAIN and isinstance(previous, str) and isinstance(item, str):
+                is_pair = is_nested and len(items) == 2
+                cleaned.append(self._data(item, "", _kind_after(previous, item, is_pair=is_pair)))
+            else:
+                cleaned.append(self._data(item, name, kind))
+            previous = item
         return items if cleaned == items else cleaned
 
-    def _object(self, fields: "dict[str, JsonValue]", kind: Kind) -> "dict[str, JsonValue]":
+    def _object(self, fields: "dict[str, JsonValue]", parent: str) -> "dict[str, JsonValue]":
+        """`parent` is the object's own name, if that is sensitive."""
         cleaned: dict[str, JsonValue] = {}
         changed = False
-        for name, value in fields.items():
-            new_value = self._data(
-                value, _value_kind(fields, kind) if name in _VALUE else kind_of(name)
-            )
-            new_name = self._text(name, _PLAIN)
-            if new_name in cleaned:  # two keys became the same when masked
-                new_name = f"{new_name} {len(cleaned)}"
-            cleaned[new_name] = new_value
-            changed = changed or new_value is not value or new_name is not name
+        for key, value in fields.items():
+            new_key = self._text(key, _PLAIN)
+            name = (key in _VALUE and _label_of(fields)) or new_key
+            name = qualified(parent, name) if parent else name
+            new_value = self._data(value, name, kind_of(name))
+            if new_key in cleaned:  # two keys became the same when masked
+                new_key = f"{new_key} {len(cleaned)}"
+            cleaned[new_key] = new_value
+            changed = changed or new_value is not value or new_key is not key
         return cleaned if changed else fields
 
 
@@ -200,18 +220,25 @@ def has_mask(value: object) -> bool:
 
 def _may_hold_credential(text: str) -> bool:
     """A cheap test that lets most short strings skip the regexes."""
-    return len(text) >= SHORTEST_KEY or "=" in text or ":" in text
+    return len(text) >= SHORTEST_KEY or "=" in text or ":" in text or "<" in text or "--" in text
 
 
-def _value_kind(fields: "dict[str, JsonValue]", outer: Kind) -> Kind:
-    """Classify a field called "value" by its sibling "name" or "key", or else by its parent.
+def _label_of(fields: "dict[str, JsonValue]") -> str | None:
+    """The telling name of a field called "value", from its sibling "name" or "key".
 
     Lists of headers and of environment variables are often written this way.
     """
-    for label in ("name", "Name", "key", "Key"):
+    for label in _LABELS:
         if isinstance(name := fields.get(label), str) and kind_of(name) is not _PLAIN:
-            return kind_of(name)
-    return outer
+            return name
+    return None
+
+
+def _kind_after(previous: str, item: str, *, is_pair: bool) -> Kind:
+    """Classify a string in a list by the one before it: a flag, or the name in a pair."""
+    if previous.startswith("-") and "=" not in previous and " " not in previous:
+        return _PLAIN if item.startswith("-") else kind_of(previous)
+    return second_of_pair(kind_of(previous)) if is_pair else _PLAIN
 
 
 def _detected(detector: Callable[[str], Iterable[str]], text: str) -> list[Span]:
