@@ -11,6 +11,8 @@ from callsheet.messages import Reply
 _PROVIDER_IDS = {
     "anthropic": "anthropic",
     "azure": "azure",
+    "bedrock": "aws",
+    "bedrock-messages": "aws",
     "deepseek": "deepseek",
     "gemini": "google",
     "groq": "groq",
@@ -18,6 +20,7 @@ _PROVIDER_IDS = {
     "openai": "openai",
     "openai-chat": "openai",
     "openrouter": "openrouter",
+    "vertex": "google",
 }
 
 

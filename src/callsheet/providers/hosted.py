@@ -1,9 +1,13 @@
 """The `Backend` for a model behind HTTP: a codec, a schema dialect and a transport."""
 
+import json
 import logging
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from typing import Protocol, runtime_checkable
+
+from pydantic_core import to_json
 
 from callsheet.events import Retrying
 from callsheet.messages import Message, Reply, ToolCall
@@ -11,17 +15,36 @@ from callsheet.providers.adapter import Adapter
 from callsheet.providers.backend import FREE, Choice, Listener, ReplyEvent
 from callsheet.providers.codec import Codec
 from callsheet.providers.continuation import whole_reply
+from callsheet.providers.converse import frames
 from callsheet.providers.dialects import Adapted
 from callsheet.providers.errors import ProviderError, blames_schemas
+from callsheet.providers.http.auth import Authorizer, Headers
 from callsheet.providers.http.transport import Transport
 from callsheet.providers.presets import Endpoint
 from callsheet.providers.reader import ReplyReader
 from callsheet.providers.text_calls import TextCallDetector
 from callsheet.providers.writer import Opening, RequestWriter, check_extra, encode_opening
+from callsheet.text import JsonObject
 from callsheet.tools.definition import Definition
 from callsheet.tools.provider_tool import ProviderTool
 
 log = logging.getLogger("callsheet")
+
+# Fields that we add unasked and can do without, and how a server that lacks them names them.
+_OPTIONAL_FIELDS = {
+    "stream_options": r"stream_options|include_usage",
+    "prompt_cache_key": r"prompt_cache_key",
+    "cache_control": r"(?<!\d\.)cache_control",  # not that of a block, as in `system.0.`
+}
+
+
+@runtime_checkable
+class Finishing(Protocol):
+    """A codec whose protocol has rules for a request as a whole."""
+
+    def finished(self, body: bytes) -> bytes:
+        """The body to send, given the one that was built message by message."""
+        ...
 
 
 class HostedBackend:
@@ -30,6 +53,7 @@ class HostedBackend:
         codec: Codec,
         endpoint: Endpoint,
         *,
+        headers: Headers,
         strict: bool,
         recover_calls: bool,
         retries: int,
@@ -41,15 +65,22 @@ class HostedBackend:
         self.context_tokens = codec.settings.traits.context_tokens
         self.adapter = Adapter(codec.settings, strict=strict)
         self.text_calls = TextCallDetector(codec.settings, recover=recover_calls)
-        # Servers that share a protocol do not accept each other's signatures and extra fields.
-        self.origin = f"{endpoint.provider}@{endpoint.url.hostname}"
-        self.transport = Transport(
-            endpoint.locate(codec.path),
-            codec.headers(endpoint.key),
-            secret=endpoint.key,
-            retries=retries,
-            timeout=timeout,
+        self.origin = endpoint.origin
+        self.refused_fields: frozenset[str] = frozenset()
+        self.finished = codec.finished if isinstance(codec, Finishing) else None
+        url = endpoint.locate(codec.path)
+        authorizer = Authorizer(
+            url.geturl(), codec.headers, endpoint.key, endpoint.headers, headers, endpoint.credentials
         )
+        self.transport = Transport(
+            url, authorizer, direct=endpoint.direct, retries=retries, timeout=timeout
+        )
+
+    def reader(self, content_type: str) -> ReplyReader:
+        """A reader for one response."""
+        if frames.CONTENT_TYPE in content_type:
+            return frames.FrameReader(self.codec, self.origin)
+        return ReplyReader(self.codec, self.origin, content_type)
 
     def prefix(
         self,
@@ -65,7 +96,7 @@ class HostedBackend:
 
 @dataclass(frozen=True, slots=True)
 class _EncodedPrefix:
-    """A prefix's instructions and tools as sent. It is replaced if strict mode is refused."""
+    """A prefix's instructions and tools as sent. It is replaced if any of it is refused."""
 
     adapted: Adapted
     names: frozenset[str]
@@ -123,10 +154,19 @@ class _Prefix:
                 refusal,
             )
 
+    def leave_out(self, field: str) -> None:
+        """Encode again without a field that the server does not know, as will later prefixes."""
+        self.backend.refused_fields |= {field}
+        self.encoded = self._encode(self.encoded.adapted)
+        log.info("The server refused %s, which is no longer sent.", field)
+
     def _encode(self, adapted: Adapted) -> _EncodedPrefix:
         listed = self.backend.codec.tools(adapted.definitions, self._provider_tools)
         opening = encode_opening(self.backend.codec, self._instructions, listed)
         names = frozenset(tool.name for tool in adapted.definitions)
+        if refused := self.backend.refused_fields:
+            kept = {name: value for name, value in _fields(opening).items() if name not in refused}
+            opening = replace(opening, head=to_json(kept).removesuffix(b"]}"))
         return _EncodedPrefix(adapted, names, opening, bool(listed))
 
 
@@ -134,7 +174,6 @@ class _Conversation:
     def __init__(self, prefix: _Prefix) -> None:
         self._prefix = prefix
         self._backend = prefix.backend
-        self._new_reader = partial(ReplyReader, self._backend.codec, self._backend.origin)
         self._reset_writer()
 
     async def reply(self, messages: Sequence[Message], choice: Choice, listener: Listener) -> Reply:
@@ -163,11 +202,23 @@ class _Conversation:
         """
         if failure.kind == "bad_request" and self._writer.drop_continuation(str(failure)):
             return "The provider no longer has what its last reply left behind"
+        if field := self._refused_field(failure):
+            self._prefix.leave_out(field)
+            self._reset_writer()
+            return f"The server does not take {field}"
         if self._encoded.is_strict and blames_schemas(failure):
             self._prefix.disable_strict(failure)
             self._reset_writer()
             return "The provider refused the strict schemas"
         return self._writer.work_around(failure)
+
+    def _refused_field(self, failure: ProviderError) -> str | None:
+        """An optional field that was sent, that `failure` names, and that the user did not set."""
+        if failure.kind != "bad_request":
+            return None
+        sent, extra = _fields(self._encoded.opening), self._backend.codec.settings.extra
+        ours = (name for name in _OPTIONAL_FIELDS if name in sent and extra.get(name) is None)
+        return next((f for f in ours if re.search(_OPTIONAL_FIELDS[f], str(failure))), None)
 
     def _reset_writer(self) -> None:
         encoded = self._encoded = self._prefix.encoded
@@ -184,4 +235,12 @@ class _Conversation:
         if choice is not FREE:
             choice = self._prefix.traits.accepted(self._encoded.narrowed(choice))
         body = self._writer.body(messages, choice)
-        return await whole_reply(self._backend.transport.request, body, self._new_reader, forward)
+        backend = self._backend
+        if backend.finished:
+            body = backend.finished(body)
+        return await whole_reply(backend.transport.request, body, backend.reader, forward)
+
+
+def _fields(opening: Opening) -> JsonObject:
+    fields: JsonObject = json.loads(opening.head + b"]}")
+    return fields

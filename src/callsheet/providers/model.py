@@ -10,9 +10,12 @@ from callsheet.errors import UsageError
 from callsheet.messages import Reply, ToolCall
 from callsheet.providers.backend import Backend, Choice
 from callsheet.providers.codec import Settings
+from callsheet.providers.fallback import FallbackBackend
 from callsheet.providers.hosted import HostedBackend
-from callsheet.providers.presets import PRESETS
+from callsheet.providers.http.auth import Headers, Key
+from callsheet.providers.presets import PRESETS, preset_for
 from callsheet.providers.prompts import PromptInput, as_prompt
+from callsheet.providers.quirks import Effort
 from callsheet.tools.catalog import Catalog, listed
 from callsheet.tools.provider_tool import ProviderTool
 
@@ -25,16 +28,22 @@ class Model(Closing):
     Args:
         name: `"PROVIDER:NAME"`, like `"openai:gpt-6-luna"`, or `"local"` for the embedded model.
         base_url: Another server that speaks the protocol, written as for the vendor's SDK.
-        api_key: By default, from the vendor's environment variable. `""` sends none.
+        api_key: By default, from the vendor's environment variable. `""` sends none. It may be a
+            function, plain or async, which is asked before each attempt.
+        headers: More headers for every request, or a function like `api_key` that returns them.
         stream: Whether to stream replies.
         max_tokens: The most tokens that one reply may have.
         context_tokens: The size of the context window, if it is not known or should seem smaller.
         temperature: Sent only if given. For a model known to reject it, it raises `UsageError`.
+        effort: How much the model reasons, from `"none"` to `"max"`. The nearest level that the
+            model takes is sent.
         extra: More fields for the body of every request.
         strict: Whether to use the provider's strict mode, for each tool whose schema allows it.
         recover_calls: Whether a reply that is only a call written as text counts as that call.
         retries: How many times a request is retried after a transient failure.
         timeout: The seconds without data after which a connection counts as stalled.
+        fallback: The model to ask, or its name, once this one's retries end in an outage or an
+            overload.
     """
 
     name: str
@@ -45,27 +54,31 @@ class Model(Closing):
         name: str,
         *,
         base_url: str | None = None,
-        api_key: str | None = None,
+        api_key: Key | None = None,
+        headers: Headers | None = None,
         stream: bool = True,
         max_tokens: int | None = None,
         context_tokens: int | None = None,
         temperature: float | None = None,
+        effort: Effort | None = None,
         extra: Mapping[str, Any] | None = None,
         strict: bool = True,
         recover_calls: bool = False,
         retries: int = 3,
         timeout: float = 600.0,
+        fallback: "Model | str | None" = None,
     ) -> None:
         provider, model = _parse_name(name)
         _check_counts(max_tokens=max_tokens, context_tokens=context_tokens)
         _check_numbers(temperature, retries, timeout)
-        _check_types(base_url, api_key, extra)
+        _check_types(base_url, extra, fallback)
         self.name = name
         if provider == "local":
-            if base_url or api_key or extra:
+            if base_url or api_key or extra or headers or effort:
                 raise UsageError(
-                    "A local model runs in this process and takes no base_url, api_key or extra. "
-                    "For a server on this machine, use a name like 'ollama:NAME' or 'vllm:NAME'."
+                    "A local model runs in this process and takes no base_url, api_key or extra, "
+                    "and no headers or effort. For a server on this machine, use a name like "
+                    "'ollama:NAME' or 'vllm:NAME'."
                 )
             from callsheet.providers.local import LocalBackend
 
@@ -73,17 +86,19 @@ class Model(Closing):
                 model or None, max_tokens=max_tokens, temperature=temperature
             )
         else:
-            preset = PRESETS[provider]
+            preset = preset_for(provider, model)
             extra = dict(extra or {})
-            traits = preset.quirks.traits(model, extra)
+            traits = preset.quirks.traits(model, _model_fields(extra), effort)
             if temperature is not None and not traits.takes_temperature:
                 raise UsageError(
                     f"{model} rejects a temperature, as recent models do, above all while they "
                     "reason. Leave temperature= out."
                 )
+            settings = Settings(model, stream, max_tokens, temperature, extra, traits, effort)
             self._backend = HostedBackend(
-                preset.codec(Settings(model, stream, max_tokens, temperature, extra, traits)),
-                preset.endpoint(base_url, api_key),
+                preset.codec(settings),
+                preset.endpoint(base_url, api_key, model),
+                headers={} if headers is None else headers,
                 strict=strict,
                 recover_calls=recover_calls,
                 retries=retries,
@@ -91,6 +106,9 @@ class Model(Closing):
             )
         if context_tokens is not None:
             self._backend.context_tokens = context_tokens
+        if fallback is not None:
+            second = fallback if isinstance(fallback, Model) else Model(fallback)
+            self._backend = FallbackBackend((name, second.name), self._backend, second._backend)
 
     def reply(self, prompt: PromptInput, *, tools: _Tools = ()) -> Reply:
         """Make one request, without an agent. The reply's calls are neither validated nor run.
@@ -126,8 +144,9 @@ class Model(Closing):
         catalog, provider_tools = _split_tools(tools)
         definitions = {tool.full_name: catalog.definition(tool) for tool in catalog.tools}
         notes: Mapping[str, tuple[str, ...]] = {}
-        if isinstance(self._backend, HostedBackend):
-            notes = self._backend.adapter.adapt(list(definitions.values()), provider_tools).notes
+        own = self._backend.first if isinstance(self._backend, FallbackBackend) else self._backend
+        if isinstance(own, HostedBackend):
+            notes = own.adapter.adapt(list(definitions.values()), provider_tools).notes
         return {name: notes.get(sent.name, ()) for name, sent in definitions.items()}
 
     async def aclose(self) -> None:
@@ -149,11 +168,21 @@ def _parse_name(name: str) -> tuple[str, str]:
     )
 
 
-def _check_types(base_url: object, api_key: object, extra: object) -> None:
+def _model_fields(extra: Mapping[str, Any]) -> Mapping[str, Any]:
+    """The fields of `extra` that the model reads. Converse has them in an object of their own."""
+    nested = extra.get("additionalModelRequestFields")
+    return nested if isinstance(nested, Mapping) else extra
+
+
+def _check_types(base_url: object, extra: object, fallback: object) -> None:
     """The errors do not quote the values, which may hold a secret."""
-    for option, value in {"base_url": base_url, "api_key": api_key}.items():
-        if not isinstance(value, str | None):
-            raise UsageError(f"{option} must be a str, not a {type(value).__name__}.")
+    if not isinstance(base_url, str | None):
+        raise UsageError(f"base_url must be a str, not a {type(base_url).__name__}.")
+    if not isinstance(fallback, Model | str | None):
+        raise UsageError(
+            f"fallback must be a Model or a model's name, not a {type(fallback).__name__}. "
+            "For more than one, give that model a fallback of its own."
+        )
     if not isinstance(extra, Mapping | None):
         raise UsageError(f"extra must be a dict of fields, not a {type(extra).__name__}.")
 

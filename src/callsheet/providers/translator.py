@@ -14,7 +14,7 @@ from callsheet.providers.adapter import Adapter
 from callsheet.providers.codec import Settings
 from callsheet.providers.errors import ProviderError
 from callsheet.providers.media import fitted
-from callsheet.providers.presets import PRESETS
+from callsheet.providers.presets import PRESETS, preset_for
 from callsheet.providers.reader import ReplyReader
 from callsheet.providers.writer import bridge, with_accepted_ids
 from callsheet.text import JsonObject, camel_case
@@ -33,7 +33,7 @@ class Translator:
         provider, _, model = str(protocol).partition(":")
         if provider not in PRESETS:
             raise UsageError(f"{protocol!r} is no protocol. Give one of: {', '.join(PRESETS)}.")
-        preset = PRESETS[provider]
+        preset = preset_for(provider, model)
         settings = Settings(model, stream=False, traits=preset.quirks.traits(model, {}))
         adapter = Adapter(settings, strict=True)
         self._provider = provider
@@ -48,7 +48,7 @@ class Translator:
 
     def read(self, response: Any) -> Reply:
         reader = ReplyReader(self._codec, self._provider, "application/json")
-        if self._provider == "gemini":  # whose own tools put free-form JSON in `response`
+        if self._codec.history_field == "contents":  # Gemini, whose tools put any JSON in `response`
             body = _as_sent(_as_dict(response), camel_case, (*_ARGUMENTS, "response"))
         else:
             body = _as_sent(_as_dict(response), str, _ARGUMENTS)

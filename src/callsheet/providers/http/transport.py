@@ -13,6 +13,7 @@ from callsheet.concurrency.threads import in_thread
 from callsheet.events import Retrying
 from callsheet.messages import Reply
 from callsheet.providers.backend import Listener
+from callsheet.providers.converse.failures import by_name
 from callsheet.providers.errors import REMEDIES, ProviderError, failure_in_status
 from callsheet.providers.http import network
 from callsheet.providers.http.auth import Authorizer, Target
@@ -248,7 +249,9 @@ async def _failure(response: "aiohttp.ClientResponse") -> ProviderError:
         body = await response.content.readexactly(_MAX_ERROR_BYTES)
     except asyncio.IncompleteReadError as shorter:
         body = shorter.partial
-    return failure_in_status(response.status, response.headers, body)
+    failure = failure_in_status(response.status, response.headers, body)
+    name = response.headers.get("x-amzn-errortype")
+    return by_name(failure, name) if name else failure
 
 
 def _backoff(attempt: int) -> float:

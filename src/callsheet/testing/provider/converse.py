@@ -32,7 +32,6 @@ class Converse:
     default_model = "us.anthropic.claude-sonnet-5-6"
     base_path = ""
     route = r"/model/(?P<model>[^/]+)/converse(?P<stream>-stream)?"
-    stream_type = "application/vnd.amazon.eventstream"
 
     def __init__(self) -> None:
         self._signatures: dict[tuple[str, str], str] = {}  # by the model and the call that followed

@@ -17,6 +17,7 @@ from callsheet.messages import ToolCall
 from callsheet.providers.model import Model
 from callsheet.testing.provider.anthropic import Anthropic
 from callsheet.testing.provider.chat import Chat
+from callsheet.testing.provider.converse import Converse
 from callsheet.testing.provider.gemini import Gemini
 from callsheet.testing.provider.protocol import Rejected, Turn, WireProtocol, require
 from callsheet.testing.provider.responses import Responses
@@ -25,6 +26,7 @@ from callsheet.text import JsonObject
 _Part: TypeAlias = str | ToolCall
 
 _CHARS_PER_TOKEN = 4
+_EVENT_STREAM = "application/vnd.amazon.eventstream"
 _POLL_SECONDS = 0.005  # how soon the server notices that it should stop
 
 
@@ -57,7 +59,7 @@ class LoopbackProvider:
         """The `base_url` to give a vendor's SDK.
 
         Args:
-            protocol: `"anthropic"`, `"openai"`, `"openai-chat"` or `"gemini"`.
+            protocol: `"anthropic"`, `"openai"`, `"openai-chat"`, `"gemini"` or `"bedrock"`.
         """
         return self.url + self._wire_protocol(protocol).base_path
 
@@ -90,7 +92,7 @@ class LoopbackProvider:
             raise UsageError("The server is not running. Use it inside `with LoopbackProvider():`.")
         return self._server
 
-    def _wire_protocol(self, protocol: str) -> WireProtocol:
+    def _wire_protocol(self, protocol: str) -> WireProtocol | Converse:
         protocols = self._responder.protocols
         if protocol not in protocols:
             raise UsageError(f"{protocol!r} is not a protocol. Use one of {', '.join(protocols)}.")
@@ -99,7 +101,7 @@ class LoopbackProvider:
 
 class _Response(NamedTuple):
     status: int
-    text: str
+    content: str | bytes
     content_type: str = "application/json"
 
 
@@ -108,11 +110,12 @@ class _Responder:
 
     def __init__(self, steps: Sequence[Sequence[_Part]]) -> None:
         self.requests: list[JsonObject] = []
-        self.protocols: dict[str, WireProtocol] = {
+        self.protocols: dict[str, WireProtocol | Converse] = {
             "anthropic": Anthropic(),
             "openai": Responses(),
             "openai-chat": Chat(),
             "gemini": Gemini(),
+            "bedrock": Converse(),
         }
         self._steps = deque(steps)
         self._overrun: str | None = None
@@ -134,7 +137,7 @@ class _Responder:
                     return _Response(400, json.dumps(wire.error(str(rejection))))
         return _Response(404, json.dumps({"error": {"message": f"Nothing is served at {path}."}}))
 
-    def _parse_and_check(self, wire: WireProtocol, body: bytes, route: re.Match[str]) -> JsonObject:
+    def _parse_and_check(self, wire: WireProtocol | Converse, body: bytes, route: re.Match[str]) -> JsonObject:
         try:
             self.requests.append(json.loads(body))
             request: JsonObject = self.requests[-1] | route.groupdict()
@@ -144,15 +147,17 @@ class _Responder:
             raise Rejected(f"Malformed request: {type(error).__name__}: {error}") from error
         return request
 
-    def _answer(self, wire: WireProtocol, request: JsonObject) -> _Response:
+    def _answer(self, wire: WireProtocol | Converse, request: JsonObject) -> _Response:
         number = len(self.requests)
         if not self._steps:
             self._overrun = f"The script has no step for request {number}."
             raise Rejected(self._overrun)
         reply = wire.reply(request, _turn(self._steps.popleft(), request, number))
-        if request.get("stream"):
-            return _Response(200, "".join(wire.stream(reply)), "text/event-stream")
-        return _Response(200, json.dumps(reply))
+        if not request.get("stream"):
+            return _Response(200, json.dumps(reply))
+        if isinstance(wire, Converse):
+            return _Response(200, b"".join(wire.stream(reply)), _EVENT_STREAM)
+        return _Response(200, "".join(wire.stream(reply)), "text/event-stream")
 
 
 class _Server(ThreadingTCPServer):
@@ -168,7 +173,8 @@ class _Handler(BaseHTTPRequestHandler):
     def do_POST(self) -> None:
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         response = self._responder.respond(urlsplit(self.path).path, body)
-        content = response.text.encode()
+        content = response.content
+        content = content.encode() if isinstance(content, str) else content
         self.send_response(response.status)
         self.send_header("Content-Type", response.content_type)
         self.send_header("Content-Length", str(len(content)))
