@@ -111,7 +111,7 @@ class _Handler(BaseHTTPRequestHandler):
         self.server.hangups.release()
 
     def do_POST(self):
-        raw = self.rfile.read(int(self.headers["Content-Length"]))
+        raw = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         self.server.requests.append(Request(self.path, self.headers, raw, self.client_address[1]))
         script = self.server.script
         response = script.popleft() if script else error(400, "The script has no more replies")
@@ -130,6 +130,8 @@ class _Handler(BaseHTTPRequestHandler):
                 chunk()
             else:
                 self.wfile.write(b"%x\r\n%s\r\n" % (len(chunk), chunk))
+
+    do_GET = do_POST
 
     def log_message(self, *_):
         pass

@@ -52,7 +52,7 @@ async def sent(server, name, messages=None, choice=None, **options):
         ("ollama", "OLLAMA_HOST", "OLLAMA_API_KEY", "/v1/chat/completions"),
         ("llama.cpp", "LLAMA_BASE_URL", "LLAMA_API_KEY", "/v1/chat/completions"),
         ("vllm", "VLLM_BASE_URL", "VLLM_API_KEY", "/v1/chat/completions"),
-        ("groq", "GROQ_BASE_URL", "GROQ_API_KEY", "/chat/completions"),
+        ("groq", "GROQ_BASE_URL", "GROQ_API_KEY", "/openai/v1/chat/completions"),
         ("mistral", "MISTRAL_BASE_URL", "MISTRAL_API_KEY", "/chat/completions"),
         ("deepseek", "DEEPSEEK_BASE_URL", "DEEPSEEK_API_KEY", "/chat/completions"),
         ("openrouter", "OPENROUTER_BASE_URL", "OPENROUTER_API_KEY", "/chat/completions"),
@@ -79,6 +79,8 @@ def test_the_environment_configures_a_preset(
     [
         (None, "http://localhost:11434/v1"),
         ("127.0.0.1", "http://127.0.0.1:11434/v1"),
+        ("127.0.0.1:443", "https://127.0.0.1:443/v1"),
+        ("ollama.com", "https://ollama.com/v1"),
         ("127.0.0.1:9", "http://127.0.0.1:9/v1"),
         ("https://127.0.0.1/proxy", "https://127.0.0.1/proxy"),
     ],

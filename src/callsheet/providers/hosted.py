@@ -70,7 +70,12 @@ class HostedBackend:
         self.finished = codec.finished if isinstance(codec, Finishing) else None
         url = endpoint.locate(codec.path)
         authorizer = Authorizer(
-            url.geturl(), codec.headers, endpoint.key, endpoint.headers, headers, endpoint.credentials
+            url.geturl(),
+            codec.headers,
+            endpoint.key,
+            endpoint.headers,
+            headers,
+            endpoint.credentials,
         )
         self.transport = Transport(
             url, authorizer, direct=endpoint.direct, retries=retries, timeout=timeout

@@ -279,6 +279,30 @@ GEMINI = Quirks(
     )
 )
 
+# No SDK or recording shows the clouds' hosts searching deferred tools, so our own search is used.
+CLAUDE_ON_CLOUDS = Quirks(
+    (*ANTHROPIC.rows, (_ALL, {"defers_tools": False})), ANTHROPIC.while_reasoning
+)
+
+BEDROCK = Quirks(
+    (
+        (_ALL, {"forces_calls": False, "result_images": False, "user_after_tool": False}),
+        (_ALL, _levels("none low medium high")),
+        ("gpt-oss", _levels("low medium high")),
+        ("qwen", _levels("none low high")),
+        ("deepseek", _levels("none high")),
+        (r"llama|nova-(micro|lite|pro|premier)", _levels("")),
+        (r"nova|zai\.|moonshot", {"forces_calls": True}),
+        ("claude|nova", {"result_images": True, "user_after_tool": True}),
+        (r"nova|claude-(3-7|[a-z]+-[4-9])", {"caches_on_request": True}),
+        ("nova-micro", {"sees_images": False}),
+        *((pattern or "claude", traits) for pattern, traits in CLAUDE_ON_CLOUDS.rows),
+        (r"claude-(v2|instant|fable)", {"takes_strict": False}),
+        (_ALL, {"forbids_calls": False, "allows_subset": False, "limits_parallel": False}),
+    ),
+    while_reasoning=(("claude", {"forces_calls": False, "takes_temperature": False}),),
+)
+
 OLLAMA = Quirks(
     (
         _COMPATIBLE,

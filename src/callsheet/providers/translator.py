@@ -48,7 +48,9 @@ class Translator:
 
     def read(self, response: Any) -> Reply:
         reader = ReplyReader(self._codec, self._provider, "application/json")
-        if self._codec.history_field == "contents":  # Gemini, whose tools put any JSON in `response`
+        if (
+            self._codec.history_field == "contents"
+        ):  # Gemini, whose tools put any JSON in `response`
             body = _as_sent(_as_dict(response), camel_case, (*_ARGUMENTS, "response"))
         else:
             body = _as_sent(_as_dict(response), str, _ARGUMENTS)

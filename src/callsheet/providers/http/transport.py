@@ -126,7 +126,9 @@ class Transport:
             # One timer covers the upload and each gap between chunks. aiohttp's own timeouts
             # would miss a stalled upload.
             async with (
- asyncio.timeout(self._timeout) as stall, await self._post(target, body) as response,):
+                asyncio.timeout(self._timeout) as stall,
+                await self._post(target, body) as response,
+            ):
                 if response.status >= 300:
                     raise await _failure(response)
                 reader = new_reader(response.headers.get("Content-Type", ""))
@@ -156,7 +158,9 @@ class Transport:
         import aiohttp
 
         return aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0, ssl=self._tls or True, socket_factory=network.keepalive_socket),
+            connector=aiohttp.TCPConnector(
+                limit=0, ssl=self._tls or True, socket_factory=network.keepalive_socket
+            ),
             cookie_jar=aiohttp.DummyCookieJar(),
             proxy=self._proxy,
             timeout=aiohttp.ClientTimeout(sock_connect=_CONNECT_SECONDS),

@@ -137,7 +137,9 @@ class _Responder:
                     return _Response(400, json.dumps(wire.error(str(rejection))))
         return _Response(404, json.dumps({"error": {"message": f"Nothing is served at {path}."}}))
 
-    def _parse_and_check(self, wire: WireProtocol | Converse, body: bytes, route: re.Match[str]) -> JsonObject:
+    def _parse_and_check(
+        self, wire: WireProtocol | Converse, body: bytes, route: re.Match[str]
+    ) -> JsonObject:
         try:
             self.requests.append(json.loads(body))
             request: JsonObject = self.requests[-1] | route.groupdict()
