@@ -8,9 +8,10 @@ with Server(chat_reply(calls=[("c1", "ping", {})]), chat_reply("Done.")) as serv
 
 import json
 import socket
+import ssl
 import threading
 from collections import deque
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from email.message import Message
 from http.server import BaseHTTPRequestHandler
@@ -83,6 +84,18 @@ class Server(ThreadingTCPServer):
 
     def model(self, protocol, **options):
         return Model(f"{protocol}:test", **{"base_url": self.url, "api_key": KEY, **options})
+
+    @contextmanager
+    def with_tls(self):
+        """Serve HTTPS. Gives the server, and the PEM file of its private authority."""
+        import trustme
+
+        authority, context = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        authority.issue_cert("127.0.0.1").configure_cert(context)
+        self.socket = context.wrap_socket(self.socket, server_side=True)
+        self.url = self.url.replace("http", "https")
+        with self, authority.cert_pem.tempfile() as pem:
+            yield self, pem
 
     def process_request(self, request, client_address):
         self._connections.append(request)

@@ -93,9 +93,11 @@ def send_to_boto(server, model_id, operation, ours=None):
         client.meta.events.register("before-sign", respell)
     content = [{"text": "Hi"}, {"cachePoint": {"type": "default"}}]
     messages = [{"role": "user", "content": content if model_id == NOVA else content[:1]}]
-    getattr(client, operation)(
+    response = getattr(client, operation)(
         modelId=model_id, messages=messages, inferenceConfig={"maxTokens": 9}
     )
+    if "stream" in response:
+        response["stream"].close()
     client.close()
 
 
@@ -112,8 +114,9 @@ def test_converse_is_signed_as_boto3_signs_it(aws_keys, model_id, stream):
 
 @pytest.mark.slow
 def test_a_bedrock_api_key_is_sent_as_boto3_sends_it(env):
-    env(AWS_BEARER_TOKEN_BEDROCK=KEY)
-    with Server(CONVERSED, CONVERSED) as server:
+    """boto3 sends a bearer token only over TLS."""
+    with Server(CONVERSED, CONVERSED).with_tls() as (server, authority):
+        env(AWS_BEARER_TOKEN_BEDROCK=KEY, AWS_CA_BUNDLE=authority)
         ask(f"bedrock:{NOVA}", server, max_tokens=9)
         send_to_boto(server, NOVA, "converse")
     assert_same(server, "Authorization")
@@ -271,7 +274,8 @@ def test_claude_on_vertex_agrees_with_anthropics_sdk(google_tokens, env, stream)
         with AnthropicVertex() as sdk:
             options = CACHED | ({"stream": True} if stream else {})
             sdk.messages.create(model=CLAUDE, max_tokens=9, messages=HI, **options)
-    assert_same(server, "Authorization", "anthropic-version")
+    assert_same(server, "Authorization")
+    assert [request.headers["anthropic-version"] for request in server.requests] == [None, None]
 
 
 @pytest.mark.slow
@@ -317,7 +321,7 @@ def test_entra_agrees_with_openais_sdk_and_is_renewed(env, monkeypatch):
     monkeypatch.setattr(azure, "DOMAINS", ("127.0.0.1",))
     done = responses_reply("Done.", stream=False)
     with (
-        Server(entra("old", 1), entra("new", 9000), entra("new", 9000)) as identity,
+        Server(entra("a", 1), entra("b", 9000), *[entra("c", 9000)] * 2) as identity,
         Server(done, error(401), done, done) as server,
     ):
         env(IDENTITY_ENDPOINT=identity.url, IDENTITY_HEADER="dummy")
@@ -329,7 +333,7 @@ def test_entra_agrees_with_openais_sdk_and_is_renewed(env, monkeypatch):
         key = get_bearer_token_provider(DefaultAzureCredential(), scope)
         with OpenAI(base_url=f"{server.url}/openai/v1", api_key=key) as sdk:
             sdk.responses.create(**server.bodies[-1])
-    assert (bearers(server)[0], bearers(server)[-2:]) == ("old", ["new", "new"])
+    assert bearers(server) == ["a", "b", "c", "c"]
     assert len({request.path for request in identity.requests}) == 1
     del server.requests[:2]
     assert_same(server, "Authorization")

@@ -151,19 +151,12 @@ def test_a_local_server_is_reached_directly_and_a_proxys_answer_names_it(monkeyp
 @pytest.mark.slow
 @pytest.mark.parametrize("variable", ["SSL_CERT_FILE", "REQUESTS_CA_BUNDLE"])
 def test_a_private_authority_is_named_and_can_be_trusted_later(monkeypatch, variable):
-    import trustme
-
-    authority, context = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    authority.issue_cert("127.0.0.1").configure_cert(context)
-    server = Server(chat_reply("Hello"))
-    server.socket = context.wrap_socket(server.socket, server_side=True)
-    url = server.url.replace("http", "https")
-    with server, authority.cert_pem.tempfile() as pem:
+    with Server(chat_reply("Hello")).with_tls() as (server, pem):
         with pytest.raises(ProviderError, match=r"not trusted.*SSL_CERT_FILE") as caught:
-            server.model(CHAT, base_url=url).reply("Hi")
+            server.model(CHAT).reply("Hi")
         assert not caught.value.retryable
         monkeypatch.setenv(variable, pem)
-        with server.model(CHAT, base_url=url) as model:
+        with server.model(CHAT) as model:
             assert model.reply("Hi").text == "Hello"
 
 

@@ -103,7 +103,7 @@ def test_every_recorded_exchange_parses_whole_and_in_chunks(cassettes):
             continue
         expect, (reply, deltas) = exchange["expect"], recorded(exchange)
         assert recorded(exchange, rng) == (reply, deltas), name
-        assert reply.text == expect["text"], name
+        assert reply.text == expect["text"].removeprefix(" <think> "), name
         assert reply.stop == ("length" if expect["stop"] == "max_tokens" else "end"), name
         calls = [{"id": c.id, "name": c.name, "arguments": c.arguments} for c in reply.calls]
         assert calls == expect["calls"], name

@@ -31,8 +31,12 @@ class VertexClaudeCodec(AnthropicCodec):
         super().__init__(settings)
         method = "streamRawPredict" if settings.stream else "rawPredict"
         self.path = f"/publishers/anthropic/models/{quote(settings.model, safe='@')}:{method}"
-        version = AnthropicCodec(settings).headers("")["anthropic-version"]
+        self._headers = AnthropicCodec(settings).headers("")
+        version = self._headers.pop("anthropic-version")
         self._version = _VERSIONS.get(version, version)
+
+    def headers(self, key: str) -> dict[str, str]:
+        return self._headers | bearer(key)
 
     def tools(
         self, tools: Sequence[Definition], provider_tools: Sequence[ProviderTool]

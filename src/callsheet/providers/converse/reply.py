@@ -4,6 +4,7 @@ Converse streams indexed blocks just as Messages does. So each event is renamed 
 protocol's decoder, and the rules for when a call is whole and may run exist only once.
 """
 
+import re
 from base64 import b64decode, b64encode
 from dataclasses import replace
 
@@ -27,6 +28,8 @@ _COUNTS = {
 }
 _KEPT = "kept"  # the type of a block that Messages has no form for, and that is kept as it came
 _WEB_SEARCH = "nova_grounding"
+# Bedrock moves reasoning into blocks of its own, and can leave the tag before a finished answer.
+_STRAY_TAG = re.compile(r"\s*<think>\s*")
 
 
 class ConverseDecoder:
@@ -50,7 +53,10 @@ class ConverseDecoder:
         native = [_as_converse(block) for block in reply.native]
         searched = any(call.name == _WEB_SEARCH for call in reply.provider_calls)
         taint = Taint(untrusted="web_search") if searched else reply.taint
-        return replace(reply, model=self._model, native=native, taint=taint)
+        text = reply.text
+        if reply.stop == "end" and "</think>" not in text and (stray := _STRAY_TAG.match(text)):
+            text = text[stray.end() :]
+        return replace(reply, text=text, model=self._model, native=native, taint=taint)
 
     def _renamed(self, event: JsonObject) -> list[JsonObject]:
         match event:
