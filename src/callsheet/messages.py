@@ -355,3 +355,12 @@ class Results:
 
 
 Message: TypeAlias = Prompt | Reply | Results
+
+
+def files_in(message: Message) -> list[File]:
+    """A message's images and documents, in order."""
+    if isinstance(message, Results):
+        return [file for result in message.results for file in result.files]
+    if isinstance(message, Prompt) and (message.images or message.documents):
+        return [part for part in message.parts if not isinstance(part, str)]
+    return []

@@ -1,11 +1,21 @@
 """Histories that every provider accepts: each call has a unique id and exactly one result."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from itertools import count
 
-from callsheet.errors import UsageError
-from callsheet.messages import CLEAN, Message, Origins, Prompt, Reply, Results, ToolCall, ToolResult
+from callsheet.journal.imported import UNKNOWN_SOURCE, read_history
+from callsheet.messages import (
+    CLEAN,
+    Message,
+    Origins,
+    Prompt,
+    Reply,
+    Results,
+    Taint,
+    ToolCall,
+    ToolResult,
+)
 
 _NO_RESULT = "This call was interrupted and its result is lost. It may have taken effect."
 
@@ -19,9 +29,15 @@ def with_free_id(call: ToolCall, taken: set[str]) -> ToolCall:
     return call
 
 
-def mend_history(history: Iterable[Message]) -> tuple[Message, ...]:
-    """Repair messages that were cut, joined or left open. Their taint is kept in any case."""
-    messages = _checked(history)
+def mend_history(
+    history: Iterable[object], taint_of: Callable[[str], Taint] = lambda _: UNKNOWN_SOURCE
+) -> tuple[Message, ...]:
+    """Repair messages that were cut, joined or left open. Their taint is kept in any case.
+
+    Results in another format carry no taint, so they get `taint_of` their tool's name.
+    """
+    is_sequence = isinstance(history, Iterable) and not isinstance(history, Mapping)
+    messages = read_history(history if is_sequence else [history], taint_of)
     mended: list[Message] = []
     taken: set[str] = set()
     for position, message in enumerate(messages):
@@ -34,16 +50,6 @@ def mend_history(history: Iterable[Message]) -> tuple[Message, ...]:
             text = "(Earlier tool results were left out.)"
             mended.append(Prompt(text, taint=message.taint, origins=message.origins or Origins()))
     return tuple(mended)
-
-
-def _checked(history: Iterable[Message]) -> list[Message]:
-    messages = list(history) if isinstance(history, Iterable) else [history]
-    for message in messages:
-        if not isinstance(message, Message):
-            raise UsageError(
-                f"history holds a {type(message).__name__}. Pass another run's `messages`."
-            )
-    return messages
 
 
 def _has_calls(messages: list[Message]) -> bool:

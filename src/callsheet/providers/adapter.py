@@ -33,7 +33,17 @@ class Adapter:
         traits = self._traits.with_provider_tools(provider_tools)
         if not traits.defers_tools:
             tools = [replace(tool, deferred=False) for tool in tools]
-        return adapt(tools, self._dialect, strict=strict and self._strict and traits.takes_strict)
+        strict = strict and self._strict and traits.takes_strict
+        adapted = adapt(tools, self._dialect, strict=strict)
+        if strict and traits.strict_by_mode and self._can_all_be_strict(tools):
+            marked = tuple(replace(tool, strict=True) for tool in adapted.definitions)
+            return replace(adapted, definitions=marked)
+        return adapted
+
+    def _can_all_be_strict(self, tools: Sequence[Definition]) -> bool:
+        """Whether holding calls to the schemas as sent would rule out no valid arguments."""
+        dialect = replace(self._dialect, strict=replace(self._dialect.loose, strict=True))
+        return all(tool.strict for tool in adapt(tools, dialect).definitions)
 
     def report(self, tools: Sequence[Definition], adapted: Adapted) -> None:
         """Log the changes: at debug level, or as a warning if a tool lost something.

@@ -145,6 +145,15 @@ class Continuing(Protocol):
         ...
 
 
+@runtime_checkable
+class StrictByMode(Protocol):
+    """A codec whose protocol makes all of a request's tools strict at once."""
+
+    def strict_opening(self, instructions: str | None, tools: list[JsonObject]) -> JsonObject:
+        """As `Codec.opening`, with calls held to their schemas."""
+        ...
+
+
 def program_callers(calls: Iterable[ToolCall], as_sent: Iterable[JsonObject]) -> Callers:
     """Read `Callers` from the calls as sent. They pair by position, as ids may be replaced."""
     return {

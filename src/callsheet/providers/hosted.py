@@ -23,6 +23,7 @@ from callsheet.providers.http.transport import Transport
 from callsheet.providers.presets import Endpoint
 from callsheet.providers.reader import ReplyReader
 from callsheet.providers.text_calls import TextCallDetector
+from callsheet.providers.truncation import TruncationWatch
 from callsheet.providers.writer import Opening, RequestWriter, check_extra, encode_opening
 from callsheet.text import JsonObject
 from callsheet.tools.definition import Definition
@@ -149,6 +150,12 @@ class _Prefix:
     def enforces(self, choice: Choice) -> bool:
         return self.traits.enforces(choice) and self.backend.codec.enforces(choice)
 
+    def truncation_watch(self) -> TruncationWatch | None:
+        if not self.traits.drops_overflow:
+            return None
+        texts = [self._instructions or "", *(tool.description for tool in self._tools)]
+        return TruncationWatch(self.backend.codec.settings.model, texts)
+
     def disable_strict(self, refusal: ProviderError) -> None:
         """Encode the tools again without strict mode, for every conversation from now on."""
         if self.encoded.is_strict:  # or else another conversation was refused first
@@ -167,7 +174,8 @@ class _Prefix:
 
     def _encode(self, adapted: Adapted) -> _EncodedPrefix:
         listed = self.backend.codec.tools(adapted.definitions, self._provider_tools)
-        opening = encode_opening(self.backend.codec, self._instructions, listed)
+        strict = any(tool.strict for tool in adapted.definitions)
+        opening = encode_opening(self.backend.codec, self._instructions, listed, strict=strict)
         names = frozenset(tool.name for tool in adapted.definitions)
         if refused := self.backend.refused_fields:
             kept = {name: value for name, value in _fields(opening).items() if name not in refused}
@@ -178,6 +186,7 @@ class _Prefix:
 class _Conversation:
     def __init__(self, prefix: _Prefix) -> None:
         self._prefix = prefix
+        self._truncation = prefix.truncation_watch()
         self._backend = prefix.backend
         self._reset_writer()
 
@@ -194,6 +203,8 @@ class _Conversation:
             listener(Retrying(reason, 1, 0.0))
             return await self.reply(messages, choice, listener)
         reply = self._writer.accepted(reply)
+        if self._truncation:
+            self._truncation.check(messages, reply)
         if not reply.calls:
             offered, may_call = self._encoded.names, choice.mode != "none"
             reply = self._backend.text_calls.review(reply, offered, messages, may_call=may_call)

@@ -23,6 +23,7 @@ from callsheet.messages import (
     Reply,
     Results,
     ToolResult,
+    files_in,
     images_and_documents,
     prompt_of,
 )
@@ -38,15 +39,6 @@ _ABOUT_FILES = re.compile(
 )
 _ABOUT_THEIR_NUMBER = re.compile(r"at most|too many|maximum (of|number)", re.IGNORECASE)
 _TRIED_SINGLY = 3  # with more new files than this, a refusal is put down to all of them
-
-
-def files_in(message: Message) -> list[File]:
-    """A message's files, in the order in which `fitted` numbers them."""
-    if isinstance(message, Prompt):
-        return [part for part in message.parts if not isinstance(part, str)]
-    if isinstance(message, Results):
-        return [file for result in message.results for file in result.files]
-    return []
 
 
 def check_first_prompt(messages: Sequence[Message], traits: Traits, model: str) -> None:

@@ -30,6 +30,7 @@ class Traits:
 
     dialect: str = "plain"  # a key of `DIALECTS`
     takes_strict: bool = True
+    strict_by_mode: bool = False  # one switch makes all of a request's tools strict, or none
     takes_tools: bool = True
     takes_temperature: bool = True
     defers_tools: bool = False  # the provider has its own search for deferred tools
@@ -266,7 +267,7 @@ GEMINI = Quirks(
         (_ALL, {"dialect": "gemini", "limits_parallel": False, "result_images": False}),
         (_ALL, {"image_types": "image/(png|jpeg|webp|heic|heif)"}),
         (_ALL, {"document_types": "application/pdf|(audio|video)/.*"}),
-        (_GEMINI_FROM_3, {"result_images": True}),
+        (_GEMINI_FROM_3, {"result_images": True, "strict_by_mode": True}),
         (_GEMINI_FROM_3, {"document_types": f"{_PDF_AND_OFFICE}|(audio|video)/.*"}),
         (r"gemini-([2-4]|.*latest)(?!.*(live|tts|image|audio))", {"context_tokens": 1_000_000}),
         (_ALL, _levels("low medium high")),
@@ -307,7 +308,7 @@ OLLAMA = Quirks(
     (
         _COMPATIBLE,
         (_ALL, {"forces_calls": False, "forbids_calls": False, "limits_parallel": False}),
-        (_ALL, {"drops_overflow": True}),
+        (_ALL, {"dialect": "ollama", "drops_overflow": True}),
         *_OPEN_EFFORTS,
     )
 )

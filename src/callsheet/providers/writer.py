@@ -12,11 +12,11 @@ from typing import Any, TypeVar
 from pydantic_core import PydanticSerializationError, to_json
 
 from callsheet.errors import UsageError
-from callsheet.messages import Message, Prompt, Reply, Results
+from callsheet.messages import Message, Prompt, Reply, Results, files_in
 from callsheet.providers.backend import FREE, Choice
-from callsheet.providers.codec import Callers, Codec, Continuing
+from callsheet.providers.codec import Callers, Codec, Continuing, StrictByMode
 from callsheet.providers.errors import ProviderError
-from callsheet.providers.media import RefusedFiles, check_first_prompt, files_in, fitted
+from callsheet.providers.media import RefusedFiles, check_first_prompt, fitted
 from callsheet.text import JsonObject, clean_json, digest
 
 _Paired = TypeVar("_Paired", Reply, Results)
@@ -24,6 +24,8 @@ _Paired = TypeVar("_Paired", Reply, Results)
 _PORTABLE_ID = re.compile(r"[A-Za-z0-9_-]{1,40}")
 _SHORT_ID = re.compile(r"[A-Za-z0-9]{9}")
 _ACKNOWLEDGEMENT = Reply("OK.")
+_CACHE_KEY = "prompt_cache_key"
+_CACHEABLE_BYTES = 4096  # about the 1,024 tokens below which nothing is cached
 _INVITATION = Prompt("(Go on.)")
 _ABOUT_ROLES = re.compile(
     r"must alternate|(successive|consecutive) (user|assistant)|role '?user'? after role"
@@ -53,20 +55,25 @@ class Opening:
     head: bytes
     held: JsonObject  # fields that a tool choice extends, so they are written with it, last
     continuing: Continuing | None  # the codec, if it is one; `isinstance` is too slow to repeat
+    cache_key: str | None  # written last, as a long conversation gets its own
 
 
-def encode_opening(codec: Codec, instructions: str | None, tools: list[JsonObject]) -> Opening:
+def encode_opening(
+    codec: Codec, instructions: str | None, tools: list[JsonObject], *, strict: bool = False
+) -> Opening:
     """Encode what every request with these instructions and tools starts with."""
     if instructions and (taken := codec.settings.extra.keys() & _INSTRUCTION_FIELDS):
         raise UsageError(
             f"{min(taken)} in extra would replace the agent's instructions. "
             "Put all of the text in Agent(instructions=)."
         )
-    fields = {**codec.opening(instructions, tools), **codec.settings.extra}
+    opening = codec.strict_opening if strict and isinstance(codec, StrictByMode) else codec.opening
+    fields = {**opening(instructions, tools), **codec.settings.extra}
+    cache_key = None if _CACHE_KEY in codec.settings.extra else fields.pop(_CACHE_KEY, None)
     held = {name: fields.pop(name) for name in codec.choice(Choice("none")) if name in fields}
     fields[codec.history_field] = fields.pop(codec.history_field)
     continuing = codec if isinstance(codec, Continuing) else None
-    return Opening(_encode(fields).removesuffix(b"]}"), held, continuing)
+    return Opening(_encode(fields).removesuffix(b"]}"), held, continuing, cache_key)
 
 
 def portable_id(call_id: str) -> str:
@@ -103,6 +110,7 @@ class RequestWriter:
         self._has_tools = has_tools
         self._head = opening.head
         self._held = opening.held
+        self._shared_key = opening.cache_key
         self._abandoned: set[int] = set()  # positions of replies whose program cannot go on
         traits = codec.settings.traits
         self._alternates, self._user_after_tool = traits.alternates, traits.user_after_tool
@@ -115,6 +123,7 @@ class RequestWriter:
         self._written = 0
         self._continuation: JsonObject = {}
         self._files = 0
+        self._cache_key = self._shared_key
         self._last: JsonObject = {}  # the last item written
         self._is_users_turn = True
         self._after_own_reply = False
@@ -181,6 +190,18 @@ class RequestWriter:
         self._is_users_turn = isinstance(message, Reply)
         for item in items:
             self._append(item)
+        if self._cache_key and self._cache_key is self._shared_key:
+            self._leave_shared_key()
+
+    def _leave_shared_key(self) -> None:
+        """Give the conversation a cache key of its own once it outweighs the shared opening.
+
+        OpenAI sends about 15 requests a minute with one key to one cache, and the rest elsewhere.
+        So a key that all runs share finds the opening, but under load not a run's own history.
+        """
+        history = self._parts[1:]
+        if sum(map(len, history)) > max(len(self._head), _CACHEABLE_BYTES):
+            self._cache_key = digest(self._shared_key, b"".join(history).decode())
 
     def _append(self, item: JsonObject) -> None:
         last_role = self._last.get("role")
@@ -196,11 +217,13 @@ class RequestWriter:
 
     def _closing(self, choice: Choice) -> bytes:
         if choice is FREE and not (self._continuation or self._held):
-            return b"]}"
+            key = self._cache_key
+            return f'],"{_CACHE_KEY}":"{key}"}}'.encode() if key else b"]}"
         fields = (self._codec.choice(choice) if self._has_tools else {}) | self._continuation
         extra = self._codec.settings.extra
         fields = {name: value for name, value in fields.items() if name not in extra}
         fields |= {name: held | fields.get(name, {}) for name, held in self._held.items()}
+        fields |= {_CACHE_KEY: self._cache_key} if self._cache_key else {}
         return b"]," + _encode(fields).removeprefix(b"{") if fields else b"]}"
 
     def _items(self, message: Message) -> list[JsonObject]:

@@ -41,6 +41,22 @@ class Rewrite:
         for key, definition in form.definitions.items():
             self._current_definition = key
             self.schema.setdefault("$defs", {})[key] = self._visit(definition, key)
+        if not grammar.references:
+            self._definitions = self.schema.pop("$defs", {})
+            self.schema = self._written_out(self.schema, ROOT)
+
+    def _written_out(self, node: JsonObject, path: str) -> JsonObject:
+        """The node with each reference replaced by its definition. Cycles are already cut."""
+        node = map_children(node, path, self._written_out)
+        if "$ref" not in node:
+            return node
+        key = node["$ref"].removeprefix(DEFS)
+        target = self._written_out(self._definitions[key], key)
+        if any(key == repeated for _, repeated in self._form.recursive):
+            target = append_description(target, f"(This form is called {key}.)")
+        rest = {k: v for k, v in node.items() if k not in ("$ref", "description")}
+        merged = {**rest, **target} if rest.keys() <= ANNOTATIONS else {**rest, "anyOf": [target]}
+        return append_description(merged, node["description"]) if "description" in node else merged
 
     def _visit(self, source: JsonObject, path: str) -> JsonObject:
         node = self._translated(source)

@@ -15,6 +15,7 @@ class Grammar:
         patterns: For some keywords, a regex that their values must match.
         enum_types: The types allowed in `enum` and `const`, if not all.
         recursion: Whether references may form a cycle.
+        references: Whether it follows `$ref`. If not, each one is written out.
         ref_siblings: Whether `$ref` may have other keywords beside it.
         strict: Whether this is a strict mode.
         requires_all: Whether every property must be in `required`.
@@ -27,6 +28,7 @@ class Grammar:
     patterns: Mapping[str, re.Pattern[str]] = field(default_factory=dict)
     enum_types: tuple[str, ...] | None = None
     recursion: bool = True
+    references: bool = True
     ref_siblings: bool = True
     strict: bool = False
     requires_all: bool = False
@@ -107,5 +109,7 @@ DIALECTS: Mapping[str, Dialect] = {
         ),
         property_name=_SHORT_ASCII,
     ),
+    # Ollama reads a schema into fixed fields, and drops every other keyword without an error.
+    "ollama": Dialect(loose=Grammar(_CORE, recursion=False, references=False)),
     "plain": Dialect(loose=_STANDARD),
 }

@@ -57,6 +57,11 @@ class GeminiCodec:
             contents=[],
         )
 
+    def strict_opening(self, instructions: str | None, tools: list[JsonObject]) -> JsonObject:
+        fields = self.opening(instructions, tools)
+        mode = {"functionCallingConfig": {"mode": "VALIDATED"}}
+        return fields | {"toolConfig": fields.get("toolConfig", {}) | mode}
+
     def enforces(self, choice: Choice) -> bool:
         """The protocol has no switch for parallel calls."""
         one_at_a_time = not choice.parallel and choice.mode != "none"

@@ -10,9 +10,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
-from callsheet.messages import Message, Prompt, Reply, Results, ToolCall, ToolResult
+from callsheet.messages import Message, Prompt, Reply, Results, ToolCall, ToolResult, files_in
 from callsheet.providers.backend import Choice
-from callsheet.providers.media import check_first_prompt, files_in, fitted
+from callsheet.providers.media import check_first_prompt, fitted
 from callsheet.providers.quirks import Traits
 from callsheet.tools.definition import Definition
 
