@@ -10,7 +10,10 @@ from callsheet.providers.presets import PRESETS
 from callsheet.providers.writer import RequestWriter, encode_opening
 
 
-def body(name, effort=None, messages=(Prompt("Hi"),), instructions=None, extra=None, **options):
+GREETING = (Prompt("Hi"),)
+
+
+def body(name, effort=None, messages=GREETING, instructions=None, extra=None, **options):
     provider, _, model = name.partition(":")
     preset, extra = PRESETS[provider], extra or {}
     traits = preset.quirks.traits(model, extra, effort)
