@@ -11,12 +11,13 @@ from botocore.session import Session
 from botocore.validate import validate_parameters
 from wire import KEY, Response, Server, whole
 
-from callsheet import Agent, Image, Model, ProviderError, ProviderTool, UsageError
+from callsheet import Agent, Document, Image, Model, ProviderError, ProviderTool, UsageError
 from callsheet.messages import Prompt, Reply, Results, ToolCall, ToolResult
 from callsheet.providers.backend import FREE, CallFragment, Choice
 from callsheet.providers.converse.frames import CONTENT_TYPE
 from callsheet.providers.errors import failure_in_status
 from callsheet.providers.model import backend_of
+from callsheet.providers.prompts import as_prompt
 from callsheet.testing import LoopbackProvider, call
 from callsheet.testing.provider.converse import Converse, frame
 from callsheet.testing.provider.protocol import Rejected
@@ -91,6 +92,17 @@ def recorded(exchange, rng=None):
     return read(body, exchange["content_type"], rng, unquote(exchange["path"].split("/")[2]))
 
 
+def expected_text(exchange):
+    """A recording's summary leaves out the text that carries a citation."""
+    if "citationsContent" not in exchange.get("response", ""):
+        return exchange["expect"]["text"].removeprefix(" <think> ")
+    blocks = json.loads(exchange["response"])["output"]["message"]["content"]
+    parts = [
+        part for b in blocks for part in b.get("citationsContent", {"content": [b]})["content"]
+    ]
+    return "".join(part.get("text", "") for part in parts)
+
+
 def test_every_recorded_exchange_parses_whole_and_in_chunks(cassettes):
     rng = random.Random(0)
     exchanges = [(name, exchange) for name, found in cassettes for exchange in found]
@@ -103,7 +115,7 @@ def test_every_recorded_exchange_parses_whole_and_in_chunks(cassettes):
             continue
         expect, (reply, deltas) = exchange["expect"], recorded(exchange)
         assert recorded(exchange, rng) == (reply, deltas), name
-        assert reply.text == expect["text"].removeprefix(" <think> "), name
+        assert reply.text == expected_text(exchange), name
         assert reply.stop == ("length" if expect["stop"] == "max_tokens" else "end"), name
         calls = [{"id": c.id, "name": c.name, "arguments": c.arguments} for c in reply.calls]
         assert calls == expect["calls"], name
@@ -308,3 +320,20 @@ FILE = {"document": {"name": "a", "format": "txt", "source": {"bytes": "YQ=="}}}
 def test_the_loopback_refuses_what_bedrock_does(messages, reason):
     with pytest.raises(Rejected, match=reason):
         Converse().check({"model": LLAMA, "messages": messages})
+
+
+@pytest.mark.parametrize("name", [CLAUDE, LLAMA])
+async def test_documents_get_legal_names_and_text_beside_them(sent, name):
+    pdf = Document(b"%PDF-1.7", "application/pdf", name="Q3_報告  (final).pdf")
+    sheet = Document(b"\xd0\xcf", "application/vnd.ms-excel")
+    notes = Document(b"a,b", "text/csv")
+    result = ToolResult("t1", "f", "Found", (PNG,), documents=(pdf, sheet, notes))
+    messages = [as_prompt([pdf]), Reply(calls=(ToolCall("t1", "f", {}),)), Results((result,))]
+    body = await sent(name, messages)
+    blocks = [block for message in body["messages"] for block in message["content"]]
+    assert [(d["format"], d["name"]) for b in blocks if (d := b.get("document"))] == [
+        ("pdf", "Q3 (final) pdf"),
+        ("pdf", "Q3 (final) pdf (2)"),
+        ("xls", "document"),
+    ]
+    assert "a,b" in str(body) and str(body).count("'image'") == 1

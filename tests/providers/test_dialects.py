@@ -167,7 +167,7 @@ def test_recursion_is_strict_loose_or_bounded_as_the_provider_allows():
 
     for dialect in DIALECTS:
         old = sent(compare.parameters, dialect).parameters["properties"]["old"]
-        assert old["description"] == "Before"
+        assert old["description"].endswith("Before")
     assert sent(compare.parameters).strict
     assert reasons(compare.parameters, "anthropic") == ["not strict: Part.parts[] is recursive"]
     part = sent(compare.parameters, "gemini").parameters["$defs"]["Part"]
@@ -290,3 +290,9 @@ def test_the_output_does_not_depend_on_the_hash_seed():
         for seed in ("1", "2")
     }
     assert len(outputs) == 1
+
+
+def test_a_renamed_property_in_another_script_keeps_its_name_in_the_description():
+    schema = record({"城市": {"type": "string", "description": "Where."}}, "城市")
+    ((alias, renamed),) = sent(schema, "anthropic").parameters["properties"].items()
+    assert alias.isascii() and renamed["description"] == "Where. (Its name is 城市.)"

@@ -14,6 +14,8 @@ from contextvars import Context
 from typing import Any, ParamSpec, TypeVar
 
 P = ParamSpec("P")
+from callsheet.concurrency import greenlets
+
 T = TypeVar("T")
 
 _EXIT_SECONDS = 10.0
@@ -35,7 +37,7 @@ class _BackgroundLoop:
     def loop(self) -> asyncio.AbstractEventLoop:
         with self._lock:
             if self._loop is None:
-                loop = self._loop = asyncio.new_event_loop()
+                loop = self._loop = greenlets.new_event_loop()
                 threading.Thread(target=loop.run_forever, name="callsheet-mcp", daemon=True).start()
             return self._loop
 

@@ -144,6 +144,10 @@ def _is_reasoning(extra: Mapping[str, Any], *, by_default: bool) -> bool:
 _ALL = ""
 
 _WEB_IMAGES = "image/(png|jpeg|gif|webp)"
+_CONVERSE_DOCUMENTS = (
+    r"application/(pdf|msword|vnd\.ms-excel|vnd\.openxmlformats-officedocument\."
+    r"(wordprocessingml\.document|spreadsheetml\.sheet))"
+)
 _PDF_AND_OFFICE = r"application/(pdf|vnd\.openxmlformats-officedocument\..*)"
 
 
@@ -299,6 +303,7 @@ BEDROCK = Quirks(
         ("nova-micro", {"sees_images": False}),
         *((pattern or "claude", traits) for pattern, traits in CLAUDE_ON_CLOUDS.rows),
         (r"claude-(v2|instant|fable)", {"takes_strict": False}),
+        (_ALL, {"image_types": _WEB_IMAGES, "document_types": _CONVERSE_DOCUMENTS}),
         (_ALL, {"forbids_calls": False, "allows_subset": False, "limits_parallel": False}),
     ),
     while_reasoning=(("claude", {"forces_calls": False, "takes_temperature": False}),),

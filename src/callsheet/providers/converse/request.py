@@ -10,13 +10,14 @@ from urllib.parse import quote
 from pydantic_core import to_json
 
 from callsheet.errors import UsageError
-from callsheet.messages import Image, Prompt, Reply, Results, ToolCall, ToolResult
+from callsheet.messages import Document, Image, Part, Prompt, Reply, Results, ToolCall, ToolResult
 from callsheet.providers.anthropic.request import AnthropicCodec
 from callsheet.providers.backend import Choice
 from callsheet.providers.clouds.extras import require_extra
 from callsheet.providers.codec import Callers, Settings
 from callsheet.providers.converse import history
 from callsheet.providers.converse.reply import ConverseDecoder
+from callsheet.providers.media import after_results
 from callsheet.providers.openai_style import bearer, result_text
 from callsheet.text import JsonObject
 from callsheet.tools.definition import Definition
@@ -25,7 +26,13 @@ from callsheet.tools.provider_tool import ProviderTool
 
 MODEL_FIELDS = "additionalModelRequestFields"  # passed on to the model, in its maker's own words
 
-_IMAGE_FORMATS = ("png", "jpeg", "gif", "webp")
+_DOCUMENT_FORMATS = {
+    "application/pdf": "pdf",
+    "application/msword": "doc",
+    "application/vnd.ms-excel": "xls",
+    "application/vnd.openxmlformats-officedocument.wordprocessingml.document": "docx",
+    "application/vnd.openxmlformats-officedocument.spreadsheetml.sheet": "xlsx",
+}
 _NOVA_TOOLS = {"web_search": "nova_grounding", "code_execution": "nova_code_interpreter"}
 _HAS_NOVA_TOOLS = re.compile(r"nova-([2-9]|premier)")
 _TAKES_STATUS = re.compile(r"claude|nova")
@@ -96,7 +103,10 @@ class ConverseCodec:
         return to_json(request)
 
     def prompt(self, prompt: Prompt) -> list[JsonObject]:
-        return _message("user", [_text(prompt.text), *map(_image, prompt.images)])
+        """The API wants some text in a message that has a document."""
+        blocks = [_block(part) for part in prompt.parts]
+        has_text = any("text" in block for block in blocks)
+        return _message("user", blocks if has_text else [*blocks, _text("")])
 
     def own_reply(self, reply: Reply) -> list[JsonObject]:
         """Reasoning goes back only if it is signed. Models that do not sign it may refuse it."""
@@ -122,15 +132,14 @@ class ConverseCodec:
 
     def results(self, results: Results, callers: Callers) -> list[JsonObject]:
         """Files that a result cannot hold follow in a message of their own."""
-        blocks: list[JsonObject] = []
-        following: list[JsonObject] = []
-        for result in results.results:
-            files = [*map(_image, result.images)]
-            if files and not self.settings.traits.result_images:
-                following += [{"text": f"Files in the result of call {result.call_id}:"}, *files]
-                files = []
-            blocks.append(self._tool_result(result, files))
-        return _message("user", blocks) + _message("user", following)
+        inside = self.settings.traits.result_images
+        blocks = [
+            self._tool_result(result, [*map(_block, result.images)] if inside else [])
+            for result in results.results
+        ]
+        # Few models take a document inside a result, and all that take one do so in a prompt.
+        rest = [replace(r, images=()) for r in results.results] if inside else results.results
+        return _message("user", blocks) + _message("user", [*map(_block, after_results(rest))])
 
     def _tool_result(self, result: ToolResult, files: list[JsonObject]) -> JsonObject:
         text = result.text if self._takes_status else result_text(result)
@@ -216,8 +225,17 @@ def _text(text: str) -> JsonObject:
     return {"text": text if text.strip() else "(empty)"}
 
 
-def _image(image: Image) -> JsonObject:
-    kind = image.media_type.lower().removeprefix("image/").replace("jpg", "jpeg")
-    if kind not in _IMAGE_FORMATS:
-        return {"text": f"(An image of type {image.media_type} is left out, as it cannot be sent.)"}
-    return {"image": {"format": kind, "source": {"bytes": b64encode(image.data).decode()}}}
+def _block(part: Part) -> JsonObject:
+    if isinstance(part, str):
+        return _text(part)
+    source = {"bytes": b64encode(part.data).decode()}
+    if isinstance(part, Image):
+        return {"image": {"format": part.media_type.removeprefix("image/"), "source": source}}
+    kind = _DOCUMENT_FORMATS[part.media_type]
+    return {"document": {"format": kind, "name": _plain_name(part), "source": source}}
+
+
+def _plain_name(document: Document) -> str:
+    """The API takes only letters, digits, single spaces, hyphens and brackets."""
+    words = re.findall(r"[a-zA-Z0-9()\[\]-]+", document.name or "")
+    return " ".join(words)[:100].strip() or "document"

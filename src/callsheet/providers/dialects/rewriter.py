@@ -145,7 +145,18 @@ class Rewrite:
         if "required" in node:
             node["required"] = [aliases.get(name, name) for name in node["required"]]
         if "properties" in node:
-            node["properties"] = {aliases.get(n, n): s for n, s in node["properties"].items()}
+            node["properties"] = {
+                aliases.get(name, name): self._named(schema, name) if name in aliases else schema
+                for name, schema in node["properties"].items()
+            }
+
+    def _named(self, schema: JsonObject, name: str) -> JsonObject:
+        """A renamed property. Its alias may say nothing, as for a name in another script."""
+        if name.isascii():
+            return schema
+        if "$ref" in schema and not self._grammar.ref_siblings:
+            schema = {"anyOf": [schema]}
+        return append_description(schema, f"(Its name is {name}.)")
 
     def _reference(self, node: JsonObject, path: str) -> JsonObject:
         rest = {keyword: value for keyword, value in node.items() if keyword != "$ref"}
