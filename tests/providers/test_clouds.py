@@ -15,7 +15,7 @@ from wire import KEY, Server, anthropic_reply, error, whole
 from wire_gemini import gemini_reply
 from wire_responses import responses_reply
 
-from callsheet import Model, ProviderError, ProviderTool, Reply, UsageError
+from callsheet import Document, Model, ProviderError, ProviderTool, Reply, UsageError
 from callsheet.messages import Usage
 from callsheet.prices import cost
 from callsheet.providers.clouds import azure
@@ -292,6 +292,20 @@ def test_gemini_on_vertex_agrees_with_googles_sdk(google_tokens, env, stream):
             generate = sdk.models.generate_content_stream if stream else sdk.models.generate_content
             list(generate(model=GEMINI, contents="Hi", config={"max_output_tokens": 9}))
     assert_same(server, "Authorization", "x-goog-user-project")
+
+
+@pytest.mark.parametrize(
+    "name", [f"vertex:{CLAUDE}", f"vertex:{GEMINI}", "bedrock-messages:claude"]
+)
+def test_a_pdf_is_sent_as_to_the_models_maker(env, name):
+    env(GOOGLE_CLOUD_PROJECT="p")
+    maker, reply = ("gemini", gemini_reply) if GEMINI in name else ("anthropic", anthropic_reply)
+    with Server(reply("Done."), reply("Done.")) as server:
+        for written in (name, f"{maker}:{name.partition(':')[2]}"):
+            with Model(written, base_url=server.url, api_key=KEY) as model:
+                model.reply(["Read", Document(b"%PDF-1.7", "application/pdf")])
+    ours, makers = (body.get("messages") or body["contents"] for body in server.bodies)
+    assert ours == makers and "application/pdf" in str(ours)
 
 
 def bearers(server):

@@ -97,9 +97,8 @@ def expected_text(exchange):
     if "citationsContent" not in exchange.get("response", ""):
         return exchange["expect"]["text"].removeprefix(" <think> ")
     blocks = json.loads(exchange["response"])["output"]["message"]["content"]
-    parts = [
-        part for b in blocks for part in b.get("citationsContent", {"content": [b]})["content"]
-    ]
+    cited = [block.get("citationsContent", {"content": [block]}) for block in blocks]
+    parts = [part for found in cited for part in found.get("content", ())]
     return "".join(part.get("text", "") for part in parts)
 
 

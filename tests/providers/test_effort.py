@@ -9,7 +9,6 @@ from callsheet.providers.codec import Settings
 from callsheet.providers.presets import PRESETS
 from callsheet.providers.writer import RequestWriter, encode_opening
 
-
 GREETING = (Prompt("Hi"),)
 
 

@@ -31,9 +31,6 @@ PDF_PARTS = {
     "gemini": {"inlineData": {"mimeType": "application/pdf", "data": ENCODED_PDF}},
     "bedrock:amazon.nova-2-lite-v1:0": {"bytes": ENCODED_PDF},
 }
-PDF_PARTS["vertex:gemini-3.8-flash"] = PDF_PARTS["gemini"]
-PDF_PARTS["vertex:claude-sonnet-5-6"] = PDF_PARTS["anthropic"]
-PDF_PARTS["bedrock-messages:anthropic.claude-opus-5-5"] = PDF_PARTS["anthropic"]
 
 
 def returning(value):
