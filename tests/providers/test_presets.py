@@ -175,7 +175,7 @@ async def test_deepseek_gets_a_reasoning_field_and_no_images(server):
     _, reply, result = (await sent(server, name, history(Image(b"png"))))["messages"]
     assert reply["reasoning_content"] == ""
     assert "image/png is left out" in result["content"]
-    with pytest.raises(UsageError, match="takes no images"):
+    with pytest.raises(UsageError, match="cannot see images"):
         await sent(server, name, [Prompt("Look", (Image(b"png"),))])
 
 

@@ -13,9 +13,9 @@ from contextlib import suppress
 from contextvars import Context
 from typing import Any, ParamSpec, TypeVar
 
-P = ParamSpec("P")
 from callsheet.concurrency import greenlets
 
+P = ParamSpec("P")
 T = TypeVar("T")
 
 _EXIT_SECONDS = 10.0
