@@ -29,10 +29,12 @@ def test_a_reply_has_the_tools_own_names_and_distinct_ids(protocol, stream):
     tool = Tool.from_schema(
         name="math.add", description="Adds.", parameters={"type": "object"}, handler=print
     )
-    calls = [(call_id, "math_add", {"n": 1}) for call_id in ("", "call_1", "call_1")]
+    calls = [(id_, "math_add", {"n": n}) for n, id_ in enumerate(("", "call_1", "call_1"))]
     with Server(REPLIES[protocol]("Sure.", calls, stream=stream)) as server:
         reply = server.model(protocol, stream=stream).reply("Add", tools=[tool])
-    assert [(call.name, call.arguments) for call in reply.calls] == [("math.add", {"n": 1})] * 3
+    assert [(call.name, call.arguments) for call in reply.calls] == [
+        ("math.add", {"n": n}) for n in range(3)
+    ]
     assert len({call.id for call in reply.calls} - {""}) == 3
     assert server.bodies[0].get("stream", False) == stream
 
