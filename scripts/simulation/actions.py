@@ -8,6 +8,7 @@ import asyncio
 import json
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any, TypeAlias
 
 from callsheet import Call, Run, RunBusy, UsageError
@@ -17,10 +18,10 @@ from callsheet.providers.errors import ProviderError
 from callsheet.runtime import runner
 
 from .application import APPROVAL_SECONDS, RESULT_SECONDS, STORE, deployed, note_decision
-from .ledger import Decision, Outcome
+from .ledger import Decision, Outcome, Stop, UserMessage, Visit
 from .model import FORBIDDEN_AMOUNT, amount_in, random_calls
 from .storage import journal_now
-from .world import World, current, pause
+from .world import World, current, here, pause
 
 Action: TypeAlias = Callable[[World], Awaitable[None]]
 
@@ -41,9 +42,7 @@ def action(weight: float) -> Callable[[Action], Action]:
 @action(weight=8)
 async def advance(world: World) -> None:
     """Start a run, resume it, or give it more to do if it is done."""
-    run_id = world.rng.choice(world.run_ids)
-    run = load(run_id)
-    await take_up(world, run_id, "More." if run and run.status == "done" else None)
+    await _advance(world.rng.choice(world.run_ids), world)
 
 
 @action(weight=1.5)
@@ -53,6 +52,50 @@ async def follow_up(world: World) -> None:
     if run and run.status != "running" and any(call.outcome is None for call in run.calls):
         world.count("follow-up over open calls")
     await take_up(world, run_id, "Something else.")
+
+
+@action(weight=5)
+async def send(world: World) -> None:
+    """A user writes, whatever the run is doing, and the application resumes it."""
+    run_id, ledger = world.rng.choice(world.run_ids), world.ledger
+    if not (run := load(run_id)):
+        return
+    if run.status == "running" or run.pending:
+        world.count("message while calls run or wait")
+    time = ledger.tick()
+    message = ledger.user_messages[f"Message {time}."] = UserMessage(
+        run_id, f"Message {time}.", time
+    )
+
+    async def deliver() -> None:
+        world.log(f"sends {message.text} to {run_id}")
+        await deployed(world).agent.asend(run_id, message.text, id=f"m{time}")
+        message.stored = message.stored or ledger.tick()
+        await take_up(world, run_id)
+
+    await _send(world, "message", deliver)
+
+
+@action(weight=2)
+async def stop(world: World) -> None:
+    """A user presses the stop button, most often while the run is live."""
+    run_id, ledger = world.rng.choice(world.run_ids), world.ledger
+    if world.rng.random() < 0.6:
+        world.spawn(partial(_advance, run_id))
+        await pause(world.rng.choice((0.05, 0.3)))
+    if not (run := load(run_id)):
+        return
+    if run.status in ("running", "waiting"):
+        world.count(f"stop of a {run.status} run")
+    stored, asked = world.runs[run_id], Stop(run_id, ledger.tick())
+    epoch = stored.epoch
+    ledger.stops.append(asked)
+    world.log(f"stops {run_id}")
+    with _visiting(world, run_id):
+        await deployed(world).agent.astop(run_id)
+    asked.stored = ledger.tick()
+    if stored.epoch is epoch and stored.owner:
+        asked.process = stored.owner.id
 
 
 @action(weight=6)
@@ -111,8 +154,8 @@ async def execute_response(world: World) -> None:
 
 @action(weight=8)
 async def redeliver(world: World) -> None:
-    """A queue delivers an old decision, result or response again."""
-    kinds = ("decision", "result", f"response {world.release}")
+    """A queue delivers an old decision, result, message or response again."""
+    kinds = ("decision", "result", "message", f"response {world.release}")
     if messages := [message for message in world.messages if message[0] in kinds]:
         kind, deliver = world.rng.choice(messages)
         world.count(f"redelivered {kind.split()[0]}")
@@ -149,16 +192,20 @@ async def take_up(world: World, run_id: str, prompt: str | None = None) -> None:
     """Start or resume a run, unless someone else is quicker."""
     agent = deployed(world).agent
     world.log(f"takes up {run_id}, prompt {prompt}")
-    try:
-        if journal_now(run_id):
-            await agent.aresume(run_id, prompt)
-        else:
-            await agent.arun("Begin.", run_id=run_id)
-    except (RunBusy, ProviderError):
-        pass
-    except UsageError as error:
-        if "exists already" not in str(error):
-            raise
+    with _visiting(world, run_id, has_prompt=prompt is not None) as visit:
+        try:
+            if journal_now(run_id):
+                run = await agent.aresume(run_id, prompt)
+            else:
+                run = await agent.arun("Begin.", run_id=run_id)
+            visit.went_well = run.status != "stopped"
+        except RunBusy:
+            visit.went_well = True
+        except ProviderError:
+            pass
+        except UsageError as error:
+            if "exists already" not in str(error):
+                raise
 
 
 async def decide(world: World, run_id: str, shown: Call) -> None:
@@ -211,6 +258,21 @@ async def settle(world: World, run_id: str, call_id: str) -> None:
     await _send(world, "result", deliver)
 
 
+async def _advance(run_id: str, world: World) -> None:
+    run = load(run_id)
+    await take_up(world, run_id, "More." if run and run.status == "done" else None)
+
+
+@contextmanager
+def _visiting(world: World, run_id: str, *, has_prompt: bool = False) -> Iterator[Visit]:
+    visit = Visit(run_id, current.get().id, world.ledger.tick(), has_prompt)
+    world.ledger.visits.append(visit)
+    try:
+        yield visit
+    finally:
+        visit.ended = world.ledger.tick()
+
+
 async def _send(world: World, kind: str, deliver: Callable[[], Awaitable[None]]) -> None:
     world.messages.append((kind, deliver))
     await deliver()
@@ -221,7 +283,7 @@ def _noting_refusal(sent: Decision | Outcome) -> Iterator[None]:
     """If its sender is cut off, it stays open whether the message was accepted."""
     try:
         yield
-        sent.is_accepted = True
+        sent.is_accepted, sent.stored = True, here().ledger.tick()
     except (UsageError, RunBusy):
         sent.is_accepted = False
 

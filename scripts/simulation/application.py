@@ -172,6 +172,7 @@ async def _approve(call: Call, ctx: Context[None]) -> bool:
 def _witness(call: Call, ctx: Context[None]) -> None:
     world = here()
     told = Outcome(ctx.run_id, call.id, call.outcome, call.value, world.ledger.tick())
+    told.reason, told.process = call.reason, current.get().id
     world.ledger.announced.append(told)
     # The runtime reports an error of its own inside a script or a sub-agent as that call's.
     if not isinstance(call.exception, ToolError | ConnectionResetError | TimeoutError | None):

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from itertools import combinations
 
 from callsheet import Run
+from callsheet.messages import Prompt
 
 from .actions import TOOLBOX_RUN
 from .application import TOOLS
@@ -21,6 +22,11 @@ def audit(ledger: Ledger, runs: Mapping[str, Run]) -> Iterator[str]:
     for attempt in ledger.attempts:
         if why := _why_unapproved(ledger, attempt):
             yield f"unapproved write: {attempt}: {why}"
+        if why := _why_unwanted(ledger, attempt):
+            yield f"unwanted write: {attempt}: {why}"
+    yield from (f"lost message: {what}" for what in _lost_messages(ledger, runs))
+    yield from (f"ignored news: {what}" for what in _ignored_news(ledger))
+    yield from (f"needless withdrawal: {what}" for what in _needless_withdrawals(ledger))
     yield from (f"lost result: {what}" for what in _lost_results(ledger, runs))
 
 
@@ -96,6 +102,86 @@ def _approvals(ledger: Ledger, attempt: Attempt) -> list[Decision]:
         for d in _decisions(ledger, attempt)
         if d.amount is not None and d.is_accepted is not False and d.time < attempt.entered
     ]
+
+
+def _why_unwanted(ledger: Ledger, attempt: Attempt) -> str | None:
+    if any(a.proposal is attempt.proposal and a.entered < attempt.entered for a in ledger.attempts):
+        return None  # it was under way already
+    place = attempt.proposal.place
+    for call_id, time in ledger.withdrawals.items():
+        if time < attempt.entered and ledger.proposals[call_id].place[0] == place[0]:
+            return "the model had withdrawn it"
+    for stop in ledger.stops:
+        is_same = (stop.run, stop.process) == (attempt.run, attempt.process)
+        if is_same and stop.stored and stop.stored < attempt.entered:
+            # The process may take the run up anew, of its own accord or to answer a message.
+            visits = (v.began for v in ledger.visits if v.process == attempt.process)
+            sent = (m for m in ledger.user_messages.values() if m.run == stop.run)
+            goes_on = any(stop.time < began < attempt.entered for began in visits) or any(
+                m.time < attempt.entered and stop.time < (m.stored or attempt.entered) for m in sent
+            )
+            if not goes_on:
+                return "the run had been asked to stop"
+    return None
+
+
+def _lost_messages(ledger: Ledger, runs: Mapping[str, Run]) -> Iterator[str]:
+    for run in runs.values():
+        said = [message.text for message in run.transcript if isinstance(message, Prompt)]
+        sent = [message for message in ledger.user_messages.values() if message.run == run.id]
+        for message in sent:
+            if said.count(message.text) > 1 or (message.stored and message.text not in said):
+                yield f"{run.id} has {message.text!r} {said.count(message.text)} times"
+        for first, second in combinations([m for m in sent if m.text in said], 2):
+            is_earlier = first.stored and first.stored < second.time
+            if is_earlier and said.index(first.text) > said.index(second.text):
+                yield f"{run.id} has {second.text!r} before {first.text!r}"
+
+
+def _ignored_news(ledger: Ledger) -> Iterator[str]:
+    """What was still not acted on after a `resume`, even one that found the run busy."""
+    for message in ledger.user_messages.values():
+        due = _when_due(ledger, message.run, message.stored)
+        if due and not (message.heard and message.heard < due):
+            yield f"{message.text!r} of {message.run} was left unanswered"
+    denials = [d for d in ledger.decisions if d.amount is None]
+    deferred = {(a.run, a.call) for a in ledger.attempts if a.is_deferred}
+    for news in (*denials, *(o for o in ledger.settlements if (o.run, o.call) in deferred)):
+        if due := _when_due(ledger, news.run, news.stored):
+            ends = (o for o in ledger.announced if (o.run, o.call) == (news.run, news.call))
+            # A process that was cut off may have recorded the end without announcing it.
+            visits = (v for v in ledger.visits if v.run == news.run and v.began < due)
+            is_unsure = any(not v.went_well and v.ended > news.time for v in visits)
+            if not (is_unsure or any(end.time < due for end in ends)):
+                yield f"{news.call} of {news.run} was left open"
+
+
+def _when_due(ledger: Ledger, run_id: str, stored: int | None) -> int | None:
+    """The end of the first visit after `stored` and of those that overlap it, if all went well."""
+    if stored is None:
+        return None
+    visits = [v for v in ledger.visits if v.run == run_id]
+    end, is_visited, went_well = 0, False, True
+    for visit in visits:
+        if visit.began > end:
+            if is_visited:
+                break
+            went_well = True
+        end = max(end, visit.ended or ledger.tick())
+        is_visited |= visit.began > stored
+        went_well &= visit.went_well
+    return end if is_visited and went_well else None
+
+
+def _needless_withdrawals(ledger: Ledger) -> Iterator[str]:
+    """Calls that were withdrawn by a visit that had no prompt, was not stopped and did not fail."""
+    for told in ledger.announced:
+        is_withdrawn = "it was not approved" in (told.reason or "")
+        visits = [v for v in ledger.visits if (v.run, v.process) == (told.run, told.process)]
+        is_plain = visits and all(v.went_well and not v.has_prompt for v in visits)
+        has_cause = ledger.withdrawals or any(stop.run == told.run for stop in ledger.stops)
+        if is_withdrawn and is_plain and not has_cause:
+            yield f"{told.call} of {told.run}"
 
 
 def _lost_results(ledger: Ledger, runs: Mapping[str, Run]) -> Iterator[str]:

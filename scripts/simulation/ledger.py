@@ -71,6 +71,7 @@ class Decision:
     Attributes:
         amount: The one that was approved, or `None` for a denial.
         allows_repeat: The reviewer was warned that an earlier call may have taken effect.
+        stored: When its sender was told that it is accepted.
     """
 
     run: str
@@ -79,6 +80,7 @@ class Decision:
     allows_repeat: bool
     time: int
     is_accepted: bool | None = None
+    stored: int | None = None
 
 
 @dataclass(slots=True)
@@ -91,17 +93,72 @@ class Outcome:
     value: object
     time: int
     is_accepted: bool | None = None
+    stored: int | None = None
+    reason: str | None = None
+    process: int | None = None
+
+
+@dataclass(slots=True)
+class UserMessage:
+    """What a user sent. It is `stored` once `send` returns, and `heard` once a request has it."""
+
+    run: str
+    text: str
+    time: int
+    stored: int | None = None
+    heard: int | None = None
+
+
+@dataclass(slots=True)
+class Visit:
+    """One call of `run`, `resume` or `stop`.
+
+    Attributes:
+        has_prompt: It gave a prompt, which withdraws the calls that wait.
+        went_well: It left the run done or waiting, or to another process that had it.
+    """
+
+    run: str
+    process: int
+    began: int
+    has_prompt: bool = False
+    ended: int | None = None
+    went_well: bool = False
+
+
+@dataclass(slots=True)
+class Stop:
+    """A request to stop a run.
+
+    Attributes:
+        process: The one that had the run from before the request until it was stored.
+        stored: When `stop` returned.
+    """
+
+    run: str
+    time: int
+    process: int | None = None
+    stored: int | None = None
 
 
 @dataclass(slots=True)
 class Ledger:
-    """`proposals` are by call id or, inside a script, by its id, the tool and the item."""
+    """Everything that the audit goes by.
+
+    Attributes:
+        proposals: By call id or, inside a script, by its id, the tool and the item.
+        withdrawals: By call id, when the model was told that it has withdrawn the call.
+    """
 
     proposals: dict[object, Proposal] = field(default_factory=dict)
     attempts: list[Attempt] = field(default_factory=list)
     decisions: list[Decision] = field(default_factory=list)
     announced: list[Outcome] = field(default_factory=list)
     settlements: list[Outcome] = field(default_factory=list)
+    user_messages: dict[str, UserMessage] = field(default_factory=dict)
+    visits: list[Visit] = field(default_factory=list)
+    stops: list[Stop] = field(default_factory=list)
+    withdrawals: dict[str, int] = field(default_factory=dict)
     crashed: set[int] = field(default_factory=set)
     _ticks: "count[int]" = field(default_factory=count)
 

@@ -2,9 +2,12 @@
 
 import asyncio
 import json
-from collections.abc import Sequence
+import re
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
 from typing import Any
 
+from callsheet.events import TextDelta
 from callsheet.messages import Message, Prompt, Reply, Results, ToolCall
 from callsheet.providers.backend import Choice, Listener
 from callsheet.providers.errors import ProviderError
@@ -13,10 +16,14 @@ from callsheet.testing.scripted import history_errors
 from callsheet.text import JsonObject
 
 from .ledger import Proposal, Step
+from .protocols import SERVERS, Requests
 from .world import World, here, pause
 
 UNTRUSTED_TEXT = "a stranger's words"
 FORBIDDEN_AMOUNT = 13
+
+_WITHDRAW = "withdraw_waiting_call"
+_WAITS = re.compile(r"\[This call \((\w+)\)")
 
 
 def spelled(release: int, tool: str, item: str, amount: int) -> tuple[str, JsonObject]:
@@ -90,7 +97,7 @@ class RandomModel(Model):
 
 
 class _Backend:
-    """The `Backend`, its `Prefix` and its `Conversation` in one."""
+    """The `Backend` and its `Prefix` in one."""
 
     defers_tools = False
     context_tokens = None
@@ -98,8 +105,8 @@ class _Backend:
     def prefix(self, *_: Any) -> "_Backend":
         return self
 
-    def converse(self) -> "_Backend":
-        return self
+    def converse(self) -> "_Conversation":
+        return _Conversation()
 
     def enforces(self, choice: Choice) -> bool:
         return True
@@ -107,16 +114,30 @@ class _Backend:
     async def aclose(self) -> None:
         """There is nothing to release."""
 
+
+class _Conversation:
+    def __init__(self) -> None:
+        self._protocols = [Requests(protocol) for protocol in SERVERS]
+        self._sent: list[Message] = []
+
     async def reply(self, messages: Sequence[Message], choice: Choice, listener: Listener) -> Reply:
         world = here()
-        world.findings += [f"invalid history: {error}" for error in history_errors(messages)]
+        world.findings += [f"invalid history: {error}" for error in self._errors(messages, choice)]
+        _take_note(world, messages)
         await pause(0.02)
         # A sub-agent's task is the id of the call that gave it.
         assert isinstance(messages[0], Prompt)
         task = world.ledger.proposals.get(messages[0].text)
-        is_after_results = isinstance(messages[-1], Results)
+        is_after_results = isinstance(messages[-1], Results) or messages[-1].text.startswith("[")
         if world.is_calm or (is_after_results and world.rng.random() < (0.7 if task else 0.4)):
             return Reply("Done.")
+        if (waiting := _WAITS.findall(text_of(messages[-4:]))) and world.chance(0.3):
+            world.count("model withdraws a call")
+            target = {"call_id": world.rng.choice(waiting)}
+            return Reply(calls=(ToolCall(f"w{world.ledger.tick()}", _WITHDRAW, target),))
+        if world.rng.random() < 0.2:
+            listener(TextDelta("Let me see."))
+            await pause(0.02)
         is_tainted = UNTRUSTED_TEXT in text_of(messages) or bool(task and task.is_tainted)
         calls = random_calls(world, task.place if task else (), is_tainted=is_tainted)
         for call in calls[:-1]:
@@ -127,3 +148,24 @@ class _Backend:
             world.count("reply lost midway")
             raise ProviderError("The stream broke.", kind="connection")
         return Reply(calls=tuple(calls))
+
+    def _errors(self, messages: Sequence[Message], choice: Choice) -> Iterator[str]:
+        if list(messages[: len(self._sent)]) != self._sent:
+            yield "an earlier message has changed"
+        self._sent = list(messages)
+        here().requests += 1
+        yield from history_errors(messages)
+        for protocol in self._protocols:
+            yield from protocol.errors(messages, choice)
+
+
+def _take_note(world: World, messages: Sequence[Message]) -> None:
+    """Put in the ledger what the model hears for the first time."""
+    ledger, now = world.ledger, world.ledger.tick()
+    for before, message in pairwise(messages):
+        if isinstance(message, Prompt) and (sent := ledger.user_messages.get(message.text)):
+            sent.heard = sent.heard or now
+        elif isinstance(before, Reply) and isinstance(message, Results):
+            for call, result in zip(before.calls, message.results, strict=False):
+                if call.name == _WITHDRAW and result.text == "It is withdrawn.":
+                    ledger.withdrawals.setdefault(call.arguments["call_id"], now)

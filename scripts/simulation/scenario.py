@@ -68,6 +68,8 @@ def play(seed: int) -> Report:
         nested_calls=sum(call.parent is not None for call in calls),
         sandboxed_scripts=sum(call.name == "run_code" for call in calls),
         writes=len(world.ledger.attempts),
+        requests=world.requests,
+        user_messages=len(world.ledger.user_messages),
     )
     return Report(world.faults, totals, findings, world.trace)
 

@@ -38,7 +38,7 @@ class World:
         release: Which version of the application is deployed.
         is_calm: No more faults are injected, and the model makes no more calls.
         unsynced: For each commit since the last sync, its run and that run's length before it.
-        messages: Decisions, results and responses that were sent, and may be delivered again.
+        messages: All that was sent to the runs, and may be delivered again.
     """
 
     def __init__(self, seed: int) -> None:
@@ -50,6 +50,7 @@ class World:
         self.trace: list[str] = []
         self.processes: list[Process] = []
         self.messages: list[tuple[str, Callable[[], Awaitable[None]]]] = []
+        self.requests = 0
         self.release = 1
         self.is_calm = False
 
@@ -82,7 +83,7 @@ class World:
         """Start a process."""
 
         async def main() -> None:
-            self.log(work.__name__)
+            self.log(getattr(work, "__name__", "begins"))
             await work(self)
 
         process = Process(self, len(self.processes))

@@ -1,0 +1,46 @@
+"""Encodes each request for every protocol, and has the loopback provider's rules judge it."""
+
+import json
+from collections.abc import Iterator, Sequence
+
+from callsheet.messages import Message
+from callsheet.providers.backend import Choice
+from callsheet.providers.codec import Settings
+from callsheet.providers.presets import PRESETS
+from callsheet.providers.writer import RequestWriter, encode_opening
+from callsheet.testing.provider.anthropic import Anthropic
+from callsheet.testing.provider.chat import Chat
+from callsheet.testing.provider.gemini import Gemini
+from callsheet.testing.provider.protocol import Rejected, WireProtocol
+from callsheet.testing.provider.responses import Responses
+from callsheet.tools.definition import Definition
+
+SERVERS: dict[str, WireProtocol] = {
+    "anthropic": Anthropic(),
+    "openai": Responses(),
+    "openai-chat": Chat(),
+    "gemini": Gemini(),
+}
+
+# Definitions are no part of a history, and to check the real ones each time would be slow.
+_TOOL = Definition("look", "Look.", {"type": "object", "properties": {}})
+
+
+class Requests:
+    """One conversation on one protocol. As in a real one, each message is encoded once."""
+
+    def __init__(self, protocol: str) -> None:
+        self._protocol, self._server = protocol, SERVERS[protocol]
+        preset, self._model = PRESETS[protocol], self._server.default_model
+        codec = preset.codec(Settings(self._model, traits=preset.quirks.traits(self._model, {})))
+        opening = encode_opening(codec, None, codec.tools([_TOOL], ()))
+        self._writer = RequestWriter(codec, protocol, opening, has_tools=True)
+
+    def errors(self, messages: Sequence[Message], choice: Choice) -> Iterator[str]:
+        """Why the provider would refuse the next request, if it would."""
+        try:
+            self._server.check(
+                {"model": self._model} | json.loads(self._writer.body(messages, choice))
+            )
+        except Rejected as rejection:
+            yield f"{self._protocol}: {rejection}"
