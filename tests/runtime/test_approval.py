@@ -1,3 +1,4 @@
+import asyncio
 import time
 from decimal import Decimal
 from typing import Annotated
@@ -272,3 +273,18 @@ def test_a_denial_from_elsewhere_stands_against_an_approver_that_answers_later(
     run = agent.run("Go.")
     assert (ledger, outcomes(run), outcomes(agent.load(run.id))) == ([], ["denied"], ["denied"])
     assert "Fraud." in told(run)[0]
+
+
+async def test_an_approver_whose_run_has_heard_of_another_decision_does_not_fail_it(
+    refund, ledger, store
+):
+    async def too_late(call, ctx):
+        await agent.adeny(ctx.run_id, call.id, reason="Fraud.")
+        while ctx.calls[0].waits_for:  # noqa: ASYNC110
+            await asyncio.sleep(0)
+        return True
+
+    model = ScriptedModel(call("refund", amount=4), "Done.")
+    agent = Agent(model, [refund], store=store, approver=too_late)
+    run = await agent.arun("Go.")
+    assert (run.output, ledger, outcomes(run)) == ("Done.", [], ["denied"])

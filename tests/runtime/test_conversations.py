@@ -82,6 +82,19 @@ def test_an_identical_call_joins_the_one_that_waits(verdict, tools, store, ledge
     assert (outcomes(agent.resume(run)), ledger) == expected
 
 
+def test_a_read_joins_the_one_that_waits_while_its_own_reply_still_streams(ledger):
+    @tool(effect="read")
+    def locate(order: str) -> str:
+        ledger.append(order)
+        raise Pending
+
+    ask = call("locate", order="A")
+    agent = Agent(ScriptedModel(ask, [ask, ask, ask], "Soon.", "In Leeds."), [locate])
+    run = talk(agent, agent.run("Where is A?"))
+    agent.settle(run, run.pending[0].id, value="Leeds")
+    assert ([each.value for each in agent.resume(run).calls], ledger) == (["Leeds"] * 4, ["A"])
+
+
 def test_later_writes_wait_behind_a_waiting_call_and_reads_do_not(tools, ledger):
     later = [call("status", order="A"), call("close", order="A"), call("close", order="B")]
     agent = Agent(ScriptedModel(REFUND, later, "Soon.", "Over."), tools)

@@ -233,6 +233,8 @@ async def _ask(session: Session, approver: CallCallback, call: CallState) -> Dec
         verdict, reason = await call_slow(approver, call.snapshot(), session.context()), None
     except ToolError as error:
         verdict, reason = False, str(error)
+    if not call.is_pending:  # a reviewer elsewhere was quicker
+        return None
     edits = verdict if isinstance(verdict, Mapping) else None
     is_late = call.held is not None and has_expired(call.held)
     approved = (verdict is True or edits is not None) and not is_late

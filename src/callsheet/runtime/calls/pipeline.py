@@ -77,6 +77,7 @@ class _Pipeline:
                     self._hold(action)
                     return None
                 case gate.Join():
+                    await job.confirmed.wait()  # only the run's state can link two calls
                     job.record(Joined(job.id, action.call_id))
                 case gate.Replay():
                     return outcomes.replayed(job, action.result)
