@@ -3,7 +3,8 @@
     python examples/support.py "Refund 40 dollars on order A-17."
     callsheet run "Refund 250 dollars on order B-52." --tools examples/support.py
 
-A refund needs approval above 100 dollars, or after the agent has read a customer's ticket.
+A refund needs approval above 100 dollars. Once the agent has read what a customer wrote, it also
+needs approval unless the user named its order, or the ticket is filed under that order.
 Refunds go to a ledger in the folder SUPPORT_FOLDER, by default ~/.callsheet-support.
 """
 
@@ -53,6 +54,13 @@ def find_refund(call: Call, ctx: Context[None]) -> str:
     return receipt(*row)
 
 
+def above_limit(call: Call) -> str | None:
+    """The reason that a reviewer is given, if the refund needs one."""
+    if call.arguments["amount"] > APPROVAL_ABOVE:
+        return f"it is above the {APPROVAL_ABOVE} dollar limit"
+    return None
+
+
 def receipt(amount: int, order_id: str) -> str:
     return f"Refunded {amount} dollars on order {order_id}."
 
@@ -67,9 +75,10 @@ def get_order(order_id: str) -> Any:
     return look_up("orders", order_id)
 
 
-@tool(effect="read", untrusted=True)
+# The customer writes a ticket's text, but the shop files it under an order.
+@tool(effect="read", untrusted=True, origin={"ticket_id": "ticket"}, vouches={"order_id": "order"})
 def read_ticket(ticket_id: str) -> Any:
-    """Read what a customer wrote in a support ticket.
+    """Read a support ticket: its order, and what the customer wrote.
 
     Args:
         ticket_id: The ticket's id, such as T-1.
@@ -79,7 +88,8 @@ def read_ticket(ticket_id: str) -> Any:
 
 @tool(
     resource="order:{order_id}",
-    approval=lambda call: call.arguments["amount"] > APPROVAL_ABOVE,
+    origin={"order_id": "order"},
+    approval=above_limit,
     once="{order_id}",
     reconcile=find_refund,
 )

@@ -42,8 +42,14 @@ def test_a_ticket_cannot_order_a_refund(support):
     model = ScriptedModel(call("read_ticket", ticket_id="T-2"), refund("C-08", 30))
     with support.support_agent(model) as agent:
         run = agent.run("Read T-2")
-    assert "read_ticket" in run.pending[0].reason
+    assert "order_id from the result of read_ticket" in run.pending[0].reason
     assert paid(support) == []
+
+
+def test_the_order_that_a_ticket_is_filed_under_needs_no_approval(support):
+    model = ScriptedModel(call("read_ticket", ticket_id="T-1"), refund("A-17", 40), "Done.")
+    support.main("Deal with T-1.", model)
+    assert paid(support) == [("A-17", 40)]
 
 
 @pytest.mark.parametrize(

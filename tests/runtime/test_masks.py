@@ -20,6 +20,9 @@ from callsheet import (
     UsageError,
     tool,
 )
+from callsheet.journal.records import Began, TaintCleared
+from callsheet.journal.state import RunState
+from callsheet.messages import Prompt, Taint
 from callsheet.testing import ScriptedModel, call
 
 MASK = "[REDACTED]"
@@ -130,6 +133,19 @@ def test_a_toolbox_refuses_a_mask_in_the_run_that_made_it(write, ledger):
         assert ledger == []
         execute(WRITE_BACK, "b")
     assert ledger == [EDITED]
+
+
+def test_single_calls_of_a_toolbox_are_told_and_refused_too(write, ledger):
+    with Toolbox([reader(), write]) as toolbox:
+        read = toolbox.call("read", {}, call_id="1", run_id="a")
+        saved = toolbox.call("write", WRITE_BACK.arguments, call_id="2", run_id="a")
+    assert NOTE in str(read.result)
+    assert (saved.outcome, ledger) == ("error", [])
+
+
+def test_clearing_a_runs_taint_keeps_its_masks():
+    state = RunState([Began("nonce", (Prompt("Go.", taint=Taint("a", "b", "c")),)), TaintCleared()])
+    assert state.taint == Taint(masked="c")
 
 
 def test_a_repeat_keeps_both_notes():

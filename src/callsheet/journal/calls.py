@@ -132,6 +132,7 @@ class CallState:
         turn: The position of its reply in its author's transcript.
         is_direct: It came alone, from someone else's agent, and is answered alone.
         failed_ahead: For a direct call, the earlier writes that failed after it was made.
+        told: The position there of the last message that gave its outcome.
         is_detached: The model has been told that it waits, and the conversation has gone on.
         is_withdrawn: The model no longer wants it.
         joins: The identical call that was waiting when it was made, and whose outcome it shares.
@@ -153,6 +154,7 @@ class CallState:
     phase: Phase = Phase.PROPOSED
     is_direct: bool = False
     failed_ahead: list["CallState"] = field(default_factory=list)
+    told: int | None = None
     is_detached: bool = False
     is_withdrawn: bool = False
     joins: "CallState | None" = None

@@ -181,13 +181,14 @@ class RunState:
             case Notified():
                 for call_id in record.call_ids:
                     self.unreported.pop(call_id, None)
+                    self.calls[call_id].told = len(self.transcript)
                 self.detached = [call for call in self.detached if call.id not in record.call_ids]
                 self.final = None
                 self._add(_not_the_users(record.prompt))
             case Delivered():
                 self.direct.pop(record.call_id, None)
-            case TaintCleared():
-                self.taint = CLEAN
+            case TaintCleared():  # the masks that the model has seen are still masks
+                self.taint = replace(CLEAN, masked=self.taint.masked)
             case Sent():
                 self.inbox[record.message_id] = record.prompt
                 self.spoke_since_stop = True
@@ -278,6 +279,7 @@ class RunState:
         is_error = end.outcome != "ok"
         result = ToolResult(call.id, end.tool, end.text, end.images, is_error, end.documents)
         origins = Origins(vouched=end.vouched) if end.vouched else None
+        call.told = len(self.transcript)
         self.transcript.append(Results((result,), end.taint, origins=origins))
         self.taint |= end.taint
         is_write = call.started is not None and call.started.effect != "read"
@@ -296,6 +298,7 @@ class RunState:
                 self.detached.append(call)
                 results.append(ToolResult(sent.id, sent.name, record.texts[sent.id]))
                 continue
+            call.told = len(self.transcript)
             text = record.texts.get(sent.id, end.text)
             is_error = end.outcome != "ok"
             results.append(
@@ -314,11 +317,12 @@ class RunState:
 
     def _compact(self, record: Compacted) -> None:
         # The summary carries these on, for a run that takes `messages` as its history.
-        origins = [origins_of(message) for message in self.transcript]
+        cut = len(self.messages) - record.kept
+        origins = [origins_of(message) for message in self.messages[:cut]]
         user_text = dict.fromkeys(text for each in origins for text in each.user_text)
         vouched = dict.fromkeys(pair for each in origins for pair in each.vouched)
         summary = replace(record.summary, origins=Origins(tuple(user_text), tuple(vouched)))
-        self.messages = [summary, *self.messages[len(self.messages) - record.kept :]]
+        self.messages = [summary, *self.messages[cut:]]
         self.chars, self.counted = sum(map(chars_of, self.messages)), None
         self.has_previews, self.loaded = True, {}
         self.billed.append(record.cost)

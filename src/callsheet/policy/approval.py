@@ -31,20 +31,27 @@ def taint_reason(tool: Tool, taint: Taint) -> str | None:
     return None
 
 
-def explained(reason: str, tool: Tool, provenance: Provenance) -> str:
+def explained(reason: str, tool: Tool, taint: Taint, provenance: Provenance) -> str:
     """A reason from `taint_reason`, with where each argument came from and how to hold fewer."""
-    sources = "; ".join(f"{path} from {source}" for path, source in provenance.sources.items())
-    sentences = [reason, f"It has {sources}" if sources else ""]
+    sentences = [reason]
     if provenance.unknown:
         paths = ", ".join(provenance.unknown[:_NAMED_PATHS])
-        sentences.insert(1, f"The user did not write its {paths}, and no result vouched for that")
-    else:
-        only_reads = 'effect="read" if it only reads, ' if tool.options.effect == "write" else ""
-        sentences.append(
-            f"To be asked less, declare {only_reads}origin= on the tool, or untrusted=False on a "
-            "source that is safe"
-        )
-    return ". ".join(filter(None, sentences))
+        sentences.append(f"The user did not write its {paths}, and no result vouched for that")
+    if sources := [f"{path} from {source}" for path, source in provenance.sources.items()]:
+        sentences.append(f"It has {'; '.join(sources)}")
+    if provenance.unknown is None:
+        sentences.append(_how_to_declare(tool, taint.untrusted or ""))
+    return ". ".join(sentences)
+
+
+def _how_to_declare(tool: Tool, source: str) -> str:
+    """The declarations that would replace the defaults behind a hold."""
+    ways = ['effect="read" if the tool only reads'] if tool.options.effect == "write" else []
+    ways += ["origin= for its arguments", f"untrusted=False on {source} if that is safe"]
+    advice = f"To be asked less, declare {', or '.join(ways)}"
+    if tool.namespace or "." in source:  # as every tool of an MCP server has
+        advice += '. For an MCP server, use trusted="hints" or overrides='
+    return advice
 
 
 def has_expired(held: Held) -> bool:

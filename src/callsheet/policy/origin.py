@@ -7,31 +7,31 @@ a run that asks. A script or a sub-agent also knows what its caller knew when it
 
 import json
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
-from itertools import islice
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from callsheet.journal.calls import CallState
+from callsheet.journal.calls import CallState, stored_content
 from callsheet.journal.records import Finished
 from callsheet.journal.state import RunState, origins_of
 from callsheet.messages import Message, Prompt, Results
+from callsheet.policy.words import Texts
 from callsheet.tools.arguments import Arguments
 from callsheet.tools.origin import Value, leaves
 from callsheet.tools.tool import Tool
+from callsheet.tools.wording import shorten
 
-_EXPLAINED_VALUES = 12
+# A reviewer has to be able to read an explanation, and the model chooses what there is to explain.
+_EXPLAINED_PATHS = 30
+_EXPLAINED_VALUES = 10  # of one path
+_PATH_CHARS = 60
+_SHORTEST_REFORMATTED = 5  # fewer letters and digits turn up in any result by chance
 
-# Words end at spaces, brackets and quotes, at commas that are not inside a number, and around each
-# character of the scripts that have no spaces. An address or an id stays one word.
-_BETWEEN_WORDS = re.compile(
-    r"""[\s()\[\]{}<>"“”«»`;—–，。、：；！？（）]+|(?<!\d),|,(?!\d)|(?=[぀-ヿ一-鿿])|(?<=[぀-ヿ一-鿿])"""  # noqa: RUF001
-)
-# Only this is ignored at the ends of a value: "../", "-" or "*" would change what it means.
-_SENTENCE_PUNCTUATION = ".,:!?'‘’#…"  # noqa: RUF001
-_ANY_PUNCTUATION = re.compile(r"\A\W+|\W+\Z")
+_USER = "the user"
+_NOWHERE = "nowhere"
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,19 +59,22 @@ def provenance(state: RunState, call: CallState, tool: Tool, arguments: Argument
         unknown = _unknown_values(state, call, tool, arguments)
         if not unknown:
             return Provenance(())
-    sources = sources_of(state, call, (*(unknown or ()), *leaves(arguments.identity)))
-    paths = None if unknown is None else tuple(dict.fromkeys(value.path for value in unknown))
+    sources = sources_of(state, call, (*(unknown or ()), *leaves(arguments.given)))
+    paths = None if unknown is None else tuple(dict.fromkeys(map(_path_of, unknown)))
     return Provenance(paths, sources)
 
 
 def sources_of(state: RunState, call: CallState, values: Iterable[Value]) -> dict[str, str]:
-    """By path, where the first few of a call's values were seen, in words."""
-    sources: dict[str, str] = {}
-    for value in islice(values, _EXPLAINED_VALUES):
-        source = _source(state, call, value.text)
-        if value.path not in sources or sources[value.path] == "the user":
-            sources[value.path] = source
-    return sources
+    """By path, where a call's values were seen, in words."""
+    received = _received(state, call)
+    sources: dict[str, dict[str, None]] = {}
+    explained = Counter[str]()
+    for path, text in dict.fromkeys((_path_of(value), value.text) for value in values):
+        has_room = path in sources or len(sources) < _EXPLAINED_PATHS
+        if has_room and explained[path] < _EXPLAINED_VALUES:
+            explained[path] += 1
+            sources.setdefault(path, {})[_source(received, text)] = None
+    return {path: " and ".join(found) for path, found in sources.items()}
 
 
 def vouched_by(
@@ -81,118 +84,121 @@ def vouched_by(
     rules = tool.invoker.origin
     if not (rules and tool.options.vouches) or _unknown_values(state, call, tool, arguments):
         return ()
-    forms: list[Any] = [] if end.is_json else [end.text]
-    with suppress(ValueError, RecursionError):  # many tools return their JSON as text
-        forms.append(json.loads(end.text))
+    # The paths are into what the tool returned, whatever `concise` makes of that.
+    content = stored_content(end)
+    forms: list[Any] = [content]
+    if isinstance(content, str):
+        with suppress(ValueError, RecursionError):  # many tools return their JSON as text
+            forms.append(json.loads(content))
     return tuple(dict.fromkeys(pair for form in forms for pair in rules.vouched(form)))
 
 
 def passed_on(scope: RunState, text: str) -> tuple[tuple[str, str], ...]:
     """What was vouched for inside a script or a sub-agent, and is in its result."""
     vouched = [pair for message in scope.transcript for pair in origins_of(message).vouched]
-    words = _Words([text] if vouched else [])
-    return tuple(dict.fromkeys(pair for pair in vouched if words.has(pair[1])))
+    result = Texts()
+    result.add(text if vouched else "")
+    return tuple(dict.fromkeys(pair for pair in vouched if result.find(pair[1]) is not None))
 
 
 def _unknown_values(
     state: RunState, call: CallState, tool: Tool, arguments: Arguments
 ) -> list[Value]:
     assert tool.invoker.origin is not None
-    known = [(_index_of(scope), turn) for scope, turn in _received(state, call)]
+    own = dict(arguments.identity)
+    if tool.options.concise:
+        own.pop("detail", None)
+    received = _received(state, call)
     return [
         value
-        for value in tool.invoker.origin.listed(arguments.identity)
-        if not any(index.knows(value, before=turn) for index, turn in known)
+        for value in tool.invoker.origin.listed(own)
+        if not any(index.knows(value, before=turn) for index, turn in received)
     ]
 
 
-def _received(state: RunState, call: CallState) -> Iterator[tuple[RunState, int]]:
+def _received(state: RunState, call: CallState) -> list[tuple["_Index", int]]:
     """The conversations that a call's author knew, and how many messages of each."""
-    for each in (call, *state.ancestors(call)):
-        yield state if each.parent is None else state.scopes[each.parent], each.turn
+    return [
+        (_index_of(state if each.parent is None else state.scopes[each.parent]), each.turn)
+        for each in (call, *state.ancestors(call))
+    ]
 
 
-def _source(state: RunState, call: CallState, text: str) -> str:
-    """This only explains, so it also finds a value that was reformatted."""
-    received = list(_received(state, call))
-    if any(_index_of(scope).knows(Value("", text), before=turn) for scope, turn in received):
-        return "the user"
-    wanted = _letters(text)
-    for scope, turn in received if wanted else ():
-        for message in scope.transcript[:turn]:
-            for source, content in _contents(message):
-                if wanted in _letters(content):
-                    return source
-    return "nowhere"
+def _source(received: list[tuple["_Index", int]], text: str) -> str:
+    if any(index.knows(Value("", text), before=turn) for index, turn in received):
+        return _USER
+    # The caller's first, as a sub-agent's results may only echo what it was given.
+    sources = (index.source(text, before=turn) for index, turn in reversed(received))
+    return next(filter(None, sources), _NOWHERE)
+
+
+def _path_of(value: Value) -> str:
+    return shorten(value.path, _PATH_CHARS)
 
 
 def _contents(message: Message) -> Iterator[tuple[str, str]]:
+    """The texts in a message that the user did not write, each after a name for its source."""
     if isinstance(message, Results):
         for result in message.results:
-            yield f"the result of {result.name} ({result.call_id})", result.text
-    elif isinstance(message, Prompt) and message.taint.untrusted:
-        yield f"content from {message.taint.untrusted}", message.text
+            texts = [result.text, *(document.text or "" for document in result.documents)]
+            yield f"the result of {result.name} ({result.call_id})", "\n".join(texts)
+    elif isinstance(message, Prompt):
+        for document in message.documents:
+            yield "a document", document.text or ""
+        origins = origins_of(message)
+        # A summary, or the news of calls that ended late.
+        if message.text not in origins.user_text and message.taint.untrusted:
+            yield "an earlier result", message.text
+        yield "an earlier result", "\n".join(value for _, value in origins.vouched)
 
 
 def _letters(text: str) -> str:
     return re.sub(r"[\W_]+", "", text.casefold())
 
 
-class _Words:
-    """Texts in which a value can be looked for as whole words, in any case."""
-
-    def __init__(self, texts: Iterable[str] = ()) -> None:
-        self._first: dict[str, int] = {}  # for each word, the position of the first text with it
-        self._texts: list[tuple[int, str]] = []
-        for text in texts:
-            self.add(text, 0)
-
-    def add(self, text: str, position: int) -> None:
-        words = _words(text)
-        for word in words:
-            self._first.setdefault(word, position)
-            self._first.setdefault(_ANY_PUNCTUATION.sub("", word).removesuffix("'s"), position)
-        self._texts.append((position, f" {' '.join(words)} "))
-
-    def has(self, text: str, before: int = 1) -> bool:
-        words = _words(text)
-        if not (words and all(self._first.get(word, before) < before for word in words)):
-            return False
-        phrase = f" {' '.join(words)} "
-        return len(words) == 1 or any(at < before and phrase in each for at, each in self._texts)
-
-
-def _words(text: str) -> list[str]:
-    words = (word.strip(_SENTENCE_PUNCTUATION) for word in _BETWEEN_WORDS.split(text.casefold()))
-    return [word for word in words if word]
-
-
 class _Index:
     """What one conversation has made known, and from which message on."""
 
-    def __init__(self) -> None:
-        self._user = _Words()
+    def __init__(self, transcript: list[Message]) -> None:
+        self._transcript = transcript
+        self._user = Texts()
         self._vouched: dict[tuple[str, str], int] = {}
-        self._seen = 0
-
-    def catch_up(self, transcript: list[Message]) -> None:
-        for position in range(self._seen, len(transcript)):
-            origins = origins_of(transcript[position])
-            for text in origins.user_text:
-                self._user.add(text, position)
-            for pair in origins.vouched:
-                self._vouched.setdefault(pair, position)
-        self._seen = len(transcript)
+        self._read = 0
+        # These are only for explanations, so they are filled once a call is held.
+        self._results = Texts()
+        self._letters: list[tuple[int, str, str]] = []
+        self._explained = 0
 
     def knows(self, value: Value, *, before: int) -> bool:
+        """Whether the user wrote the value, or a result vouched for it, ahead of a position."""
+        for position, message in enumerate(self._transcript[self._read :], self._read):
+            origins = origins_of(message)
+            for text in origins.user_text:
+                self._user.add(text, position, _USER)
+            for pair in origins.vouched:
+                self._vouched.setdefault(pair, position)
+            self._read = position + 1
         is_vouched = self._vouched.get((value.kind or "", value.text), before) < before
-        return is_vouched or self._user.has(value.text, before)
+        return is_vouched or self._user.find(value.text, before) is not None
+
+    def source(self, text: str, *, before: int) -> str | None:
+        """Where else a text was first seen. This only explains, so it may have been reformatted."""
+        for position, message in enumerate(self._transcript[self._explained :], self._explained):
+            for source, content in _contents(message):
+                self._results.add(content, position, source)
+                self._letters.append((position, source, _letters(content)))
+            self._explained = position + 1
+        found, wanted = self._results.find(text, before), _letters(text)
+        if found or len(wanted) < _SHORTEST_REFORMATTED:
+            return found
+        seen = (
+            source for at, source, letters in self._letters if at < before and wanted in letters
+        )
+        return next(seen, None)
 
 
 _indexes = WeakKeyDictionary[RunState, _Index]()
 
 
 def _index_of(state: RunState) -> _Index:
-    index = _indexes.get(state) or _indexes.setdefault(state, _Index())
-    index.catch_up(state.transcript)
-    return index
+    return _indexes.get(state) or _indexes.setdefault(state, _Index(state.transcript))

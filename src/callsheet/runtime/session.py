@@ -266,11 +266,10 @@ class RunContext(Context[Any]):
 
     def _seen_by(self, state: RunState, turn: int) -> list[Call]:
         """A script or a sub-agent acts on what its caller had seen, too."""
-        untold = {call.id for call in (*state.detached, *state.batch, *state.direct.values())}
         own = [
             call.snapshot()
             for call in list(state.calls.values())
-            if call.parent == state.parent and call.turn < turn and call.id not in untold
+            if call.parent == state.parent and call.told is not None and call.told < turn
         ]
         if state.parent is None:
             return own

@@ -3,6 +3,7 @@
 Arrays are transparent, `*` is any one key, and `""` is the whole value.
 """
 
+import re
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple, TypeAlias
 
@@ -14,6 +15,7 @@ from callsheet.tools.wording import listing, suggestion
 Path: TypeAlias = tuple[str, ...]
 
 _NO_FREE_TEXT = ("date", "date-time", "time", "duration")
+_DATE_OR_TIME = re.compile(r"[\d:.,+ TZPYMWDHS-]{1,40}")
 _MOST_NESTED = 12  # a schema can refer to itself
 
 
@@ -36,7 +38,7 @@ class OriginRules:
         self._schema = schema
         for path in self._kinds:
             self._check_path(path)
-        if unlisted := sorted(set(self._unlisted_text(schema, (), 0))):
+        if unlisted := sorted(set(self._unlisted_text(schema, (), set()))):
             raise UsageError(
                 f"{listing(unlisted)} can carry free text. In origin=, give each the kind of value "
                 'that it must be, like {"order_id": "order"}, or waive it with None.'
@@ -64,6 +66,8 @@ class OriginRules:
         return None if best is None else (best, self._kinds[best])
 
     def _listed(self, value: Any, schemas: list[Any], path: Path) -> Iterator[Value]:
+        if value in (None, "") or any(_is_default(value, schema) for schema in schemas):
+            return
         if isinstance(value, list):
             inside = self._items(schemas)
             for item in value:
@@ -77,11 +81,20 @@ class OriginRules:
                     yield Value(".".join((*path, "*")), key, rule[1] if rule else None)
                 inside = declared.get(key) or self._others(schemas)
                 yield from self._listed(item, inside, (*path, key))
-        elif value not in (None, "") and (rule := self._rule(path)) and rule[1]:
-            is_default = any(_is_default(value, schema) for schema in schemas)
+        elif rule := self._rule(path):
             is_flag = isinstance(value, bool) and len(rule[0]) < len(path)
-            if not (is_default or is_flag):
+            if rule[1] and not is_flag:
                 yield Value(".".join(path), _text(value), rule[1])
+        elif isinstance(value, str) and not self._is_fixed(value, schemas):
+            # A JSON Schema promises less than it seems to: `format` is not enforced, for one.
+            yield Value(".".join(path), value)
+
+    def _is_fixed(self, text: str, schemas: list[Any]) -> bool:
+        return any(
+            text in shape.get("enum", [shape.get("const")])
+            or (shape.get("format") in _NO_FREE_TEXT and _DATE_OR_TIME.fullmatch(text))
+            for shape in self._shapes(schemas, "string")
+        )
 
     def _check_path(self, path: Path) -> None:
         schemas: list[Any] = [self._schema]
@@ -99,22 +112,29 @@ class OriginRules:
                     f"{within}.{suggestion(step, declared)}"
                 )
 
-    def _unlisted_text(self, schema: Any, path: Path, depth: int) -> Iterator[str]:
-        if self._rule(path) or depth > _MOST_NESTED:
+    def _unlisted_text(self, schema: Any, path: Path, visited: set[str]) -> Iterator[str]:
+        """`visited` has the schemas that were searched with nothing inside them listed."""
+        if self._rule(path):
             return
-        for shape in shapes(schema, self._schema):
-            if _is_free_text(shape) and path:
-                yield ".".join(path)
-                return
+        choices = shapes(schema, self._schema)
+        if path and any(map(_is_free_text, choices)):
+            yield ".".join(path)
+            return
+        # A schema can refer to itself, so each is searched once for each path that is listed.
+        visit = repr((self._lists_below(path) and path, schema))
+        if visit in visited:
+            return
+        visited.add(visit)
+        for shape in choices:
             for name, inner in (shape.get("properties") or {}).items():
-                yield from self._unlisted_text(inner, (*path, name), depth + 1)
+                yield from self._unlisted_text(inner, (*path, name), visited)
             for inner in self._others([shape]):
                 # The keys are text too, so the path must be listed whatever the values are.
                 if not self._rule((*path, "*")) and not self._lists_below((*path, "*")):
                     yield ".".join((*path, "*"))
-                yield from self._unlisted_text(inner, (*path, "*"), depth + 1)
+                yield from self._unlisted_text(inner, (*path, "*"), visited)
             for inner in self._items([shape]):
-                yield from self._unlisted_text(inner, path, depth + 1)
+                yield from self._unlisted_text(inner, path, visited)
 
     def _lists_below(self, path: Path) -> bool:
         return any(listed[: len(path)] == path for listed in self._kinds)
@@ -132,7 +152,7 @@ class OriginRules:
 
     def _others(self, schemas: list[Any]) -> list[Any]:
         """The schemas of the values under keys that are not declared."""
-        open_shapes = (shape for shape in self._shapes(schemas, "object") if not is_closed(shape))
+        open_shapes = filter(_takes_other_keys, self._shapes(schemas, "object"))
         return [shape.get("additionalProperties") or {} for shape in open_shapes]
 
     def _items(self, schemas: list[Any]) -> list[Any]:
@@ -186,6 +206,12 @@ def _text(value: Any) -> str:
 
 def _is_default(value: Any, schema: Any) -> bool:
     return isinstance(schema, dict) and "default" in schema and schema["default"] == value
+
+
+def _takes_other_keys(shape: JsonObject) -> bool:
+    """An empty `properties` is how servers say that a tool has no parameters."""
+    is_empty = shape.get("properties") == {} and "additionalProperties" not in shape
+    return not (is_empty or is_closed(shape))
 
 
 def _is_free_text(shape: JsonObject) -> bool:

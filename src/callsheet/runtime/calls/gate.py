@@ -306,7 +306,12 @@ def _for_approval(call: CallState, earlier: Earlier, facts: Facts) -> Action | N
         if facts.provenance is None:
             return Check.ORIGIN
         if not facts.provenance.is_known:
-            return Hold(explained(reason, facts.tool, facts.provenance))
+            if facts.wants_approval is None:
+                return Check.APPROVAL
+            reason = explained(reason, facts.tool, call.taint, facts.provenance)
+            # One approval answers for both, so the reviewer has to hear the tool's own reason too.
+            own = facts.wants_approval
+            return Hold(f"{own.rstrip('.')}, and {reason}" if isinstance(own, str) else reason)
     if held:
         is_approved = call.phase is Phase.APPROVED
         return Hold(

@@ -78,6 +78,16 @@ def _loosened(old: Entry, new: Entry) -> dict[str, list[str]]:
     is_looser["once"] = old.once and new.once != old.once
     is_looser["effect"] = _EFFECTS.index(new.effect) < _EFFECTS.index(old.effect)
     is_looser["allow_tainted"] = new.allow_tainted and not old.allow_tainted
+    # With no `origin`, taint holds every call. With one, only those with an unknown listed value.
+    is_looser["origin"] = new.origin is not None and (
+        old.origin is None
+        or any(kind and new.origin.get(path) != kind for path, kind in old.origin.items())
+        or any(kind is None and path not in old.origin for path, kind in new.origin.items())
+    )
+    is_looser["vouches"] = not new.vouches.items() <= old.vouches.items()
+    is_looser["reveal"] = old.reveal is not True and (
+        new.reveal is True or not set(new.reveal or ()) <= set(old.reveal or ())
+    )
     # A tool that names no resource conflicts with every other.
     keeps_all = old.resource and set(old.resource) <= set(new.resource)
     is_looser["resource"] = new.resource and not keeps_all

@@ -36,6 +36,9 @@ class Entry(BaseModel):
     untrusted: bool = False
     private: bool = False
     allow_tainted: bool = False
+    origin: dict[str, str | None] | None = None
+    vouches: dict[str, str] = {}
+    reveal: bool | list[str] = False
     approval: bool = False
     authorize: bool = False
     once: bool | str = False
@@ -62,6 +65,9 @@ def _entry_of(tool: Tool, former_names: list[str]) -> Entry:
         untrusted=options.untrusted,
         private=options.private,
         allow_tainted=options.allow_tainted,
+        origin=None if options.origin is None else dict(sorted(options.origin.items())),
+        vouches=dict(sorted((options.vouches or {}).items())),
+        reveal=options.reveal is True or sorted(options.reveal or ()) or False,
         approval=options.approval is not None,
         authorize=options.authorize is not None,
         once=options.once,
