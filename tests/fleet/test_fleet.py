@@ -1,96 +1,29 @@
 """Workers in this process, a real Temporal server, and a SQLite store."""
 
 import asyncio
-from contextlib import asynccontextmanager, suppress
+from contextlib import suppress
 from types import SimpleNamespace
-from uuid import uuid4
 
 import pytest
 
 pytest.importorskip("temporalio")
 
-from temporalio import activity
 from temporalio.client import WorkflowFailureError, WorkflowHandle
 from temporalio.service import RPCError, RPCStatusCode
 
 from callsheet import (
     Agent,
     CallsheetError,
-    Context,
     Limits,
     ProviderError,
     RunBusy,
     UsageError,
-    tool,
 )
 from callsheet.fleet import Fleet
-from callsheet.fleet.queue import Queue
 from callsheet.fleet.relay import Relay
-from callsheet.fleet.worker import work
 from callsheet.fleet.workflow import Order
 from callsheet.store import Store
 from callsheet.testing import ScriptedModel, call
-
-
-@pytest.fixture(autouse=True)
-def only_signals_wake_a_run(monkeypatch):
-    monkeypatch.setattr("callsheet.fleet.workflow._FIRST_RECHECK_SECONDS", 3600.0)
-
-
-@pytest.fixture
-def impatient(monkeypatch):
-    monkeypatch.setattr("callsheet.fleet.following._QUIET_SECONDS", 0.0)
-
-
-class Site:
-    """An agent, its queue and its client."""
-
-    def __init__(self, address, store, *steps, **options):
-        self.effects, self.entered, self.leave = [], asyncio.Event(), asyncio.Event()
-        self.model = ScriptedModel(*steps)
-        self.agent = Agent(self.model, self._tools(), store=store, **options)
-        self.queue = Queue(self.agent, address, uuid4().hex)
-        self.fleet = Fleet(self.agent, temporal=address, queue=self.queue.name)
-
-    def _tools(self):
-        @tool(approval=True)
-        async def pay(ctx: Context[object]) -> str:
-            """Pay."""
-            self.effects.append(ctx.deps)
-            return "SECRET receipt"
-
-        async def slow() -> str:
-            """Write slowly."""
-            self.effects.append("slow")
-            self.attempt = activity._Context.current()
-            self.entered.set()
-            await self.leave.wait()
-            return "written"
-
-        return [pay, slow]
-
-    @asynccontextmanager
-    async def worker(self, factory=None, runs=10):
-        drain = asyncio.Event()
-        task = asyncio.create_task(work(self.agent, self.queue, factory, runs, drain, lambda: None))
-        try:
-            yield drain
-        finally:
-            drain.set()
-            self.leave.set()
-            await task
-
-    async def workflow(self, run_id):
-        return (await self.queue.client()).get_workflow_handle(self.queue.workflow_id(run_id))
-
-    async def finish(self, prompt="Go", **options):
-        return await self.fleet.aresult(await self.fleet.asubmit(prompt, **options))
-
-
-@pytest.fixture
-async def site(temporal, tmp_path):
-    async with Store(tmp_path / "runs.db") as store:
-        yield lambda *steps, **options: Site(temporal.address, store, *steps, **options)
 
 
 async def test_a_run_is_submitted_once_however_often_and_takes_a_follow_up(site):
@@ -122,7 +55,7 @@ async def test_a_decision_in_the_store_wakes_a_run_and_deps_are_rebuilt(site):
     await s.agent.aapprove(run.id, run.pending[0].id)  # while there is no worker to hear of it
     async with s.worker(factory):
         events = [type(event).__name__ async for event in s.fleet.astream(run.id)]
-    assert events == ["Replied", "CallStarted", "CallFinished", "Replied", "Run"]
+    assert events == ["Replied", "CallWaiting", "CallStarted", "CallFinished", "Replied", "Run"]
     assert s.effects == ["user 7"]
 
 
@@ -220,7 +153,7 @@ async def test_late_work_does_not_renew_a_limit(site):
     s.leave.set()
     async with s.worker():
         run = await s.finish()
-        await (await s.fleet._start(Order(run.id), "wake")).result()
+        await (await s.queue.start(Order(run.id), "wake")).result()
     assert "limit of 1 turns" in (await s.agent.aload(run.id)).reason
     assert len(s.model.requests) == 1
 
@@ -239,7 +172,8 @@ async def test_a_drain_records_the_running_call_and_another_worker_goes_on(site)
     assert s.effects == ["slow"]
 
 
-async def test_a_missed_heartbeat_neither_cancels_nor_repeats(site):
+async def test_a_missed_heartbeat_neither_cancels_nor_repeats(site, monkeypatch):
+    monkeypatch.setattr("callsheet.fleet.activities._HEARTBEAT_SHARE", 0.01)
     s = site(call("slow"), "Done.")
     async with s.worker():
         run_id = await s.fleet.asubmit("Go")
@@ -312,7 +246,7 @@ async def test_a_run_begun_elsewhere_is_not_awaited_until_it_is_resumed(site, im
 async def test_a_worker_with_another_store_fails_the_client(site, temporal, tmp_path, impatient):
     s = site("Unasked.")
     async with Store(tmp_path / "other.db") as store:
-        stranger = Site(temporal.address, store)
+        stranger = type(s)(temporal.address, store)
         stranger.queue.name = s.queue.name
         async with stranger.worker():
             with pytest.raises(CallsheetError, match="another store"):

@@ -5,7 +5,7 @@ import json
 import logging
 from collections.abc import AsyncIterator, Callable, Coroutine
 from contextlib import AsyncExitStack, asynccontextmanager
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 from inspect import isawaitable
 from typing import Any
 
@@ -14,26 +14,31 @@ from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 
 from callsheet.agent import Agent, runner_of
 from callsheet.errors import RunBusy, StoreError, UsageError
-from callsheet.fleet.run_status import QUEUED, is_over, progress, queued
-from callsheet.fleet.workflow import ADVANCE, HEARTBEAT_SECONDS, STOP, Order, Progress
-from callsheet.journal.records import Ended
-from callsheet.journal.storage import Storage
+from callsheet.fleet.queue import Queue
+from callsheet.fleet.run_status import QUEUED, is_over, is_queued, progress, queued
+from callsheet.fleet.workflow import ADVANCE, NO_DEPS, STOP, Order, Progress
+from callsheet.journal.records import Assigned, Ended, Resumed
 from callsheet.policy.doubt import is_transient
 from callsheet.providers.errors import ProviderError
+from callsheet.runtime.calls.arguments import NeedsNewerCode
 from callsheet.runtime.calls.failures import reason_for
-from callsheet.runtime.config import ToolView
+from callsheet.runtime.loop import STOPPED
 from callsheet.runtime.session import Session
 
 DepsFactory = Callable[[Any], Any]
+
+# Temporal bills each heartbeat. At this share of the timeout, one of them can be lost.
+_HEARTBEAT_SHARE = 0.4
+_LONGEST_DEPLOY = timedelta(hours=1)  # for which a call that needs newer code is left to others
 
 log = logging.getLogger("callsheet")
 
 
 class Activities:
-    def __init__(self, agent: Agent, store: Storage, make_deps: DepsFactory | None) -> None:
+    def __init__(self, agent: Agent, queue: Queue, make_deps: DepsFactory | None) -> None:
         self._runner = runner_of(agent)
         self._config = self._runner.config
-        self._store = store
+        self._queue = queue
         self._make_deps = make_deps
 
     @activity.defn(name=ADVANCE)
@@ -45,46 +50,53 @@ class Activities:
         return await _attend(self._stop(order))
 
     async def _advance(self, order: Order) -> Progress:
-        try:
-            deps, view = await self._deps(order), await self._config.view()
-        except Exception as error:
-            async with self._session(order, self._config.latest_view) as session:
-                session.log_failure(f"Run {order.run_id} could not be prepared", error)
-                if not (_will_pass(error) or is_over(session.state)):
+        async with self._session(order) as session:
+            state, assigned = session.state, self._assign(session, order)
+            # The worker that was asked may have let go of the run before it heard.
+            if is_queued(state) and state.stop_request and not state.spoke_since_stop:
+                await self._runner.end(session, STOPPED)
+            if not is_over(state):
+                try:
+                    await self._prepare(session, assigned)
+                    await self._runner.advance(session, pause=_reason_to_hand_over)
+                except Exception as error:
                     _record_failure(session, error)
-            raise
-        async with self._session(order, view, deps) as session:
-            if not is_over(session.state):
-                await self._resume(session)
-            return progress(session.state)
-
-    async def _resume(self, session: Session) -> None:
-        try:
-            await self._runner.advance(session, pause=_reason_to_hand_over)
-        except Exception as error:
-            _record_failure(session, error)
-            raise
+                    raise
+            return progress(state)
 
     async def _stop(self, order: Order) -> Progress:
-        async with self._session(order, self._config.latest_view) as session:
+        async with self._session(order) as session:
+            state = session.state
+            # The client also asks a live run to stop, which is quicker than Temporal's word.
+            has_stopped = state.ended is not None and state.ended.reason == STOPPED
             # A run that failed as it was taken up is over, but may still have calls to run.
-            if session.state.batch or not is_over(session.state):
-                await self._runner.end(session, "cancelled")
-            return progress(session.state)
+            if has_stopped or any(state.open_calls()) or state.batch or not is_over(state):
+                await self._runner.cancel(session)
+            return progress(state)
 
-    async def _deps(self, order: Order) -> Any:
-        value = json.loads(order.deps)
-        if self._make_deps is None:
-            return value
-        deps = await asyncio.to_thread(self._make_deps, value)
-        return await deps if isawaitable(deps) else deps
+    def _assign(self, session: Session, order: Order) -> Assigned:
+        """Keep the queue and the deps in the journal, for a message that outlives the workflow."""
+        last = session.state.assigned
+        deps = last.deps if last and order.deps == NO_DEPS else order.deps
+        if last is None or (last.queue, last.deps) != (self._queue.name, deps):
+            session.record(last := Assigned(self._queue.name, deps))
+        return last
+
+    async def _prepare(self, session: Session, assigned: Assigned) -> None:
+        try:
+            deps = json.loads(assigned.deps)
+            if self._make_deps:
+                deps = await asyncio.to_thread(self._make_deps, deps)
+                deps = await deps if isawaitable(deps) else deps
+            session.provide(await self._config.view(), deps)
+        except Exception as error:
+            session.log_failure(f"Run {session.run_id} could not be prepared", error)
+            raise
 
     @asynccontextmanager
-    async def _session(
-        self, order: Order, view: ToolView, deps: Any = None
-    ) -> AsyncIterator[Session]:
+    async def _session(self, order: Order) -> AsyncIterator[Session]:
         async with AsyncExitStack() as stack:
-            held = self._runner.session(self._store, order.run_id, view, deps)
+            held = self._runner.session(self._queue.store, order.run_id, self._config.latest_view)
             try:
                 session = await stack.enter_async_context(held)
             except (StoreError, UsageError) as error:
@@ -102,13 +114,16 @@ async def _attend(work: Coroutine[Any, Any, Progress]) -> Progress:
     Temporal also cancels an attempt that it has given up on. That one stops between turns.
     """
     task = asyncio.create_task(work)
+    silence = activity.info().heartbeat_timeout  # shorter in workflows that 0.1.0 scheduled
+    assert silence is not None
     while not task.done():
-        activity.heartbeat()
         try:
-            await asyncio.wait([task], timeout=HEARTBEAT_SECONDS)
+            await asyncio.wait([task], timeout=silence.total_seconds() * _HEARTBEAT_SHARE)
         except asyncio.CancelledError:
             if (why := activity.cancellation_details()) and why.cancel_requested:
                 task.cancel()
+        if not task.done():
+            activity.heartbeat()
     if error := task.exception():
         raise _without_text(error)
     return task.result()
@@ -121,13 +136,23 @@ def _reason_to_hand_over() -> str | None:
 def _will_pass(error: BaseException) -> bool:
     if isinstance(error, ProviderError):
         return error.retryable
+    if isinstance(error, NeedsNewerCode):
+        return datetime.now(UTC) - activity.info().scheduled_time < _LONGEST_DEPLOY
     return isinstance(error, RunBusy | StoreError) or is_transient(error)
 
 
 def _record_failure(session: Session, error: Exception) -> None:
     reason = session.scrubber.text(reason_for(error))
-    log.warning("Run %s stopped: %s", session.run_id, reason)
-    session.record(queued(after=reason) if _will_pass(error) else Ended("stopped", reason))
+    if not _will_pass(error):
+        log.warning("Run %s stopped: %s", session.run_id, reason)
+        session.record(Ended("stopped", reason))
+    elif isinstance(error, NeedsNewerCode):
+        log.warning("Run %s is left for a newer worker: %s", session.run_id, reason)
+    else:
+        log.warning("Run %s will be tried again: %s", session.run_id, reason)
+        if session.state.has_new_input:  # which renews the limits, though the run did not get to it
+            session.record(Resumed())
+        session.record(queued(after=reason))
 
 
 def _without_text(error: BaseException) -> ApplicationError:

@@ -1,25 +1,31 @@
 """The application's side of a fleet."""
 
+import asyncio
 import secrets
-from collections.abc import AsyncGenerator, Generator
+from collections.abc import AsyncGenerator, Generator, Mapping
+from contextlib import aclosing, suppress
 from typing import Any
 
-from temporalio.client import WorkflowFailureError, WorkflowHandle
-from temporalio.common import WorkflowIDConflictPolicy
+from temporalio.client import WorkflowFailureError
 
 from callsheet.agent import Agent, runner_of
 from callsheet.concurrency.blocking import block, iterate
 from callsheet.errors import CallsheetError
-from callsheet.events import Event
+from callsheet.events import Event, TextDelta
 from callsheet.fleet import submission
 from callsheet.fleet.following import follow
+from callsheet.fleet.outages import patiently
 from callsheet.fleet.queue import Queue
 from callsheet.fleet.run_status import is_over
-from callsheet.fleet.workflow import Order, RunWorkflow
+from callsheet.fleet.workflow import NO_DEPS, Order
 from callsheet.journal.run import Run
 from callsheet.journal.state import RunState
-from callsheet.journal.storage import check_run_id
+from callsheet.journal.storage import check_labels, check_run_id
 from callsheet.providers.prompts import PromptInput, as_prompt
+from callsheet.runtime import runner
+from callsheet.runtime.runner import NOT_GIVEN
+
+_NUDGE_SECONDS = 1.0
 
 
 class Fleet:
@@ -36,42 +42,134 @@ class Fleet:
     def __init__(
         self, agent: Agent, *, temporal: str | None = None, queue: str = "callsheet"
     ) -> None:
-        self._agent = agent
         self._queue = Queue(agent, temporal, queue)
+        self._agent = agent
+        self._config = runner_of(agent).config
+        self._store = self._queue.store
 
-    def submit(self, prompt: PromptInput, *, deps: Any = None, run_id: str | None = None) -> str:
+    def submit(
+        self,
+        prompt: PromptInput,
+        *,
+        deps: Any = None,
+        run_id: str | None = None,
+        labels: Mapping[str, str] | None = None,
+    ) -> str:
         """Queue a run and return its id. With a `run_id`, this is safe to repeat.
 
-        `deps` is a small JSON value for the workers' factory, and Temporal keeps it.
+        `deps` is a small JSON value for the workers' factory. Temporal and the store keep it.
+        `labels` are as for `Agent.run`.
         """
-        return block(self.asubmit(prompt, deps=deps, run_id=run_id))
+        return block(self.asubmit(prompt, deps=deps, run_id=run_id, labels=labels))
 
     async def asubmit(
-        self, prompt: PromptInput, *, deps: Any = None, run_id: str | None = None
+        self,
+        prompt: PromptInput,
+        *,
+        deps: Any = None,
+        run_id: str | None = None,
+        labels: Mapping[str, str] | None = None,
     ) -> str:
-        first, is_id_new = as_prompt(prompt), run_id is None
+        """The async form of `submit`."""
+        first, labels, is_id_new = as_prompt(prompt), check_labels(labels), run_id is None
         run_id = f"run_{secrets.token_hex(8)}" if run_id is None else check_run_id(run_id)
         order = Order(run_id, submission.encode_deps(deps))
         await self._queue.client()  # so that a wrong address leaves no run behind
-        if await submission.begin(self._queue.store, run_id, first, is_id_new=is_id_new):
-            await self._start(order)
+        if await patiently(
+            submission.begin, self._store, run_id, first, labels, is_id_new=is_id_new
+        ):
+            await self._queue.start(order)
         return run_id
 
     def resume(self, run_id: str, prompt: PromptInput | None = None, *, deps: Any = None) -> None:
-        """Queue a stopped run again, or a follow-up prompt."""
+        """Queue a stopped run again, or a follow-up prompt. Any `deps` replace the run's."""
         block(self.aresume(run_id, prompt, deps=deps))
 
     async def aresume(
         self, run_id: str, prompt: PromptInput | None = None, *, deps: Any = None
     ) -> None:
-        order = Order(check_run_id(run_id), submission.encode_deps(deps))
+        """The async form of `resume`."""
+        order = Order(_id_of(run_id), submission.encode_deps(deps))
         await self._queue.client()
-        if prompt is not None:
-            await submission.follow_up(self._queue.store, run_id, as_prompt(prompt))
-        elif not await submission.requeue(self._queue.store, run_id) and deps is None:
-            await self._start(order, "wake")  # as after an approval: it keeps the deps that it has
-            return
-        await self._start(order, "resume", order.deps)
+        if prompt is None:
+            await patiently(submission.requeue, self._store, order.run_id)
+        else:
+            await patiently(submission.follow_up, self._store, order.run_id, as_prompt(prompt))
+        await self._hand_to_a_worker(order)
+
+    def send(
+        self, run: Run | str, prompt: PromptInput, *, id: str | None = None, deps: Any = None
+    ) -> None:
+        """Store a user's message, and have a worker answer it. Calls that wait go on waiting.
+
+        Args:
+            run: A `Run`, or its id.
+            prompt: As for `submit`.
+            id: The message's own id, so that it is stored once however often it is sent.
+            deps: In place of the run's, from the next time that a worker takes it up.
+        """
+        block(self.asend(run, prompt, id=id, deps=deps))
+
+    async def asend(
+        self, run: Run | str, prompt: PromptInput, *, id: str | None = None, deps: Any = None
+    ) -> None:
+        """The async form of `send`."""
+        order, message = Order(_id_of(run), submission.encode_deps(deps)), as_prompt(prompt)
+        id = runner.new_message_id() if id is None else id  # the same on every try
+        await self._queue.client()
+        await patiently(runner.send, self._store, order.run_id, message, id)
+        await self._hand_to_a_worker(order)
+
+    def settle(
+        self,
+        run: Run | str,
+        call_id: str,
+        *,
+        value: Any = NOT_GIVEN,
+        error: str | None = None,
+        by: str | None = None,
+    ) -> None:
+        """Record a call's outcome, as `Agent.settle` does. A run that waited for it goes on."""
+        block(self.asettle(run, call_id, value=value, error=error, by=by))
+
+    async def asettle(
+        self,
+        run: Run | str,
+        call_id: str,
+        *,
+        value: Any = NOT_GIVEN,
+        error: str | None = None,
+        by: str | None = None,
+    ) -> None:
+        """The async form of `settle`."""
+        run_id, config = _id_of(run), self._config
+        await patiently(runner.settle, self._store, run_id, call_id, value, error, by, config)
+        await self._nudge(run_id)
+
+    def stop(self, run: Run | str) -> None:
+        """Have a run end as `"stopped"`, as `Agent.stop` does. It needs no worker, unlike `cancel`.
+
+        Writes under way finish and are recorded. A message, or `resume`, makes the run go on.
+        """
+        block(self.astop(run))
+
+    async def astop(self, run: Run | str) -> None:
+        """The async form of `stop`."""
+        await patiently(runner.stop, self._store, _id_of(run), self._config)
+        await self._nudge(_id_of(run))
+
+    def follow(self, run: Run | str, *, after: int = 0) -> Generator[Event | Run, None, None]:
+        """Yield a run's recorded events, as `Agent.follow` does, and then its `result`.
+
+        Args:
+            run: A `Run`, or its id.
+            after: How many events to leave out: those that `follow` has already given this client.
+        """
+        return iterate(self.afollow(run, after=after))
+
+    def afollow(self, run: Run | str, *, after: int = 0) -> AsyncGenerator[Event | Run, None]:
+        """The async form of `follow`."""
+        return follow(self._queue, _id_of(run), self._config.output, after)
 
     def result(self, run_id: str) -> Run:
         """The run, once it is done, has stopped for good, or needs a decision.
@@ -81,47 +179,56 @@ class Fleet:
         return block(self.aresult(run_id))
 
     async def aresult(self, run_id: str) -> Run:
-        (run,) = [item async for item in self.astream(run_id) if isinstance(item, Run)]
+        """The async form of `result`."""
+        (run,) = [item async for item in self.afollow(run_id) if isinstance(item, Run)]
         return run
 
     def stream(self, run_id: str) -> Generator[Event | Run, None, None]:
-        """Yield the run's recorded events, then its `result`. Closing this cancels nothing."""
+        """`follow` a run from its start, without the text deltas. Closing this cancels nothing."""
         return iterate(self.astream(run_id))
 
-    def astream(self, run_id: str) -> AsyncGenerator[Event | Run, None]:
-        return follow(self._queue, check_run_id(run_id), runner_of(self._agent).config.output)
+    async def astream(self, run_id: str) -> AsyncGenerator[Event | Run, None]:
+        """The async form of `stream`."""
+        async with aclosing(self.afollow(run_id)) as items:
+            async for item in items:
+                if not isinstance(item, TextDelta):
+                    yield item
 
     def cancel(self, run_id: str) -> Run:
         """Interrupt a run and withdraw its pending calls. Returns once a worker has done so."""
         return block(self.acancel(run_id))
 
     async def acancel(self, run_id: str) -> Run:
-        await self._agent.aload(check_run_id(run_id))
-        handle = await self._start(Order(run_id), "cancel")
+        """The async form of `cancel`."""
+        run_id = _id_of(run_id)
+        await self._queue.client()
+        # Temporal tells a worker only at its next heartbeat, and the store tells it at once.
+        await patiently(runner.request_stop, self._store, run_id, is_urgent=True)
+        handle = await self._queue.start(Order(run_id), "cancel")
         try:
             with self._queue.explained():
                 await handle.result()
         except WorkflowFailureError as error:
-            journal = await self._queue.store.read(run_id)
+            journal = await patiently(self._store.read, run_id)
             if journal and not is_over(RunState(journal.records)):
                 raise CallsheetError(
                     f"A worker failed to cancel run {run_id!r}. See its log, check that the "
                     f"workers of queue {self._queue.name!r} have this store, then cancel again."
                 ) from error
-        return await self._agent.aload(run_id)
+        return await patiently(self._agent.aload, run_id)
 
-    async def _start(
-        self, order: Order, signal: str | None = None, *arguments: str
-    ) -> WorkflowHandle[RunWorkflow, None]:
-        """Start the run's workflow unless it is open, and signal it in the same step."""
-        client = await self._queue.client()
-        with self._queue.explained():
-            return await client.start_workflow(
-                RunWorkflow.run,
-                order,
-                id=self._queue.workflow_id(order.run_id),
-                task_queue=self._queue.name,
-                id_conflict_policy=WorkflowIDConflictPolicy.USE_EXISTING,
-                start_signal=signal,
-                start_signal_args=arguments,
-            )
+    async def _hand_to_a_worker(self, order: Order) -> None:
+        if order.deps == NO_DEPS:
+            await self._queue.start(order, "wake")
+        else:
+            await self._queue.start(order, "resume", order.deps)
+
+    async def _nudge(self, run_id: str) -> None:
+        """This only saves time: the store has what matters, and the workers look there."""
+        with suppress(CallsheetError, TimeoutError):
+            async with asyncio.timeout(_NUDGE_SECONDS):
+                await self._queue.wake(run_id)
+
+
+def _id_of(run: Run | str) -> str:
+    return run.id if isinstance(run, Run) else check_run_id(run)

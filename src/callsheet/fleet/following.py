@@ -1,49 +1,43 @@
-"""A run's events, read from its journal as it grows."""
+"""Following a run that may be waiting for a worker."""
 
-import asyncio
 import time
-from collections.abc import AsyncGenerator, Iterator
+from collections.abc import AsyncGenerator
 
 from callsheet.errors import CallsheetError
-from callsheet.events import CallFinished, CallStarted, Event, ProviderCalled, Replied
+from callsheet.events import Event
+from callsheet.fleet.outages import patiently
 from callsheet.fleet.queue import Queue
 from callsheet.fleet.run_status import is_at_rest
-from callsheet.journal.records import Finished, Proposed, Record, Started
-from callsheet.journal.run import Run, snapshot
+from callsheet.journal.run import OutputReader, Run
 from callsheet.journal.state import RunState
-from callsheet.journal.storage import no_such_run
-from callsheet.runtime.builtins import Output
+from callsheet.journal.storage import Journal
+from callsheet.runtime import following
 
-_FIRST_PAUSE, _LONGEST_PAUSE = 0.05, 1.0
 _QUIET_SECONDS = 10.0  # far longer than a client takes between its two writes
 
 
-async def follow(
-    queue: Queue, run_id: str, output: Output | None
+def follow(
+    queue: Queue, run_id: str, output: OutputReader | None, after: int
 ) -> AsyncGenerator[Event | Run, None]:
-    """Yield the events from the first on and, once it is at rest, the `Run`."""
-    store, seen, pause = queue.store, 0, _FIRST_PAUSE
+    """Yield the events but the first `after` and, once the run needs no worker, the `Run`."""
     quiet_since, is_missing = time.monotonic(), False
-    while journal := await store.read(run_id):
-        # Folded anew each time, as a database that crashes can lose its last unsynced records.
-        state = RunState(journal.records[:seen])
-        for record in journal.records[seen:]:
-            state.apply(record)
-            for event in _events(record, state):
-                yield event
+
+    async def has_come_to_rest(journal: Journal, state: RunState) -> bool:
+        nonlocal quiet_since, is_missing
         if is_at_rest(journal, state):
-            yield snapshot(run_id, state, store, output, is_running=False)
-            return
-        if journal.is_running or len(journal.records) > seen:
+            return True
+        if journal.is_running or journal.records:
             quiet_since, is_missing = time.monotonic(), False
         elif is_missing:  # only after one more read, as a run that ends also leaves the queue
             raise _stranded(run_id, queue)
         elif time.monotonic() - quiet_since > _QUIET_SECONDS:
             is_missing, quiet_since = await queue.lacks(run_id), time.monotonic()
-        pause = _FIRST_PAUSE if len(journal.records) > seen else min(2 * pause, _LONGEST_PAUSE)
-        seen = len(journal.records)
-        await asyncio.sleep(pause)
-    raise no_such_run(run_id)
+        return False
+
+    async def read(run_id: str, start: int) -> Journal | None:
+        return await patiently(queue.store.read, run_id, start)
+
+    return following.follow(queue.store, run_id, output, after, has_come_to_rest, read)
 
 
 def _stranded(run_id: str, queue: Queue) -> CallsheetError:
@@ -52,14 +46,3 @@ def _stranded(run_id: str, queue: Queue) -> CallsheetError:
         "elsewhere, its submission failed midway, or a worker with another store dropped it. "
         "Check the queue and its workers, then call `Fleet.resume` with the run's deps."
     )
-
-
-def _events(record: Record, state: RunState) -> Iterator[Event]:
-    match record:
-        case Proposed():
-            yield from map(ProviderCalled, record.reply.provider_calls)
-            yield Replied(record.reply, record.duration)
-        case Started():
-            yield CallStarted(state.calls[record.call_id].snapshot())
-        case Finished():
-            yield CallFinished(state.calls[record.call_id].snapshot())

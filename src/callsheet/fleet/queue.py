@@ -3,15 +3,18 @@
 import asyncio
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from datetime import timedelta
 from urllib.parse import quote
 
 from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest
-from temporalio.client import Client, WorkflowExecutionStatus
+from temporalio.client import Client, WorkflowExecutionStatus, WorkflowHandle
+from temporalio.common import WorkflowIDConflictPolicy
 from temporalio.envconfig import ClientConfig, ClientConnectConfig
 from temporalio.service import RPCError, RPCStatusCode
 
 from callsheet.agent import Agent, runner_of
 from callsheet.errors import CallsheetError, UsageError
+from callsheet.fleet.workflow import Order, RunWorkflow
 
 _LOCAL = "127.0.0.1:7233"
 _PATIENCE_SECONDS = 5.0
@@ -50,6 +53,35 @@ class Queue:
             request = DescribeNamespaceRequest(namespace=client.namespace)
             await client.workflow_service.describe_namespace(request, retry=True)
         await self.store.decided(1)
+
+    async def start(
+        self, order: Order, signal: str | None = None, *arguments: str
+    ) -> WorkflowHandle[RunWorkflow, None]:
+        """Start the run's workflow unless it is open, and signal it in the same step."""
+        client = await self.client()
+        with self.explained():
+            return await client.start_workflow(
+                RunWorkflow.run,
+                order,
+                id=self.workflow_id(order.run_id),
+                task_queue=self.name,
+                id_conflict_policy=WorkflowIDConflictPolicy.USE_EXISTING,
+                start_signal=signal,
+                start_signal_args=arguments,
+            )
+
+    async def wake(self, run_id: str) -> bool:
+        """Have the run's workflow look at its journal. False means that it has no open one."""
+        handle = (await self.client()).get_workflow_handle(self.workflow_id(run_id))
+        with self.explained():
+            try:
+                patience = timedelta(seconds=_PATIENCE_SECONDS)
+                await handle.signal(RunWorkflow.wake, rpc_timeout=patience)
+            except RPCError as error:
+                if error.status == RPCStatusCode.NOT_FOUND:
+                    return False
+                raise
+        return True
 
     async def lacks(self, run_id: str) -> bool:
         """Whether Temporal says that the run has no open workflow. Silence is no such answer."""

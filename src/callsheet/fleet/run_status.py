@@ -6,9 +6,10 @@ Temporal may deliver work twice or late, so the journal has the last word.
 import time
 
 from callsheet.fleet.workflow import Progress
-from callsheet.journal.records import Ended, News
+from callsheet.journal.records import Ended
 from callsheet.journal.state import RunState
 from callsheet.journal.storage import Journal
+from callsheet.runtime.runner import calls_for_more
 
 QUEUED = "queued for a worker"
 
@@ -24,6 +25,14 @@ def is_queued(state: RunState) -> bool:
     return state.ended is None or (state.ended.reason or "").startswith(QUEUED)
 
 
+def needs_worker(state: RunState) -> bool:
+    """Whether the run has work to do now."""
+    if is_queued(state) or calls_for_more(state, has_late_news=False):
+        return True
+    # The outcome of a call that was only in doubt can wait for the next turn.
+    return state.has_new_input and bool(state.inbox or state.batch or state.detached)
+
+
 def is_over(state: RunState) -> bool:
     """Whether only a client can make the run go on."""
     return progress(state).status in ("done", "stopped")
@@ -31,14 +40,13 @@ def is_over(state: RunState) -> bool:
 
 def is_at_rest(journal: Journal, state: RunState) -> bool:
     """Whether the run is over, or waits for a decision or a result that has not come."""
-    if journal.is_running or is_queued(state):
+    if journal.is_running or needs_worker(state):
         return False
-    has_news = isinstance(journal.records[-1], News) or not state.pending
-    return is_over(state) or not (has_news or any(left < 0 for left in _seconds_left(state)))
+    return is_over(state) or (bool(state.pending) and min(_seconds_left(state), default=0) >= 0)
 
 
 def progress(state: RunState) -> Progress:
-    if state.ended is None or is_queued(state):
+    if state.ended is None or needs_worker(state):
         return Progress("queued")
     expiries = (max(left, 0) + _SOONEST_SECONDS for left in _seconds_left(state))
     return Progress(state.ended.status, min(expiries, default=None))

@@ -8,10 +8,11 @@ from contextlib import asynccontextmanager, suppress
 
 from callsheet.errors import RunBusy, UsageError
 from callsheet.fleet.run_status import is_over, is_queued, queued
-from callsheet.journal.records import Began, Prompted
+from callsheet.journal.records import Began, Prompted, Resumed, Sent
 from callsheet.journal.state import RunState
-from callsheet.journal.storage import Lease, Storage, no_such_run, run_exists
+from callsheet.journal.storage import Lease, Storage, journal_of, run_exists
 from callsheet.messages import Prompt
+from callsheet.runtime.runner import new_message_id
 
 _DEPS_BYTES = 16_384
 _TRIES, _PAUSE_SECONDS = 20, 0.1
@@ -28,7 +29,9 @@ def encode_deps(deps: object) -> str:
     return text
 
 
-async def begin(store: Storage, run_id: str, prompt: Prompt, *, is_id_new: bool) -> bool:
+async def begin(
+    store: Storage, run_id: str, prompt: Prompt, labels: dict[str, str], *, is_id_new: bool
+) -> bool:
     """Record a run unless it is there already. False means that it needs no worker any more."""
     journal = None
     if not is_id_new:
@@ -38,40 +41,49 @@ async def begin(store: Storage, run_id: str, prompt: Prompt, *, is_id_new: bool)
     if not records:
         async with _held(store, run_id, new=None) as lease:
             if not (records := lease.records):
-                for record in (Began(secrets.token_hex(16)), Prompted(prompt), queued()):
-                    lease.append(record)
+                lease.append(Began(secrets.token_hex(16), labels=labels))
+                _queue(lease, prompt)
                 return True
-    if next((each.prompt for each in records if isinstance(each, Prompted)), None) != prompt:
+    state = RunState(records)
+    prompts = (
+        each.prompt
+        for each in records
+        if isinstance(each, Sent) or (isinstance(each, Prompted) and each.by_user)
+    )
+    if next(prompts, None) != prompt or state.labels != labels:
         raise run_exists(run_id)
-    return not is_over(RunState(records))
+    return not is_over(state)
 
 
-async def requeue(store: Storage, run_id: str) -> bool:
-    """Have a stopped run go on. False means that it had not stopped."""
-    journal = await store.read(run_id)
-    if journal is None:
-        raise no_such_run(run_id)
-    if _is_stopped(RunState(journal.records)):
+async def requeue(store: Storage, run_id: str) -> None:
+    """Have a run go on, if it has stopped."""
+    if _is_stopped(RunState((await journal_of(store, run_id)).records)):
         async with _held(store, run_id, new=False) as lease:
             if _is_stopped(RunState(lease.records)):
-                lease.append(queued())
-                return True
-    return False
+                lease.append(Resumed())  # its limits start afresh
+                _queue(lease)
 
 
 async def follow_up(store: Storage, run_id: str, prompt: Prompt) -> None:
     """Add a prompt, unless the same one still waits for its answer."""
     async with _held(store, run_id, new=False) as lease:
         state = RunState(lease.records)
-        is_repeat = state.messages[-1] == prompt
-        if state.batch or (is_queued(state) and not is_repeat):
+        is_repeat = [*state.messages[-1:], *state.inbox.values()][-1:] == [prompt]
+        if state.batch or any(state.open_calls()) or (is_queued(state) and not is_repeat):
             raise RunBusy(
-                f"Run {run_id!r} has not finished with its last prompt. "
-                "Decide its pending calls and wait for it, or cancel it, then send this one."
+                f"Run {run_id!r} has not finished with its last prompt. Decide its pending calls "
+                "and wait for it, or cancel it. To talk to it meanwhile, use `send`."
             )
-        if not is_repeat:
-            lease.append(Prompted(prompt))
-        lease.append(queued())
+        if not is_queued(state):
+            lease.append(Resumed())
+        _queue(lease, None if is_repeat else prompt)
+
+
+def _queue(lease: Lease, prompt: Prompt | None = None) -> None:
+    # Sent as a message, since only a worker can search for the tools that are to go ahead of it.
+    if prompt:
+        lease.append(Sent(new_message_id(), prompt))
+    lease.append(queued())
 
 
 def _is_stopped(state: RunState) -> bool:

@@ -1,4 +1,4 @@
-"""A worker's life: take runs from a queue, relay decisions, and drain."""
+"""A worker's life: take runs from a queue, relay news, and drain."""
 
 import asyncio
 from collections.abc import Callable
@@ -10,7 +10,7 @@ from callsheet.agent import Agent
 from callsheet.fleet.activities import Activities, DepsFactory
 from callsheet.fleet.queue import Queue
 from callsheet.fleet.relay import Relay
-from callsheet.fleet.workflow import HEARTBEAT_SECONDS, RunWorkflow
+from callsheet.fleet.workflow import RunWorkflow
 
 _LONGEST_DRAIN = timedelta(days=1)  # whoever sent SIGTERM decides when to send SIGKILL
 
@@ -25,7 +25,7 @@ async def work(
 ) -> None:
     """Advance up to `runs` runs at once until `drain` is set, then hand them over."""
     await queue.check()
-    activities = Activities(agent, queue.store, make_deps)
+    activities = Activities(agent, queue, make_deps)
     worker = Worker(
         await queue.client(),
         task_queue=queue.name,
@@ -34,7 +34,7 @@ async def work(
         # The sandbox would import callsheet anew for each run, to guard a few lines of our own.
         workflow_runner=UnsandboxedWorkflowRunner(),
         max_concurrent_activities=runs,
-        max_heartbeat_throttle_interval=timedelta(seconds=HEARTBEAT_SECONDS),
+        max_heartbeat_throttle_interval=timedelta(seconds=1),  # the activities set the pace
         sticky_queue_schedule_to_start_timeout=timedelta(seconds=2),
         graceful_shutdown_timeout=_LONGEST_DRAIN,
     )

@@ -11,9 +11,9 @@ from temporalio import workflow
 from temporalio.common import RetryPolicy
 
 ADVANCE, STOP = "callsheet.advance", "callsheet.stop"
-HEARTBEAT_SECONDS = 1.0
+NO_DEPS = "null"
 
-_SILENCE = timedelta(seconds=10)  # after which a worker is taken for dead
+_SILENCE = timedelta(seconds=25)  # after which a worker is taken for dead
 _NO_DEADLINE = timedelta(days=365)  # Temporal demands one; a run's own is `Limits.seconds`
 _RETRIES = RetryPolicy(maximum_interval=timedelta(seconds=10))
 _FIRST_RECHECK_SECONDS = 60.0
@@ -21,15 +21,15 @@ _FIRST_RECHECK_SECONDS = 60.0
 
 @dataclass(frozen=True)
 class Order:
-    """`deps` is JSON text."""
+    """`deps` is JSON text. With `NO_DEPS`, a run keeps those that it was given last."""
 
     run_id: str
-    deps: str = "null"
+    deps: str = NO_DEPS
 
 
 @dataclass(frozen=True)
 class Progress:
-    """`status` is a run's, or "queued". `expiry` is the seconds until a request for approval's."""
+    """`status` is a run's, or "queued". `expiry` is the seconds until a call's wait runs out."""
 
     status: str
     expiry: float | None = None

@@ -76,6 +76,7 @@ class MemoryStorage:
 
     async def decided(self, limit: int, *, any_status: bool = False) -> list[str]:
         unseen = {run for run, inbox in list(self._news.items()) if inbox.seen < len(inbox.news)}
+        unseen -= self._leased if any_status else set()
         waiting = await self.runs(RunFilter(None if any_status else "waiting"), len(self._journals))
         return [run.id for run in reversed(waiting) if run.id in unseen][:limit]
 

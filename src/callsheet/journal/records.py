@@ -27,9 +27,23 @@ class Began(_Timed):
 
 @dataclass(slots=True)
 class Resumed(_Timed):
-    """A caller took the run up again. `has_deps` says that it gave the run its first deps."""
+    """A caller took the run up again.
+
+    Attributes:
+        has_deps: It gave the run its first deps.
+        keeps_limits: Nobody asked for more work, so what the run has used still counts.
+    """
 
     has_deps: bool = False
+    keeps_limits: bool = False
+
+
+@dataclass(slots=True)
+class Assigned(_Timed):
+    """The run belongs to a fleet's `queue`, whose workers build its deps from the JSON `deps`."""
+
+    queue: str
+    deps: str = "null"
 
 
 @dataclass(slots=True)
@@ -54,7 +68,9 @@ class Sent(_Timed):
 
 @dataclass(slots=True)
 class StopRequested(_Timed):
-    """Someone asked the run's owner to stop."""
+    """Someone asked the run's owner to stop. If it `is_urgent`, a slow write is interrupted."""
+
+    is_urgent: bool = False
 
 
 @dataclass(slots=True)
@@ -348,5 +364,5 @@ class Nested(_Timed):
 
 
 Record: TypeAlias = (
-    TalkRecord | CallRecord | Delivered | Sent | StopRequested | TaintCleared | Nested
+    TalkRecord | CallRecord | Delivered | Sent | StopRequested | TaintCleared | Assigned | Nested
 )

@@ -4,11 +4,13 @@ import re
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from operator import attrgetter
+from typing import NamedTuple
 
 from callsheet.calls import Call
 from callsheet.journal.calls import CallState
 from callsheet.journal.records import (
     Answered,
+    Assigned,
     Began,
     CallRecord,
     Compacted,
@@ -18,6 +20,7 @@ from callsheet.journal.records import (
     Joined,
     Loaded,
     Nested,
+    News,
     Notified,
     Offered,
     Prompted,
@@ -49,6 +52,14 @@ _IMAGE_CHARS = 5_000  # as costly in tokens as an image
 _PAGE = re.compile(rb"/Type\s*/Page\b")
 
 
+class Expense(NamedTuple):
+    """A reply that counts towards the limits. `parent` is the call inside which it was made."""
+
+    parent: str | None
+    reply: Reply
+    turns: int
+
+
 class RunState:
     """Everything that is known of a run, or of one script or sub-agent in it."""
 
@@ -62,6 +73,7 @@ class RunState:
         self.unreported: dict[str, CallState] = {}  # ended, but the model has yet to hear
         self.scopes: dict[str, RunState] = {}
         self.billed: list[Reply] = []
+        self.expenses: list[Expense] = []  # since the run's limits last started afresh
 
         # The conversation.
         self.parent: str | None = None
@@ -88,6 +100,13 @@ class RunState:
         self.was_stopped = False  # since the model last replied
         self.is_stopping = False  # a stop was requested, and has not been carried out
         self.spoke_since_stop = False
+
+        # For a fleet, which has to tell from the journal alone whether and how the run goes on.
+        self.assigned: Assigned | None = None
+        self.has_new_input = False  # a decision, a result or a message has come since it ended
+        self.stop_request: StopRequested | None = None  # since it was last taken up
+        self.seconds = 0.0  # for which it has been advanced, over the same span as `expenses`
+        self._clock = 0.0
 
         # Since the user last spoke.
         self.task: Prompt | None = None
@@ -155,11 +174,14 @@ class RunState:
             scope.started, scope.doubted = self.started, self.doubted
             scope.unreported, scope.scopes, scope.billed = self.unreported, self.scopes, self.billed
             self.calls[call_id].is_composite = True  # format 1 does not say so in `Started`
+            scope.expenses = self.expenses
             scope.parent, scope.taint = call_id, self.calls[call_id].taint
         return self.scopes[call_id]
 
     def apply(self, record: Record) -> None:
         """Take in the journal's next record."""
+        if self.ended and isinstance(record, News) and not isinstance(record, StopRequested):
+            self.has_new_input = True
         if isinstance(record, CallRecord):
             self._advance(self.calls[record.call_id], record)
             return
@@ -194,15 +216,20 @@ class RunState:
                 self.spoke_since_stop = True
             case StopRequested():
                 self.is_stopping, self.spoke_since_stop = not self._has_nothing_to_stop(), False
+                self.stop_request = record
             case Began():
                 self.nonce, self.tool_choice = record.nonce, record.tool_choice
                 self.has_deps, self.labels = record.has_deps, record.labels
+                self._clock = record.at
                 for message in record.history:
                     self._add(message)
             case Resumed():
-                self.ended, self.fruitless = None, 0
-                self.has_deps |= record.has_deps
+                self._resume(record)
+            case Assigned():
+                self.assigned = record
             case Ended():
+                self._count_time(record.at)
+                self.has_new_input = False
                 self.ended, self.was_stopped = record, record.status == "stopped"
                 self.is_stopping &= not (self.was_stopped or self._has_nothing_to_stop())
             case Offered():
@@ -213,6 +240,19 @@ class RunState:
                 self._compact(record)
             case Nested():
                 self.scope(record.call_id).apply(record.record)
+
+    def _resume(self, record: Resumed) -> None:
+        self.ended, self.fruitless, self._clock = None, 0, record.at
+        self.has_new_input, self.stop_request = False, None
+        self.has_deps |= record.has_deps
+        if self.parent is None and not record.keeps_limits:
+            self.expenses.clear()
+            self.seconds = 0.0
+
+    def _count_time(self, now: float) -> None:
+        if self.ended is None:
+            self.seconds += max(now - self._clock, 0)
+            self._clock = now
 
     def _has_nothing_to_stop(self) -> bool:
         return self.ended is not None and self.ended.status != "waiting" and not self.inbox
@@ -245,6 +285,8 @@ class RunState:
         reply = record.reply
         self._add(reply)
         self.replies.append(reply)
+        self.expenses.append(Expense(self.parent, reply, turns=1))
+        self._count_time(record.at)
         if reply.usage.total:
             self.billed.append(reply)
             self.counted = (reply.usage.total, self.chars)
@@ -326,6 +368,7 @@ class RunState:
         self.chars, self.counted = sum(map(chars_of, self.messages)), None
         self.has_previews, self.loaded = True, {}
         self.billed.append(record.cost)
+        self.expenses.append(Expense(self.parent, record.cost, turns=0))
 
 
 def origins_of(message: Message) -> Origins:

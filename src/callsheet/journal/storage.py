@@ -17,6 +17,10 @@ class NoSuchCall(UsageError):
     """The journal has no call with the id given, or not yet."""
 
 
+class StoreDown(StoreError):
+    """The store's server has answered before and does not now, as during a restart."""
+
+
 class Journal(NamedTuple):
     """A run's records, and whether some process holds its lease."""
 
@@ -98,7 +102,7 @@ class Storage(Protocol):
         ...
 
     async def decided(self, limit: int, *, any_status: bool = False) -> list[str]:
-        """The waiting runs, or any, whose news no owner has taken, oldest first."""
+        """The runs whose news no owner has taken, oldest first: waiting ones, or all not held."""
         ...
 
     async def runs(self, wanted: RunFilter, limit: int) -> list[RunSummary]:

@@ -34,15 +34,19 @@ async def follow(
     output: OutputReader | None,
     after: int = 0,
     is_at_rest: IsAtRest = _is_not_running,
+    read: Callable[[str, int], Awaitable[Journal | None]] | None = None,
 ) -> AsyncGenerator[Event | Run, None]:
-    """Yield the run's recorded events but the first `after` and, once it is at rest, the `Run`."""
+    """Yield the run's recorded events but the first `after` and, once it is at rest, the `Run`.
+
+    `read` takes the place of the store's own, for a caller that waits out its failures.
+    """
     if not isinstance(after, int) or after < 0:
         raise UsageError(f"after is {after!r}. Give the number of events that you already have.")
     last: Record | None
     state, last, seen, count, pause = RunState(), None, 0, 0, _FIRST_PAUSE
     while True:
         # One record is read again, since a database that crashes can lose the last unsynced ones.
-        journal = await store.read(run_id, max(seen - 1, 0))
+        journal = await (read or store.read)(run_id, max(seen - 1, 0))
         if last and not (journal and journal.records[0].at == last.at):
             state, last, seen, after, count = RunState(), None, 0, max(after, count), 0
             continue

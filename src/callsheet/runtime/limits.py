@@ -59,6 +59,11 @@ class Budget:
     calls: int = 0
     tokens: int = 0
     dollars: Decimal = Decimal(0)
+    earlier_seconds: float = 0.0  # used before this caller took the run up
+
+    @property
+    def seconds_left(self) -> float | None:
+        return self.limits.seconds and self.limits.seconds - self.earlier_seconds
 
     def check_priced(self, model: str) -> None:
         """Raise before a request if its cost has to be counted, and cannot be."""

@@ -72,7 +72,7 @@ class Loop:
         seconds, is_root = session.config.limits.seconds, session.state.parent is None
         try:
             with telemetry.run_span(session), session.watching() if is_root else nullcontext():
-                async with asyncio.timeout(seconds) as deadline:
+                async with asyncio.timeout(session.budget.seconds_left) as deadline:
                     session.deadlines += (deadline,)
                     session.record(await self._until_ended(prompt))
         except BaseException as error:

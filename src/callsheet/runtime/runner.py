@@ -45,6 +45,7 @@ from callsheet.policy.scrub.scrubber import ScrubberChain
 from callsheet.runtime import loop
 from callsheet.runtime.calls import outcomes
 from callsheet.runtime.calls.arguments import check_resumable, restore_edit
+from callsheet.runtime.calls.batch import Batch
 from callsheet.runtime.calls.failures import Failure
 from callsheet.runtime.config import RunConfig, ToolView
 from callsheet.runtime.request import RequestPlanner
@@ -129,7 +130,9 @@ class Runner:
             finally:
                 await lease.release()
 
-    async def take_up(self, session: Session, prompt: Prompt | None = None) -> None:
+    async def take_up(
+        self, session: Session, prompt: Prompt | None = None, *, keep_limits: bool = False
+    ) -> None:
         """Record that a run goes on. If it cannot as it was meant to, raise and record nothing."""
         state = session.state
         is_over = state.ended and state.ended.status == "done" and not _has_news(state)
@@ -138,16 +141,26 @@ class Runner:
         await check_resumable(session, is_withdrawing=prompt is not None)
         if prompt and state.is_stopping:  # that request was about what came before this prompt
             await self.end(session, loop.STOPPED)
-        session.record(Resumed(has_deps=session.deps is not None and not state.has_deps))
+        session.record(Resumed(session.deps is not None and not state.has_deps, keep_limits))
+        if keep_limits:
+            session.restore_budget()
 
     async def advance(self, session: Session, pause: Callable[[], str | None]) -> None:
-        """Resume a run that is held. Between turns, `pause` may give a reason to stop."""
-        await self.take_up(session)
+        """Resume a held run for a fleet. Between turns, `pause` may give a reason to stop.
+
+        A worker takes runs up by itself, so only new input makes their limits start afresh.
+        """
+        await self.take_up(session, keep_limits=not session.state.has_new_input)
         await loop.Loop(session, self.planner, pause).advance(None)
 
     async def end(self, session: Session, reason: str) -> None:
         """End a held run's open calls without running any, and record that it has stopped."""
         await loop.end_run(session, Ended("stopped", reason))
+
+    async def cancel(self, session: Session) -> None:
+        """Like `end`, but the calls of earlier turns that still wait are withdrawn too."""
+        await Batch.reopen(session, "stop", with_detached=True).wait()
+        await self.end(session, "cancelled")
 
     async def _catch_up(self, last: Session, run: Run) -> Run:
         """Act on news that came as the run was ending. Its sender found the run busy."""
@@ -157,15 +170,14 @@ class Runner:
             late = last.lease.take_news()
             for record in late:
                 last.state.apply(record)
-            if not _calls_for_more(last.state, has_late_news=bool(late)):
+            if not calls_for_more(last.state, has_late_news=bool(late)):
                 return run
             held = self.session(last.store, run.id, last.view, last.deps, last.emit, last=last)
             try:
                 async with held as session:
-                    if not _calls_for_more(session.state, has_late_news=True):
+                    if not calls_for_more(session.state, has_late_news=True):
                         return session.snapshot()
-                    session.budget = last.budget
-                    await self.take_up(session)
+                    await self.take_up(session, keep_limits=True)
                     last, run = session, await loop.Loop(session, self.planner).advance(None)
             except RunBusy:  # someone else is acting on it
                 return run
@@ -175,7 +187,7 @@ def _has_news(state: RunState) -> bool:
     return bool(state.inbox or state.unreported)
 
 
-def _calls_for_more(state: RunState, *, has_late_news: bool) -> bool:
+def calls_for_more(state: RunState, *, has_late_news: bool) -> bool:
     """Whether a run that has just ended should go on. One that a limit has stopped should not."""
     if state.ended is None:
         return False
@@ -262,11 +274,13 @@ async def create(store: Storage, run_id: str, labels: Mapping[str, str] | None) 
             await lease.release()
 
 
+def new_message_id() -> str:
+    return f"msg_{secrets.token_hex(8)}"
+
+
 async def send(store: Storage, run_id: str, prompt: Prompt, message_id: str | None) -> None:
     """Store a user's message for the run's next turn, unless one with its id is there already."""
-    message_id = (
-        f"msg_{secrets.token_hex(8)}" if message_id is None else check_run_id(message_id, "id")
-    )
+    message_id = new_message_id() if message_id is None else check_run_id(message_id, "id")
 
     def judge(journal: Journal) -> News | None:
         is_stored = any(isinstance(r, Sent) and r.message_id == message_id for r in journal.records)
@@ -278,14 +292,10 @@ async def send(store: Storage, run_id: str, prompt: Prompt, message_id: str | No
 
 async def stop(store: Storage, run_id: str, config: RunConfig | None = None) -> None:
     """Stop a run, or ask the process that has it to. No tool runs, so `config` may be left out."""
-
-    def judge(journal: Journal) -> News | None:
-        return StopRequested() if journal.is_running else None
-
     config = config or RunConfig(())
     with naming(run_id):
         if not await _stop_if_free(store, run_id, config):
-            await store.decide(run_id, judge)
+            await request_stop(store, run_id)
             await _stop_if_free(store, run_id, config)  # its owner may just have let go
 
 
@@ -298,6 +308,8 @@ async def _stop_if_free(store: Storage, run_id: str, config: RunConfig) -> bool:
         session = Session(config, config.latest_view, store, run_id, lease, None)
         state, ended = session.state, session.state.ended
         is_over = ended and (ended.status == "done" or ended.reason == loop.STOPPED)
+        if state.inbox:  # so that these messages are known to be older than the stop
+            session.record(StopRequested())
         if state.inbox or not is_over:
             await loop.end_run(session, Ended("stopped", loop.STOPPED))
             await session.commit(sync=True)
@@ -317,6 +329,16 @@ async def clear_taint(store: Storage, run_id: str, by: str | None) -> None:
                 "new run instead."
             )
         return None if state.taint == CLEAN else TaintCleared(by)
+
+    with naming(run_id):
+        await store.decide(run_id, judge)
+
+
+async def request_stop(store: Storage, run_id: str, *, is_urgent: bool = False) -> None:
+    """Ask the process that has a run, if any has, to stop it."""
+
+    def judge(journal: Journal) -> News | None:
+        return StopRequested(is_urgent) if journal.is_running else None
 
     with naming(run_id):
         await store.decide(run_id, judge)

@@ -21,7 +21,7 @@ from callsheet.journal.storage import Lease, Storage
 from callsheet.messages import Taint, Usage
 from callsheet.policy.scrub.scrubber import ScrubberChain
 from callsheet.runtime.config import Composite, RunConfig, ToolView, composite_of
-from callsheet.runtime.limits import Budget
+from callsheet.runtime.limits import Budget, Limits
 from callsheet.text import printable
 from callsheet.tools.catalog import Catalog
 from callsheet.tools.context import Context
@@ -131,11 +131,24 @@ class Session:
         inner = copy(self)
         inner.state = self.root.scope(call_id)
         # A call that has waited begins again, but that must not renew its limits.
-        inner.budget = self._budgets.setdefault(call_id, Budget(limits, outer=self.budget))
+        if call_id not in self._budgets:
+            self._budgets[call_id] = self._budget_so_far(call_id, limits)
+            self._budgets[call_id].outer = self.budget
+        inner.budget = self._budgets[call_id]
         inner.emit = self.emit and self._emit_if_about_a_call
         inner._depth = self._depth + 1
         inner._configure(config.within(self.config, limits), config.latest_view)
         return inner
+
+    def provide(self, view: ToolView, deps: Any) -> None:
+        """Give the session the tools and deps that could be had only once its run was read."""
+        self.deps = deps
+        self._configure(self.config, view)
+
+    def restore_budget(self) -> None:
+        """Count what the run had used before this caller took it up."""
+        self.budget = self._budget_so_far(None, self.config.limits)
+        self.budget.earlier_seconds = self.root.seconds
 
     def record(self, record: Record) -> None:
         """Append a record to the next commit, and apply it to the run's state."""
@@ -219,6 +232,16 @@ class Session:
         if log.isEnabledFor(logging.ERROR):
             trace = "".join(traceback.format_exception(error)).rstrip()
             log.error("%s\n%s", printable(what), printable(self.scrubber.text(trace)))
+
+    def _budget_so_far(self, call_id: str | None, limits: Limits) -> Budget:
+        """What the journal says has been used inside a call, or in the whole run."""
+        budget, root = Budget(limits), self.root
+        for parent, reply, turns in root.expenses:
+            if parent == call_id:
+                budget.spend(reply, turns=turns)
+            elif parent and call_id in (None, *(c.id for c in root.ancestors(root.calls[parent]))):
+                budget.spend(reply, turns=0)
+        return budget
 
     def _configure(self, config: RunConfig, view: ToolView) -> None:
         self.config = config

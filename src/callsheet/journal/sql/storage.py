@@ -135,7 +135,9 @@ class SQLStorage:
 
     def _decided(self, limit: int, any_status: bool) -> list[str]:
         with self.engine.connected(create=True) as db:  # a worker asks before there is any run
-            return tables.decided_runs(db, limit, any_status)
+            held = self.engine.held(db, tables.open_runs_with_news(db)) if any_status else set()
+            listed = tables.decided_runs(db, limit + len(held), any_status)
+        return [run_id for run_id in listed if run_id not in held][:limit]
 
     def _runs(self, wanted: RunFilter, limit: int) -> list[RunSummary]:
         found: list[RunSummary] = []

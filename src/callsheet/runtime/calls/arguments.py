@@ -27,6 +27,10 @@ from callsheet.tools.tool import Tool
 _QUOTED_CHARS = 200
 
 
+class NeedsNewerCode(UsageError):
+    """A call is to a tool that this process lacks, or has in an older version."""
+
+
 class Restored(NamedTuple):
     """A recorded call's arguments, for the tool as it is now.
 
@@ -136,9 +140,8 @@ def check_version(tool: Tool, version: int) -> None:
     current = tool.options.version
     if version > current or (version < current and tool.options.migrate is None):
         remedy = "Give the tool a `migrate=` function." if version < current else "Use newer code."
-        raise UsageError(
-            f"it was made for version {version}, and the tool is at {current}. {remedy}"
-        )
+        kind = UsageError if version < current else NeedsNewerCode
+        raise kind(f"it was made for version {version}, and the tool is at {current}. {remedy}")
 
 
 async def check_resumable(session: Session, *, is_withdrawing: bool) -> None:
@@ -162,7 +165,7 @@ async def check_resumable(session: Session, *, is_withdrawing: bool) -> None:
                 if called := inner.find(callee.tool):
                     _check_callee(called, callee.version)
         except UsageError as error:
-            raise UsageError(
+            raise _kind_of(error)(
                 f"Call {call.id} of {call.tool_name} cannot be resumed: {error} "
                 "The run is unchanged."
             ) from error.__cause__
@@ -180,7 +183,7 @@ def _check_call(call: CallState, catalog: Catalog) -> None:
     tool = catalog.find(call.tool_name)
     if tool is None:
         if call.binding or not catalog.tools:
-            raise UsageError(
+            raise NeedsNewerCode(
                 "the agent has no such tool. Give it the tool or start the tool's server, list the "
                 "name in another's `former_names=`, or deny the call."
             )
@@ -200,7 +203,11 @@ def _check_callee(tool: Tool, version: int) -> None:
     try:
         check_version(tool, version)
     except UsageError as error:
-        raise UsageError(f"its script calls {tool.full_name}, and {error}") from None
+        raise _kind_of(error)(f"its script calls {tool.full_name}, and {error}") from None
+
+
+def _kind_of(error: UsageError) -> type[UsageError]:
+    return NeedsNewerCode if isinstance(error, NeedsNewerCode) else UsageError
 
 
 async def _resolve(job: Job) -> Tool:

@@ -157,7 +157,8 @@ class Batch:
         tasks = [task for _, task in self._jobs.values()]
         if spared:
             # A requested stop is in no hurry, so a write has until its own timeout.
-            is_patient = self._session.root.is_stopping
+            request = self._session.root.stop_request
+            is_patient = self._session.root.is_stopping and not (request and request.is_urgent)
             await asyncio.wait(spared, timeout=None if is_patient else GRACE_SECONDS)
             self.cancel()
         _, late = await asyncio.wait(tasks, timeout=GRACE_SECONDS)
