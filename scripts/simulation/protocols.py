@@ -1,13 +1,15 @@
 """Encodes each request for every protocol, and has the loopback provider's rules judge it."""
 
-import json
 from collections.abc import Iterator, Sequence
+from functools import cache
+
+from pydantic_core import from_json
 
 from callsheet.messages import Message
 from callsheet.providers.backend import Choice
-from callsheet.providers.codec import Settings
+from callsheet.providers.codec import Codec, Settings
 from callsheet.providers.presets import PRESETS
-from callsheet.providers.writer import RequestWriter, encode_opening
+from callsheet.providers.writer import Opening, RequestWriter, encode_opening
 from callsheet.testing.provider.anthropic import Anthropic
 from callsheet.testing.provider.chat import Chat
 from callsheet.testing.provider.gemini import Gemini
@@ -31,16 +33,20 @@ class Requests:
 
     def __init__(self, protocol: str) -> None:
         self._protocol, self._server = protocol, SERVERS[protocol]
-        preset, self._model = PRESETS[protocol], self._server.default_model
-        codec = preset.codec(Settings(self._model, traits=preset.quirks.traits(self._model, {})))
-        opening = encode_opening(codec, None, codec.tools([_TOOL], ()))
+        codec, opening = _opening(protocol)
         self._writer = RequestWriter(codec, protocol, opening, has_tools=True)
 
     def errors(self, messages: Sequence[Message], choice: Choice) -> Iterator[str]:
         """Why the provider would refuse the next request, if it would."""
+        body = from_json(self._writer.body(messages, choice))
         try:
-            self._server.check(
-                {"model": self._model} | json.loads(self._writer.body(messages, choice))
-            )
+            self._server.check({"model": self._server.default_model} | body)
         except Rejected as rejection:
             yield f"{self._protocol}: {rejection}"
+
+
+@cache
+def _opening(protocol: str) -> tuple[Codec, Opening]:
+    preset, model = PRESETS[protocol], SERVERS[protocol].default_model
+    codec = preset.codec(Settings(model, traits=preset.quirks.traits(model, {})))
+    return codec, encode_opening(codec, None, codec.tools([_TOOL], ()))

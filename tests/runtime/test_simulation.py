@@ -6,11 +6,14 @@ from pathlib import Path
 
 import pytest
 
+from callsheet import agent
 from callsheet.journal.calls import CallState
 from callsheet.journal.leases import BufferedLease
-from callsheet.journal.records import Started
+from callsheet.journal.records import Ended, Started, StopRequested, Withdrawn
 from callsheet.journal.state import RunState
-from callsheet.messages import Results
+from callsheet.messages import Prompt, Results
+from callsheet.providers.chat.request import ChatCodec
+from callsheet.runtime import runner
 from callsheet.runtime.calls import gate, outcomes, pipeline
 from callsheet.runtime.calls.once import RepeatCheck
 from callsheet.runtime.calls.order import Ticket
@@ -108,6 +111,49 @@ def leave_calls_unanswered(patch):
     patch(RunState, "_add", add_one_result)
 
 
+def leave_results_out_of_one_protocol(patch):
+    patch(ChatCodec, "results", lambda self, results, callers: [])
+
+
+def store_every_copy_of_a_message(patch):
+    send = agent.send
+    patch(agent, "send", lambda store, run_id, prompt, id: send(store, run_id, prompt, None))
+
+
+def forget_unread_messages_at_a_stop(patch):
+    apply = RunState.apply
+
+    def apply_and_forget(self, record):
+        apply(self, record)
+        if isinstance(record, Ended):
+            self.inbox.clear()
+
+    patch(RunState, "apply", apply_and_forget)
+
+
+def miss_news_as_a_run_ends(patch):
+    patch(runner, "_calls_for_more", lambda state, has_late_news: False)
+
+
+def withdraw_on_a_message(patch):
+    async def resume_with_prompt(self, store, run_id, prompt, deps, emit):
+        return await resume(self, store, run_id, prompt or Prompt("Well?"), deps, emit)
+
+    resume = runner.Runner.resume
+    patch(runner.Runner, "resume", resume_with_prompt)
+
+
+def ignore_stops(patch):
+    apply = RunState.apply
+    patch(RunState, "apply", lambda self, r: isinstance(r, StopRequested) or apply(self, r))
+
+
+def ignore_withdrawals(patch):
+    apply = CallState.apply
+    patch(CallState, "apply", lambda self, r: isinstance(r, Withdrawn) or apply(self, r))
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("plant", "finding"),
     [
@@ -121,6 +167,13 @@ def leave_calls_unanswered(patch):
         (forbid_a_transition, "runtime error: ForbiddenTransition"),
         (wait_for_ever, "run cannot end"),
         (leave_calls_unanswered, "invalid history"),
+        (leave_results_out_of_one_protocol, "invalid history: openai-chat"),
+        (store_every_copy_of_a_message, "lost message"),
+        (forget_unread_messages_at_a_stop, "lost message"),
+        (miss_news_as_a_run_ends, "ignored news"),
+        (withdraw_on_a_message, "needless withdrawal"),
+        (ignore_stops, "unwanted write"),
+        (ignore_withdrawals, "unwanted write"),
     ],
 )
 def test_the_audit_catches_a_planted_fault(scenario, monkeypatch, plant, finding):

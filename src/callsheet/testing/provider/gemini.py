@@ -3,6 +3,7 @@
 import json
 from base64 import b64encode, urlsafe_b64decode
 from collections.abc import Iterator
+from functools import cache
 from itertools import groupby, pairwise
 from secrets import token_bytes
 from typing import Any
@@ -23,6 +24,8 @@ from callsheet.text import JsonObject
 
 _NAME = r"[a-zA-Z_][a-zA-Z0-9_.:-]{0,127}"
 _FOREIGN_SIGNATURE = b"skip_thought_signature_validator"
+
+_snake_case = cache(to_snake)
 
 
 class Gemini:
@@ -143,7 +146,7 @@ def _parts(contents: list[JsonObject], field: str) -> list[Any]:
 
 def _get(holder: JsonObject, field: str) -> Any:
     """The API reads both spellings of a field, and the vendor's SDK mixes them."""
-    return holder.get(field, holder.get(to_snake(field)))
+    return holder.get(field, holder.get(_snake_case(field)))
 
 
 def _candidate(parts: list[JsonObject]) -> JsonObject:
