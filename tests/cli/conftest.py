@@ -11,7 +11,7 @@ from callsheet.cli.app import app
 
 TOOLS = '''
 import atexit, subprocess, sys, threading
-from callsheet import tool
+from callsheet import Pending, tool
 
 both = threading.Barrier(2, timeout=30)
 
@@ -54,6 +54,16 @@ def refund(order: str, amount: int = 5):
     """Refund an order."""
     with open("refunds.txt", "a", encoding="utf-8") as file:
         print(order, amount, file=file)
+
+@tool
+def export(table: str, password: str = ""):
+    """Have its result come later."""
+    raise Pending({"job": 7})
+
+@tool
+def wire(amount: int):
+    """End in doubt."""
+    raise ConnectionResetError
 
 @tool(authorize=lambda call, ctx: ctx.deps.is_admin)
 def purge():

@@ -67,3 +67,13 @@ def test_chat_asks_too_and_ctrl_d_leaves_the_call_waiting(cli, at_terminal):
     assert at_terminal(["chat"], dialogue) == 3
 
     assert (cli.refunds, len(last_run(cli)["pending"])) == ([], 1)
+
+
+def test_nobody_is_asked_to_approve_a_call_that_waits_for_its_result(cli, at_terminal):
+    calls = [("c1", "export", {"table": "orders"}), ("c2", "refund", {"order": "A"})]
+    cli.replies(chat_reply(calls=calls))
+    dialogue = [("refund (c2) needs approval", ""), (QUESTION, "d\n"), ("model: ", "\n")]
+
+    assert at_terminal(["run", "Go"], [*dialogue, ("callsheet settle", "")]) == 3
+
+    assert [call["outcome"] for call in last_run(cli)["calls"]] == [None, "denied"]

@@ -7,10 +7,19 @@ from typer.core import TyperCommand
 
 from callsheet.cli.commands.definitions import lint, lock
 from callsheet.cli.commands.evals import case, compare, eval, score
-from callsheet.cli.commands.running import chat, resume, run
+from callsheet.cli.commands.running import chat, resume, run, send, stop
 from callsheet.cli.commands.servers import serve, ui, worker
 from callsheet.cli.commands.stats import stats
-from callsheet.cli.commands.stored_runs import approve, copy, delete, deny, runs, show
+from callsheet.cli.commands.stored_runs import (
+    approve,
+    copy,
+    delete,
+    deny,
+    erase,
+    runs,
+    settle,
+    show,
+)
 from callsheet.cli.exits import Failure
 from callsheet.cli.options import expand_agent_options
 
@@ -37,8 +46,8 @@ class _Command(TyperCommand):
             raise
 
 
-_RUNNING = (run, chat, resume, serve, worker)
-_STORED_RUNS = (runs, show, approve, deny, delete, copy)
+_RUNNING = (run, chat, resume, send, stop, serve, worker)
+_STORED_RUNS = (runs, show, approve, deny, settle, delete, erase, copy)
 _WORKBENCH = (lint, lock, eval, score, compare, case, stats, ui)
 
 for command in (*_RUNNING, *_STORED_RUNS, *_WORKBENCH):

@@ -1,13 +1,14 @@
-"""Shows pending calls at the terminal and records the user's decisions."""
+"""Shows the calls that wait or are unknown, and records the user's decisions."""
 
 import getpass
 import json
 import sys
 from contextlib import suppress
+from typing import Any, NoReturn
 
 from callsheet.agent import Agent
 from callsheet.calls import Call
-from callsheet.cli.formatting import exact_json, one_line
+from callsheet.cli.formatting import exact_json, one_line, scrubbed, scrubbed_arguments
 from callsheet.cli.output import Output
 from callsheet.errors import UsageError
 from callsheet.journal.run import Run
@@ -19,25 +20,41 @@ def can_ask(output: Output) -> bool:
     return sys.stdin.isatty() and sys.stderr.isatty() and not output.as_json
 
 
+def needing_attention(run: Run) -> list[Call]:
+    """The calls that wait for a decision or a result, then those whose outcome is unknown."""
+    return [*run.pending, *(call for call in run.calls if call.outcome == "unknown")]
+
+
 def request_text(call: Call) -> str:
-    """Describe a pending call. Pass one loaded from the store: an approval binds to that form."""
-    return (
-        f"{one_line(call.name)} ({one_line(call.id)}) needs approval: "
-        f"{one_line(call.reason or '')}\n  {exact_json(call.arguments)}"
-    )
+    """Describe such a call. Pass one loaded from the store: an approval binds to that form."""
+    subject = f"{one_line(call.name)} ({one_line(call.id)})"
+    if call.waits_for == "approval":
+        reason = one_line(call.reason or "")
+        return f"{subject} needs approval: {reason}\n  {exact_json(call.arguments)}"
+    state = "waits for its result" if call.waits_for else "may or may not have taken effect"
+    data = "" if call.data is None else f": {exact_json(scrubbed(call.data))}"
+    return f"{subject} {state}{data}\n  {exact_json(scrubbed_arguments(call))}"
+
+
+def next_step(run: Run) -> str:
+    """Say who will act on a decision, a result or a message that has just been stored."""
+    if run.status == "running":
+        return "The process that has the run will act on it."
+    return "Resume the run to go on, unless a fleet's workers have it."
 
 
 def ask(agent: Agent, run: Run, output: Output) -> bool:
-    """Ask for a decision on each pending call. Return False if the user leaves one for later."""
+    """Ask for a decision on each call that needs one. Return False if none does, or one is left."""
+    held = _held(run)
     try:
-        for call in run.pending:
+        for call in held:
             output.note((f"\n{request_text(call)}", "bold"))
             while not _decide(agent, run, call, output):
                 pass
     except EOFError:
         output.note()
         return False
-    return True
+    return bool(held)
 
 
 def _decide(agent: Agent, run: Run, call: Call, output: Output) -> bool:
@@ -71,14 +88,49 @@ def read_edits(text: str) -> JsonObject:
     return edits
 
 
-def only_pending(run: Run) -> str:
-    """Return the id of the run's only pending call, for a command that names no call."""
-    if not run.pending:
-        raise UsageError(f"No call of run {run.id} waits for approval.")
-    if len(run.pending) > 1:
-        listed = ", ".join(f"{call.id} ({call.name})" for call in run.pending)
-        raise UsageError(f"Several calls wait for approval. Name one of: {listed}.")
-    return run.pending[0].id
+def read_value(text: str) -> Any:
+    """Parse what a call is said to have returned."""
+    try:
+        return json.loads(text, parse_constant=_refuse_constant)
+    except (ValueError, RecursionError) as error:
+        raise UsageError(
+            f"""The value is not JSON, like '{{"id": 7}}' or, for text, '"Paid."': {error}."""
+        ) from None
+
+
+def _refuse_constant(name: str) -> NoReturn:
+    raise ValueError(f"{name} is not a number")
+
+
+def call_to_decide(run: Run, call_id: str | None) -> str:
+    """Return `call_id` or, without one, the id of the only call that waits for approval."""
+    if call_id is not None:
+        return call_id
+    if not _held(run) and (others := needing_attention(run)):
+        raise UsageError(
+            f"No call of run {run.id} waits for approval. Call {others[0].id} needs its outcome: "
+            "give that with `callsheet settle`."
+        )
+    return _only(run, _held(run), "approval")
+
+
+def call_to_settle(run: Run) -> str:
+    """Return the id of the only call that waits for its result or is unknown."""
+    calls = [call for call in needing_attention(run) if call.waits_for != "approval"]
+    return _only(run, calls, "a result")
+
+
+def _held(run: Run) -> list[Call]:
+    return [call for call in run.pending if call.waits_for == "approval"]
+
+
+def _only(run: Run, calls: list[Call], what: str) -> str:
+    if not calls:
+        raise UsageError(f"No call of run {run.id} waits for {what}.")
+    if len(calls) > 1:
+        listed = ", ".join(f"{call.id} ({call.name})" for call in calls)
+        raise UsageError(f"Several calls wait for {what}. Name one of: {listed}.")
+    return calls[0].id
 
 
 def user_name() -> str | None:

@@ -56,6 +56,10 @@ class Display:
             case events.CallProgress(call_id, fraction, message) if call_id in self._running:
                 percent = "" if fraction is None else f"{fraction:.0%}"
                 self._spin(f"{self._running[call_id].name} {percent} {scrubbed(message or '')}")
+            case events.CallWaiting(call) if call.waits_for == "result":
+                self._running.pop(call.id, None)
+                mark = f"{self._indents.get(call.parent, '')}…"
+                self._line(mark, "yellow", call.name, f"{_arguments(call)} waits for its result")
             case events.CallFinished(call):
                 self._call_finished(call)
             case Run():

@@ -10,7 +10,7 @@ from typing import NoReturn
 import typer
 
 from callsheet.agent import Agent
-from callsheet.cli.approvals import ask, can_ask, request_text
+from callsheet.cli.approvals import ask, can_ask, needing_attention, request_text
 from callsheet.cli.display import Display
 from callsheet.cli.exits import EXPECTED_ERRORS, Exit, Failure
 from callsheet.cli.formatting import run_document
@@ -19,6 +19,9 @@ from callsheet.cli.output import Output
 from callsheet.cli.stores import store_to_print
 from callsheet.events import RunStarted
 from callsheet.journal.run import Run
+
+_DECISIONS = (["approve"], ["deny"])
+_SETTLEMENTS = (["settle", "--value", "JSON"], ["settle", "--error", "TEXT"])
 
 _shell_join = subprocess.list2cmdline if os.name == "nt" else shlex.join
 
@@ -43,7 +46,11 @@ class FollowResult:
 
 
 def follow(
-    agent: Agent, prompt: str | None, output: Output, resume: Run | None = None
+    agent: Agent,
+    prompt: str | None,
+    output: Output,
+    resume: Run | None = None,
+    labels: dict[str, str] | None = None,
 ) -> FollowResult:
     """Start or resume a run and display it until it ends.
 
@@ -54,7 +61,7 @@ def follow(
         while True:
             with (
                 closing(Display(output)) as display,
-                closing(agent.stream(prompt, resume=run)) as stream,
+                closing(agent.stream(prompt, resume=run, labels=None if run else labels)) as stream,
             ):
                 for event in stream:
                     if isinstance(event, RunStarted):
@@ -77,8 +84,12 @@ def report(result: FollowResult, options: AgentOptions, output: Output) -> None:
     """Print the failure, if any, and the commands that would continue the run."""
     if result.failure:
         output.report(result.failure)
-    if result.run and result.exit not in (Exit.DONE, Exit.USAGE):
-        _print_next_commands(result.run, options, output)
+    if result.run and result.exit != Exit.USAGE:
+        options = replace(options, store=store_to_print(options.store))
+        _print_requests(result.run, options, output)
+        if result.exit != Exit.DONE:
+            output.note(("\nContinue with:", ""))
+            output.note((_command("resume", [result.run.id], options.as_arguments()), "cyan"))
 
 
 def report_and_exit(result: FollowResult, options: AgentOptions, output: Output) -> NoReturn:
@@ -89,17 +100,15 @@ def report_and_exit(result: FollowResult, options: AgentOptions, output: Output)
     raise typer.Exit(result.exit)
 
 
-def _print_next_commands(run: Run, options: AgentOptions, output: Output) -> None:
-    """Print the `approve`, `deny` and `resume` commands for a run, ready to paste."""
-    options = replace(options, store=store_to_print(options.store))
+def _print_requests(run: Run, options: AgentOptions, output: Output) -> None:
+    """Print each call that needs a decision or an outcome, with the commands that give one."""
     store = AgentOptions(store=options.store).as_arguments()
-    for call in run.pending:
+    for call in needing_attention(run):
+        is_held = call.waits_for == "approval"
         output.note((f"\n{request_text(call)}", "bold"))
-        output.note(("Decide with one of:", ""))
-        for verb in ("approve", "deny"):
-            output.note((_command(verb, [run.id, call.id], store), "cyan"))
-    output.note(("\nContinue with:", ""))
-    output.note((_command("resume", [run.id], options.as_arguments()), "cyan"))
+        output.note(("Decide with one of:" if is_held else "Give its outcome with one of:", ""))
+        for verb, *flags in _DECISIONS if is_held else _SETTLEMENTS:
+            output.note((_command(verb, [run.id, call.id], [*flags, *store]), "cyan"))
 
 
 def _command(verb: str, ids: list[str], options: list[str]) -> str:

@@ -11,6 +11,7 @@ from typing import Any
 
 from callsheet.calls import Call
 from callsheet.journal.run import Run
+from callsheet.journal.summary import RunSummary
 from callsheet.messages import Results
 from callsheet.policy.scrub import Scrubber
 from callsheet.text import JsonObject
@@ -21,20 +22,41 @@ _SCRUBBER = Scrubber()
 
 def run_document(run: Run) -> JsonObject:
     """Build the object that `--json` prints for a run."""
-    pending = {
+    held = {
         call.id: _call_document(call) | {"arguments": _plain_arguments(call)}
         for call in run.pending
+        if call.waits_for == "approval"
     }
     return {
         "id": run.id,
         "status": run.status,
         "reason": run.reason,
+        "crashed": run.crashed,
+        "labels": run.labels,
         "output": answer(run) if run.status == "done" else None,
         "text": run.text,
-        "calls": [pending.get(call.id) or _call_document(call) for call in run.calls],
-        "pending": list(pending.values()),
+        "calls": [held.get(call.id) or _call_document(call) for call in run.calls],
+        "pending": [held.get(call.id) or _call_document(call) for call in run.pending],
         "usage": asdict(run.usage),
     }
+
+
+def run_line(run: RunSummary, id_width: int) -> str:
+    """Format one row of `callsheet runs`."""
+    status = "crashed" if run.crashed else run.status
+    notes = [
+        f"{run.pending} pending" if run.pending else "",
+        "unknown outcome" if "unknown" in run.outcomes else "",
+        labels_text(run.labels),
+    ]
+    line = f"{one_line(run.id):<{id_width}}  {status:<7}  {timestamp(run.created)}"
+    noted = f"[{'; '.join(filter(None, notes))}]  " if any(notes) else ""
+    return f"{line}  {noted}{one_line(run.prompt, 60)}"
+
+
+def labels_text(labels: dict[str, str]) -> str:
+    """Format a run's labels as `--label` takes them."""
+    return one_line(" ".join(f"{name}={value}" for name, value in labels.items()))
 
 
 def answer(run: Run) -> Any:
@@ -57,7 +79,7 @@ def scrubbed_json(value: object) -> str:
     return json.dumps(scrubbed(value), ensure_ascii=False)
 
 
-def exact_json(data: JsonObject) -> str:
+def exact_json(data: object) -> str:
     """Format data as one line of JSON, unmasked, with non-printing characters escaped."""
     text = json.dumps(data, ensure_ascii=False)
     return "".join(char if char.isprintable() else json.dumps(char)[1:-1] for char in text)
@@ -78,6 +100,8 @@ def _call_document(call: Call) -> JsonObject:
         "reason": call.reason,
         "duration": call.duration,
         "parent": call.parent,
+        "waits_for": call.waits_for,
+        "data": scrubbed(call.data),
     }
 
 

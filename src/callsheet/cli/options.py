@@ -8,12 +8,18 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
+from callsheet.errors import UsageError
+
 RunId = Annotated[str, Argument(metavar="RUN", help="The run's id.")]
 CallId = Annotated[
     str | None, Argument(metavar="CALL", help="The call's id, unless only one is pending.")
 ]
 By = Annotated[
     str | None, Option("--by", metavar="NAME", help="Who decides. By default your login name.")
+]
+Labels = Annotated[
+    list[str] | None,
+    Option("--label", metavar="NAME=VALUE", help="A label of the run. Repeatable."),
 ]
 Json = Annotated[bool, Option("--json", help="Print JSON instead of text.")]
 ModelName = Annotated[
@@ -81,6 +87,18 @@ class AgentOptions:
                 for item in value if isinstance(value, list) else [value]:
                     words += [flag, str(item)]
         return words
+
+
+def read_labels(given: list[str] | None) -> dict[str, str]:
+    """Parse the values of `--label`."""
+    labels: dict[str, str] = {}
+    for label in given or ():
+        name, _, value = label.partition("=")
+        if not (name and value):
+            raise UsageError(f"--label takes NAME=VALUE, like user=ada, not {label!r}.")
+        if labels.setdefault(name, value) != value:
+            raise UsageError(f"The label {name!r} is given twice. A run has one value for each.")
+    return labels
 
 
 def expand_agent_options(command: Callable[..., None]) -> Callable[..., None]:

@@ -6,6 +6,12 @@ from pathlib import Path
 
 from callsheet.errors import StoreError
 from callsheet.journal.postgres.urls import without_password
+from callsheet.store import Store
+
+
+def open_store(given: str | None) -> Store:
+    """Open the given store, or else the default one."""
+    return Store(locate_store(given))
 
 
 def locate_store(given: str | None) -> str:

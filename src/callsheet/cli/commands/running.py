@@ -1,4 +1,4 @@
-"""Commands that run an agent in this process: `run`, `chat` and `resume`."""
+"""Commands that talk to an agent: `run`, `chat` and `resume` here, `send` and `stop` anywhere."""
 
 import sys
 from collections.abc import Iterator
@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from callsheet.cli.exits import Exit
-from callsheet.cli.options import AgentOptions, Json, RunId
+from callsheet.cli.formatting import one_line, run_document
+from callsheet.cli.options import AgentOptions, Json, Labels, RunId, StoreName, read_labels
 from callsheet.errors import UsageError
 
 if TYPE_CHECKING:
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
 def run(
     options: AgentOptions,
     prompt: Annotated[str, typer.Argument(metavar="PROMPT", help="What to ask; - reads stdin.")],
+    label: Labels = None,
     as_json: Json = False,
 ) -> None:
     """Answer one prompt.
@@ -31,13 +33,13 @@ def run(
         from callsheet.cli.agents import open_agent
         from callsheet.cli.follow import follow, report_and_exit
 
-        prompt = _read_prompt(prompt)
+        prompt, labels = _read_prompt(prompt), read_labels(label)
         with open_agent(options) as agent:
-            result = follow(agent, prompt, output)
+            result = follow(agent, prompt, output, labels=labels)
         report_and_exit(result, options, output)
 
 
-def chat(options: AgentOptions) -> None:
+def chat(options: AgentOptions, label: Labels = None) -> None:
     """Hold a conversation, one prompt a line.
 
     Ctrl-C cancels an answer and keeps the conversation. Ctrl-D leaves.
@@ -48,12 +50,12 @@ def chat(options: AgentOptions) -> None:
         from callsheet.cli.agents import open_agent
         from callsheet.cli.follow import follow, report
 
-        run, code = None, Exit.DONE
+        run, code, labels = None, Exit.DONE, read_labels(label)
         with open_agent(options) as agent:
             keys = "Ctrl-C cancels an answer; Ctrl-D leaves."
             output.note((f"Chatting with {options.model or 'local'}. {keys}", "dim"))
             for prompt in _read_prompts():
-                result = follow(agent, prompt, output, resume=run)
+                result = follow(agent, prompt, output, resume=run, labels=labels)
                 run, code = result.run, result.exit
                 report(result, options, output)
     raise typer.Exit(code)
@@ -86,6 +88,54 @@ def resume(
                 _refuse_if_another_model_answered(run)
             result = follow(agent, prompt, output, resume=run)
         report_and_exit(result, options, output)
+
+
+def send(
+    run_id: RunId,
+    message: Annotated[str, typer.Argument(metavar="MESSAGE", help="What to say; - reads stdin.")],
+    message_id: Annotated[
+        str | None, typer.Option("--id", metavar="ID", help="Store it once, however often sent.")
+    ] = None,
+    store: StoreName = None,
+    as_json: Json = False,
+) -> None:
+    """Store a user's message for a run's next turn. Calls that wait go on waiting."""
+    from callsheet.cli.output import command_output
+
+    with command_output(as_json=as_json) as output:
+        from callsheet.cli.approvals import next_step
+        from callsheet.cli.stores import open_store
+        from callsheet.concurrency.blocking import block
+        from callsheet.journal.opening import storage_behind
+        from callsheet.messages import Prompt
+        from callsheet.runtime import runner
+
+        prompt = Prompt(_read_prompt(message))
+        with open_store(store) as opened:
+            opened.load(run_id)  # so that a mistyped store is not created
+            block(runner.send(storage_behind(opened), run_id, prompt, message_id))
+            run = opened.load(run_id)
+        output.write(f"Sent. {next_step(run)}\n")
+        output.write_json(run_document(run))
+
+
+def stop(run_id: RunId, store: StoreName = None, as_json: Json = False) -> None:
+    """Stop a run, in whichever process has it. Writes under way finish first."""
+    from callsheet.cli.output import command_output
+
+    with command_output(as_json=as_json) as output:
+        from callsheet.cli.stores import open_store
+        from callsheet.concurrency.blocking import block
+        from callsheet.journal.opening import storage_behind
+        from callsheet.runtime import runner
+
+        with open_store(store) as opened:
+            opened.load(run_id)  # so that a mistyped store is not created
+            block(runner.stop(storage_behind(opened), run_id))
+            run = opened.load(run_id)
+        state = "has been asked to stop" if run.status == "running" else f"is {run.status}"
+        output.write(one_line(f"Run {run.id} {state}.") + "\n")
+        output.write_json(run_document(run))
 
 
 def _refuse_if_it_uses_tools(run: "Run") -> None:
