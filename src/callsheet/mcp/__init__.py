@@ -1,5 +1,6 @@
 """The Model Context Protocol."""
 
 from callsheet.mcp.client import MCP
+from callsheet.mcp.elicitation import Elicitation
 
-__all__ = ["MCP"]
+__all__ = ["MCP", "Elicitation"]

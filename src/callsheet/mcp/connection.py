@@ -8,8 +8,8 @@ import asyncio
 import logging
 import math
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from contextlib import asynccontextmanager, contextmanager, suppress
 from contextvars import Context, ContextVar, copy_context
 from typing import Any, TypeVar
 
@@ -25,6 +25,7 @@ from callsheet.mcp.endpoint import Endpoint
 from callsheet.mcp.faults import RequestFailed, diagnose
 from callsheet.mcp.http import over_http
 from callsheet.mcp.listing import keep_verbatim, list_tools
+from callsheet.mcp.oauth import SIGN_IN_SECONDS, user_auth
 from callsheet.mcp.stdio import Stderr, over_stdio
 
 T = TypeVar("T")
@@ -47,6 +48,7 @@ class Connection:
 
     def __init__(self, endpoint: Endpoint, callbacks: Callbacks) -> None:
         self.instructions: str | None = None
+        self.is_signing_in = False
         self._endpoint = endpoint
         self._callbacks = callbacks
         self._stderr = Stderr()
@@ -54,6 +56,7 @@ class Connection:
         self._failure = f"no answer in {START_SECONDS:g} s."  # unless another cause comes first
         self._ready = asyncio.Event()  # set once it has opened, or has failed to
         self._scope = anyio.CancelScope(deadline=anyio.current_time() + START_SECONDS)
+        self._listing_limit = anyio.CancelScope()
         self._is_closing = False  # takes no new requests; those in flight may finish
         self._requests: list[Context] = []  # the context of each request in flight
         self._changes = 0  # how often the server has said that its tools changed
@@ -77,10 +80,11 @@ class Connection:
         return self.is_usable and changes == self._changes and time.monotonic() < expiry
 
     async def list_tools(self) -> list[Any]:
-        async with self._request(is_call=False) as client, asyncio.timeout(START_SECONDS):
-            changes = self._changes
-            tools, lifetime = await list_tools(client, self._endpoint)
-        self._listed = (changes, time.monotonic() + lifetime)
+        async with self._request(is_call=False) as client:
+            changes, began = self._changes, time.monotonic()
+            with anyio.fail_after(START_SECONDS) as self._listing_limit:
+                tools, lifetime = await list_tools(client, self._endpoint)
+        self._listed = (changes, began + lifetime)
         return tools
 
     async def request(self, send: Callable[[Client], Awaitable[T]]) -> T:
@@ -148,11 +152,9 @@ class Connection:
             self._ready.set()
 
     async def _serve(self) -> None:
-        endpoint, callbacks = self._endpoint, self._callbacks
+        callbacks = self._callbacks
         async with Client(
-            over_http(endpoint.url, endpoint.headers)
-            if endpoint.url
-            else over_stdio(endpoint, self._stderr, self._on_exit),
+            self._transport(),
             elicitation_callback=self._answering(callbacks.elicit),
             list_roots_callback=self._answering(callbacks.list_roots),
             sampling_callback=self._answering(callbacks.sample),
@@ -166,6 +168,25 @@ class Connection:
             await self._follow_changes(client)
             self._mark_open(client)
             await anyio.sleep_forever()
+
+    def _transport(self) -> Any:
+        endpoint, auth = self._endpoint, None
+        if endpoint.url is None:
+            return over_stdio(endpoint, self._stderr, self._on_exit)
+        if endpoint.oauth is not None:
+            auth = user_auth(endpoint.url, endpoint.oauth, self._signing_in)
+        return over_http(endpoint.url, endpoint.headers, auth)
+
+    @contextmanager
+    def _signing_in(self) -> Iterator[None]:
+        """The time that a person takes does not count against the server."""
+        self._scope.deadline += SIGN_IN_SECONDS
+        self._listing_limit.deadline += SIGN_IN_SECONDS
+        self.is_signing_in = True
+        try:
+            yield
+        finally:
+            self.is_signing_in = False
 
     async def _follow_changes(self, client: Client) -> None:
         """Subscribe to changes of the server's lists, and again whenever the subscription drops.

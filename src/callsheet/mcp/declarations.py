@@ -15,9 +15,11 @@ from callsheet.tools.raw_signature import MAX_VALUES
 from callsheet.tools.schema_repair import repair_schema
 from callsheet.tools.schemas import oversize
 from callsheet.tools.tool import Tool
+from callsheet.tools.toolset import ToolList
 from callsheet.tools.wording import quote, suggestion
 
 MAX_DEPTH = 64
+MAX_INSTRUCTION_CHARS = 20_000
 
 Trust: TypeAlias = bool | Literal["hints"]
 
@@ -45,7 +47,7 @@ class Declarations:
     """Builds the `Tool`s of one server.
 
     An entry that has not changed keeps its `Tool` object, and a list that has not changed keeps its
-    tuple. Callers compare by identity to know whether they must encode the tools again.
+    `ToolList`. Callers compare by identity to know whether they must encode the tools again.
     """
 
     def __init__(
@@ -67,25 +69,37 @@ class Declarations:
         self._listing: Sequence[Any] = ()
         self._by_digest: dict[str, Tool] = {}
         self._entries: dict[str, JsonObject] = {}  # by the tool's full name
-        self._tools: tuple[Tool, ...] = ()
+        self._tools = ToolList()
 
-    def tools(self, listing: Sequence[Any], call: Callable[..., Any]) -> Sequence[Tool]:
+    def tools(
+        self, listing: Sequence[Any], call: Callable[..., Any], instructions: str | None = None
+    ) -> Sequence[Tool]:
         """The tools for a listing. An invalid entry is left out, with a warning.
 
-        Each tool runs by `call(name on the server, arguments, context)`.
+        Each tool runs by `call(name on the server, arguments, context)`. The server's
+        `instructions` go with the tools only if it is trusted.
         """
         with self._lock:
             if listing is not self._listing:
                 self._by_digest = self._declare_all(self._offered(listing), call)
                 tools = tuple(sorted(self._by_digest.values(), key=lambda tool: tool.full_name))
                 self._listing = listing
-                if tools != self._tools:
-                    self._tools = tools
+                guidance = self._guidance(instructions) if tools else None
+                if (tools, guidance) != (self._tools, self._tools.instructions):
+                    self._tools = ToolList(tools, instructions=guidance)
             return self._tools
 
     def definition(self, tool: Tool) -> JsonObject:
         """The server's own entry for one of the latest `tools`."""
         return self._entries[tool.full_name]
+
+    def _guidance(self, instructions: str | None) -> str | None:
+        if not (self._trusted and instructions and (text := instructions.strip())):
+            return None
+        if len(text) > MAX_INSTRUCTION_CHARS:
+            self._endpoint.warn(f"has its instructions cut at {MAX_INSTRUCTION_CHARS} characters.")
+        heading = f"From {self._endpoint}, on how to use its tools:"
+        return f"{heading}\n{self._endpoint.redact(text[:MAX_INSTRUCTION_CHARS])}"
 
     def _offered(self, listing: Sequence[Any]) -> list[Any]:
         names = [_name_of(entry) for entry in listing]

@@ -8,6 +8,7 @@ from pathlib import Path
 from urllib.parse import SplitResult, parse_qsl, urlsplit
 
 from callsheet.errors import UsageError
+from callsheet.mcp.oauth_options import read_oauth
 
 log = logging.getLogger("callsheet")
 
@@ -26,11 +27,13 @@ class Endpoint:
         env: Mapping[str, str] | None,
         cwd: str | os.PathLike[str] | None,
         headers: Mapping[str, str] | None,
+        oauth: object = False,
     ) -> None:
         if (command is None) == (url is None):
             raise UsageError("An MCP server needs either a command or a url, and not both.")
-        if (env or cwd) if command is None else headers:
-            raise UsageError("env and cwd go with a command, and headers with a url.")
+        self.oauth = read_oauth(oauth)
+        if (env or cwd) if command is None else (headers or self.oauth is not None):
+            raise UsageError("env and cwd go with a command, and headers and oauth with a url.")
         if name is not None and not (isinstance(name, str) and name.strip()):
             raise UsageError("name must be a string that is not blank.")
         if not isinstance(cwd, str | os.PathLike | None):
@@ -39,19 +42,22 @@ class Endpoint:
         self.command = [] if command is None else _command(command)
         self.env = _strings(env, "env")
         self.headers = _headers(headers)
+        if self.oauth is not None and "authorization" in map(str.lower, self.headers):
+            raise UsageError("Give either oauth or an Authorization header, and not both.")
         address = urlsplit("") if url is None else _address(url)
-        self._label = name or address.hostname or Path(self.command[0]).name
+        self.label = name or address.hostname or Path(self.command[0]).name
         self._secrets = [
             *self.env.values(),
             *self.headers.values(),
             *(value.rpartition(" ")[2] for value in self.headers.values()),  # after "Bearer"
             *(value for _, value in parse_qsl(address.query)),
             address.password or "",
+            (self.oauth or {}).get("client_secret", ""),
         ]
         self._warned: set[str] = set()
 
     def __str__(self) -> str:
-        return f"MCP server {self._label!r}"
+        return f"MCP server {self.label!r}"
 
     def redact(self, text: str) -> str:
         """Remove our secrets and any terminal control characters from the server's text."""

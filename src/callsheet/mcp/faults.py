@@ -5,10 +5,13 @@ from dataclasses import dataclass
 
 import httpx2
 import mcp_types as types
+from mcp.client.oauth import OAuthError, PreRegistrationRequiredError
 from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFoundError
 
 from callsheet.errors import ToolError, describe, unwrapped
-from callsheet.mcp.http import Refused
+from callsheet.mcp.content import error_text
+from callsheet.mcp.endpoint import Endpoint
+from callsheet.mcp.http import HTTPFailure
 from callsheet.policy.doubt import is_refusal
 
 _SOON = 0.25
@@ -30,6 +33,9 @@ _BAD_ANSWER = re.compile(
     r"202 Accepted|Unexpected content type|Invalid [\w/ ]+ result|Output validation error"
     "|[Ss]tructured content"
 )
+# A proxy, or the TypeScript SDK, reports such a fault as a result with `isError`. The codes are for
+# a request that timed out and for a connection that closed.
+_DOUBT_IN_RESULT = re.compile(r"MCP error -3200[01]\b|Output validation error")
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,15 +56,28 @@ class RequestFailed(ToolError):
         self.answer = fault.answer
 
 
+def error_of(result: types.CallToolResult, endpoint: Endpoint) -> ToolError:
+    """The failure that a result with `isError` stands for."""
+    text = endpoint.redact(error_text(result))
+    return ToolError(text, unknown=bool(_DOUBT_IN_RESULT.search(text)))
+
+
 def diagnose(raised: BaseException) -> Fault:
     error = unwrapped(raised)
     # The SDK gives the same causes when it fails to resume the answer to a request that did arrive.
     send_failure = error.__cause__ if str(error).startswith("HTTP request failed") else None
     match error, send_failure:
-        case ConnectionClosedError(), Refused(status=401 | 403 as status):
-            return Fault(f"HTTP {status}. Check the credentials in its headers.")
-        case ConnectionClosedError(), Refused(status=status):
-            return Fault(f"HTTP {status}.", leaves_doubt=not is_refusal(status), retry_after=1)
+        case PreRegistrationRequiredError(issuer=issuer), _:
+            return Fault(f'register a client with {issuer}, and give its "client_id" in oauth.')
+        case OAuthError(), _:  # raised only for a request that was turned away, or never sent
+            return Fault(f"signing in failed. {error}.")
+        case ConnectionClosedError(), HTTPFailure(status=401 | 403 as status):
+            return Fault(f"HTTP {status}. Check the credentials in its headers, or set oauth.")
+        case ConnectionClosedError(), HTTPFailure(status=413):
+            return Fault("HTTP 413. The request is too large.")
+        case ConnectionClosedError(), HTTPFailure(status=status, header_names=headers):
+            was_refused = is_refusal(status, headers)
+            return Fault(f"HTTP {status}.", leaves_doubt=not was_refused, retry_after=1)
         case ConnectionClosedError(), cause if isinstance(cause, _NEVER_SENT):
             return Fault(describe(cause), retry_after=_SOON, ends_connection=True)
         case ConnectionClosedError(), _:

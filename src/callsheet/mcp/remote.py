@@ -4,6 +4,7 @@
 """
 
 import asyncio
+import sys
 import time
 from collections.abc import Awaitable, Callable, Sequence
 from typing import TYPE_CHECKING, Any, Literal, TypeVar
@@ -128,6 +129,8 @@ class RemoteServer:
             self._retry_at = time.monotonic() + RETRY_SECONDS
             return
         await asyncio.wait([attempt], timeout=STARTUP_WAIT_SECONDS)
+        if self._connections[-1].is_signing_in and sys.stderr and sys.stderr.isatty():
+            await asyncio.wait([attempt])  # someone is there, and wants this run to have the tools
         if not attempt.done():
             no_answer = f"no answer in {STARTUP_WAIT_SECONDS:g} s. Its tools join when it answers."
             self._note_failure(self._connections[-1].explain(no_answer))
@@ -164,10 +167,12 @@ class RemoteServer:
     async def _fetch_listing(self, connection: "Connection") -> str | None:
         """Update the listing. Returns the error message if that fails."""
         try:
-            self._listing = await connection.list_tools()
+            listing = await connection.list_tools()
         except ToolError as error:
             return str(error)
-        self._instructions = connection.instructions
+        # Callers compare listings by identity, and some servers must be asked again on each turn.
+        if (listing, connection.instructions) != (self._listing, self._instructions):
+            self._instructions, self._listing = connection.instructions, listing
         self._retry_at = None
         return None
 

@@ -161,6 +161,8 @@ def _encode(
     may_withdraw: bool,
 ) -> RequestPrefix:
     backend = backend_of(model)
+    if view.given.instructions:
+        instructions = "\n\n".join(filter(None, [instructions, *view.given.instructions]))
     tools = view.definitions(
         hidden, pinned, natively=backend.defers_tools, may_withdraw=may_withdraw
     )

@@ -17,9 +17,19 @@ class Catalog:
 
     Attributes:
         tools: The tools, in the order given.
+        instructions: What their toolsets add to the system prompt.
+        sent_whole: The full names of the tools whose results are instructions.
     """
 
-    def __init__(self, tools: Iterable[Tool | Callable[..., Any]]) -> None:
+    def __init__(
+        self,
+        tools: Iterable[Tool | Callable[..., Any]],
+        *,
+        instructions: Sequence[str] = (),
+        sent_whole: Iterable[Tool] = (),
+    ) -> None:
+        self.instructions = instructions
+        self.sent_whole = frozenset(tool.full_name for tool in sent_whole)
         self.tools: tuple[Tool, ...] = tuple(map(as_tool, listed(tools)))
         self._wire_names = wire_names(tool.full_name for tool in self.tools)
         self._definitions: dict[str, Definition] = {}

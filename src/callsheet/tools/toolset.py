@@ -4,12 +4,35 @@ import asyncio
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from operator import is_
-from typing import Any
+from typing import Any, Self
 
 from callsheet.concurrency.blocking import block
 from callsheet.concurrency.closing import Closing
 from callsheet.tools.catalog import Catalog, listed
 from callsheet.tools.tool import Tool
+
+
+class ToolList(tuple[Tool, ...]):
+    """What `Toolset.atools` returns when a model needs more than the tools' definitions.
+
+    Attributes:
+        instructions: Added to the system prompt.
+        sent_whole: The tools whose results are instructions, which are no use in part.
+    """
+
+    instructions: str | None
+    sent_whole: Sequence[Tool]
+
+    def __new__(
+        cls,
+        tools: Iterable[Tool] = (),
+        *,
+        instructions: str | None = None,
+        sent_whole: Sequence[Tool] = (),
+    ) -> Self:
+        made = super().__new__(cls, tools)
+        made.instructions, made.sent_whole = instructions, sent_whole
+        return made
 
 
 class Toolset(Closing):
@@ -54,7 +77,12 @@ class Inventory:
         lists = await asyncio.gather(*(toolset.atools() for toolset in self.toolsets))
         known, catalog = self._latest
         if not (known and all(map(is_, lists, known))):
-            catalog = Catalog([*self.fixed.tools, *(tool for tools in lists for tool in tools)])
+            detailed = [tools for tools in lists if isinstance(tools, ToolList)]
+            catalog = Catalog(
+                [*self.fixed.tools, *(tool for tools in lists for tool in tools)],
+                instructions=[tools.instructions for tools in detailed if tools.instructions],
+                sent_whole=[tool for tools in detailed for tool in tools.sent_whole],
+            )
             self._latest = (lists, catalog)
         return catalog
 

@@ -12,7 +12,7 @@ from callsheet.tools.catalog import Catalog
 from callsheet.tools.context import Context
 from callsheet.tools.options import Effect
 from callsheet.tools.tool import Tool, tool
-from callsheet.tools.toolset import Toolset
+from callsheet.tools.toolset import ToolList, Toolset
 from callsheet.toolsets.code.stubs import Stubs
 from callsheet.toolsets.code.values import Budget, Output
 
@@ -65,7 +65,8 @@ class Code(Toolset):
         catalog = (await self._config.view()).given
         known, tools = self._latest
         if catalog is not known:
-            tools = (_run_code(self._config, catalog, self._budget),)
+            run_code = _run_code(self._config, catalog, self._budget)
+            tools = ToolList([run_code], instructions="\n\n".join(catalog.instructions))
             self._latest = (catalog, tools)
         return tools
 
