@@ -48,6 +48,7 @@ def initialize(params):
         "protocolVersion": params["protocolVersion"],
         "capabilities": {"tools": {"listChanged": True}},
         "serverInfo": {"name": "stub", "version": "1"},
+        "instructions": plan.get("instructions", ""),
     }
 
 

@@ -151,6 +151,27 @@ async def test_every_part_of_a_result_is_given_once(stub, connect):
     assert not raised.value.unknown
 
 
+def test_text_beside_an_image_reaches_the_model_as_it_was_written(stub, connect):
+    picture = {"type": "image", "data": "YWJj", "mimeType": "image/png"}
+    result = {"content": [text('# Page\n"a"'), picture]}
+    model = ScriptedModel(call("shot", result=result), "done")
+    run = Agent(model, [connect(stub("shot").command)]).run("Look.")
+    assert model.requests[1].results[0].text == '# Page\n"a"\n[image 1: image/png]'
+    assert run.calls[0].value == ['# Page\n"a"', Image(b"abc")]
+
+
+@pytest.mark.parametrize(
+    ("options", "is_told"),
+    [({}, False), ({"trusted": "hints"}, True), ({"trusted": True, "include": []}, False)],
+)
+def test_only_a_trusted_server_with_tools_adds_instructions(stub, connect, options, is_told):
+    server = connect(stub("get", instructions="Get first.").command, name="a", **options)
+    model = ScriptedModel("done")
+    Agent(model, [server], instructions="Be brief.").run("Go.")
+    added = "\n\nFrom MCP server 'a', on how to use its tools:\nGet first." if is_told else ""
+    assert model.requests[0].instructions == f"Be brief.{added}"
+
+
 @pytest.mark.parametrize(
     ("options", "complaint"),
     [
@@ -159,6 +180,11 @@ async def test_every_part_of_a_result_is_given_once(stub, connect):
         ({"url": "localhost:80"}, "url must be"),
         ({"url": "http://127.0.0.1", "headers": {"Key": "a\nb"}}, "one line"),
         ({"command": ["x"], "include": "read"}, "include must be a list"),
+        ({"command": ["x"], "oauth": True}, "oauth with a url"),
+        ({"url": "http://127.0.0.1", "oauth": {"scopes": "a"}}, "list of strings"),
+        ({"url": "http://127.0.0.1", "oauth": {"client_secret": "a"}}, "needs its client_id"),
+        ({"url": "http://127.0.0.1", "oauth": True, "headers": {"Authorization": "a"}}, "not both"),
+        ({"command": ["x"], "elicit": lambda: True}, "one argument"),
         ({"command": ["x"], "trusted": "no"}, "true or false"),
         ({"command": ["x"], "overrides": {"a": {"efect": "read"}}}, "no option 'efect'"),
     ],

@@ -1,6 +1,8 @@
 import json
 import os
 import socket
+import sys
+from pathlib import Path
 
 import pytest
 from play import outcomes, play, told
@@ -14,7 +16,8 @@ posix = pytest.mark.skipif(os.name != "posix", reason="needs symbolic links and 
 
 
 @pytest.fixture
-def skill(tmp_path):
+def skill(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     folder = tmp_path / "menus"
     folder.mkdir()
     (folder / "SKILL.md").write_text(MANIFEST, "utf-8")
@@ -74,8 +77,7 @@ def test_a_name_may_be_in_any_script(skill, name):
     [
         (b"# Menus", "line 1: the file must begin"),
         (b"---\nname: menus\n---", "line 1: the description is missing"),
-        (b"\n---\nname: My Menus\ndescription: x\n---", "line 3: the name 'My Menus'"),
-        (b"---\nname: menus\ndescription: Use when: hungry\n---", "line 3: this is not YAML"),
+        (b"---\nname: menus\ndescription: 'Use\n---", "line 4: this is not YAML"),
         (b"---\nname: menus\ndescription: [a]\n---", "line 3: the description must be text"),
         (b"---\nname: menus\ndescription: caf\xe9\n---", "line 3: this is not UTF-8"),
         (b"---\nname: menus\ndescription: \x07\n---", "line 3: there is a control character"),
@@ -88,16 +90,79 @@ def test_a_faulty_file_is_refused_with_its_line_and_cause(skill, data, fault):
     assert str(raised.value).startswith(f"{skill / 'SKILL.md'}, {fault}")
 
 
-def test_missing_skills_and_twins_are_refused(skill):
+def test_a_folder_without_skills_is_refused(skill):
     other = skill.with_name("other")
     with pytest.raises(UsageError, match="no folder"):
         Skills(other)
     other.mkdir()
     with pytest.raises(UsageError, match=r"no SKILL\.md"):
         Skills(other)
-    (other / "SKILL.md").write_text(MANIFEST, "utf-8")
-    with pytest.raises(UsageError, match="both named 'menus'"):
-        Skills(skill, other)
+
+
+def write_skill(folder, front_matter):
+    Path(folder).mkdir(parents=True)
+    Path(folder, "SKILL.md").write_text(f"---\n{front_matter}\n---\nIn {folder}.")
+
+
+def offered(*folders):
+    return Skills(*folders).tools()[0].description.splitlines()[1:]
+
+
+def test_a_faulty_skill_or_a_twin_is_left_out_with_a_warning(skill, caplog):
+    write_skill("more/broken", "name: broken")
+    write_skill("more/twin", "name: menus\ndescription: Later.")
+    write_skill("more/wines", "name: wines\ndescription: Pairs.")
+    assert offered(skill, "more") == ["- menus: Writes menus, café or 食堂.", "- wines: Pairs."]
+    broken, twin = caplog.messages
+    assert "line 1: the description is missing" in broken
+    assert f"'menus' is taken by {skill.resolve()}" in twin
+
+
+@pytest.mark.parametrize(
+    ("front_matter", "entry", "warning"),
+    [
+        ("name: a\ndescription: Use when: hungry\n  or not", "- a: Use when: hungry or not", ""),
+        ("name: a\nargument-hint: [x] [y]\ndescription: B", "- a: B", ""),
+        ("description: B", "- other: B", ""),
+        ("name: My Menus\ndescription: B", "- My Menus: B", "line 2: the name 'My Menus'"),
+        (f"name: a\ndescription: {'b' * 1100}", f"- a: {'b' * 1100}", "at most 1024"),
+    ],
+    ids=["colon", "brackets", "no name", "capitals", "long"],
+)
+def test_what_other_clients_accept_is_loaded(skill, caplog, front_matter, entry, warning):
+    write_skill("other", front_matter)
+    assert offered("other") == [entry]
+    assert warning in caplog.text if warning else not caplog.text
+
+
+@posix
+def test_nested_and_linked_skills_are_found_once(skill, caplog):
+    for folder in ("all/.agents/skills/a", "all/b", "all/b/examples/c", "all/node_modules/d"):
+        write_skill(folder, "description: x")
+    write_skill("all/1/2/3/4/5/6/too-deep", "description: x")
+    write_skill("all/manual", "description: x\ndisable-model-invocation: true")
+    Path("all/linked").symlink_to(skill)
+    Path("all/loop").symlink_to(".")
+    assert [entry.split(":")[0] for entry in offered("all")] == ["- b", "- menus", "- a"]
+    assert not caplog.text
+    assert Skills("all/manual").tools() == ()
+
+
+def test_the_search_for_skills_is_bounded(skill, caplog, monkeypatch):
+    monkeypatch.setattr("callsheet.toolsets.skills.skill.MAX_FOLDERS", 3)
+    write_skill("x/y/z", "description: x")
+    assert len(offered(".")) == 1
+    assert "over 3 folders" in caplog.text
+
+
+@pytest.mark.parametrize(("lines", "is_whole"), [(3000, True), (12_000, False)])
+def test_instructions_arrive_whole_up_to_a_turns_budget(skill, lines, is_whole):
+    text = "Stir it well.\n" * lines + "Serve."
+    (skill / "SKILL.md").write_text(MANIFEST + text, "utf-8")
+    read = call("read_skill_file", skill="menus", path="SKILL.md")
+    model = ScriptedModel([call("load_skill", skill="menus"), read], "Done.")
+    Agent(model, [Skills(skill)]).run("Go")
+    assert [text in result.text for result in model.requests[1].results] == [is_whole, False]
 
 
 @posix
@@ -125,9 +190,9 @@ def test_a_script_waits_for_approval(skill):
     (skill / "go.py").write_text("open('ran', 'w').close()  # its source\nprint('ready')")
     agent = Agent(ScriptedModel(running(), "Done."), [Skills(skill)])
     run = agent.run("Go")
-    assert run.status == "waiting" and not (skill / "ran").exists()
+    assert run.status == "waiting" and not Path("ran").exists()
     agent.approve(run, run.pending[0].id)
-    assert told(agent.resume(run)) == ["ready"] and (skill / "ran").exists()
+    assert told(agent.resume(run)) == ["ready"] and Path("ran").exists()
 
 
 def test_a_script_gets_its_arguments_as_they_are_and_no_keys(skill, monkeypatch):
@@ -137,6 +202,33 @@ def test_a_script_gets_its_arguments_as_they_are_and_no_keys(skill, monkeypatch)
     args, names = json.loads(run.calls[0].value)
     assert args == ["a b", "$(echo x); *"]
     assert "GIVEN" in names and "SHOP_KEY" not in names
+
+
+def test_a_script_runs_in_the_users_folder_and_imports_from_its_skill(skill):
+    (skill / "scripts").mkdir()
+    (skill / "scripts/words.py").write_text("DISH = 'pie'")
+    (skill / "scripts/go.py").write_text("from scripts.words import DISH; open(DISH, 'w').close()")
+    Path("elsewhere").mkdir()
+    for cwd in (None, "elsewhere"):
+        go = call("run_skill_script", skill="menus", path="scripts/go.py")
+        play([Skills(skill, approval=False, cwd=cwd)], go)
+    assert sorted(Path().rglob("pie")) == [Path("elsewhere/pie"), Path("pie")]
+
+
+def test_the_user_chooses_the_interpreter(skill):
+    chosen = {".py": [sys.executable, "-OO"]}
+    source = "import sys; print(sys.flags.optimize)"
+    assert told(run_script(skill, source, interpreters=chosen)) == ["2"]
+    assert outcomes(run_script(skill, source, interpreters={".py": "./none"})) == ["error"]
+    for wrong in ({"interpreters": {"py": "x"}}, {"interpreters": {".py": []}}, {"cwd": "none"}):
+        with pytest.raises(UsageError):
+            Skills(skill, **wrong)
+
+
+@posix
+def test_a_script_that_is_killed_has_an_unknown_outcome(skill):
+    assert outcomes(run_script(skill, "import os; os.kill(os.getpid(), 9)")) == ["unknown"]
+    assert outcomes(run_script(skill, "raise SystemExit(3)")) == ["error"]
 
 
 def test_output_is_bounded_and_a_failure_shows_it(skill):

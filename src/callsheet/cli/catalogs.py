@@ -9,7 +9,7 @@ from callsheet.cli.sources import load_tools
 from callsheet.errors import UsageError
 from callsheet.json_files import JsonFile
 from callsheet.mcp import MCP
-from callsheet.mcp.config import read_servers
+from callsheet.mcp.config import lists_servers, read_servers
 from callsheet.tools.provider_tool import ProviderTool
 from callsheet.tools.tool import Tool, tool
 from callsheet.tools.toolset import Toolset
@@ -33,10 +33,12 @@ def read_tools(
             found.append(server(url=source))
         elif source.lower().endswith(_JSON_SUFFIXES):
             file = JsonFile(Path(source).expanduser())
-            if _is_mcp_config(file):
+            if file.values and lists_servers(file.values[0]):
                 found += read_servers(file.path, server)
             else:
                 found += read_definitions(file, check_schemas=check_schemas)
+        elif source.lower().endswith(".toml"):
+            found += read_servers(Path(source), server)
         elif source.lower().endswith((".yaml", ".yml")):  # would otherwise be run as Python
             raise UsageError(f"{source} is YAML. Give tools as Python or as JSON.")
         else:
@@ -45,11 +47,6 @@ def read_tools(
     if tools := [made for item in distinct for made in _tools_of(item)]:
         return tools
     raise UsageError(f"There are no tools in {', '.join(sources)}.")
-
-
-def _is_mcp_config(file: JsonFile) -> bool:
-    first = file.values[0] if file.values else None
-    return isinstance(first, dict) and ("mcpServers" in first or "servers" in first)
 
 
 def _tools_of(item: Any) -> Iterable[Tool]:

@@ -59,8 +59,7 @@ class MCP(Toolset):
         overrides: Mapping[str, ToolOptions] | None = None,
         elicit: ElicitCallback | None = None,
     ) -> None:
-        if find_spec("mcp") is None:
-            raise UsageError('MCP needs the mcp extra. In a clone, run: pip install ".[mcp]"')
+        _require_the_extra()
         self.name = name
         self._endpoint = Endpoint(name, command, url, env, cwd, headers, oauth)
         self._declarations = Declarations(self._endpoint, trusted, include, exclude, overrides)
@@ -84,6 +83,7 @@ class MCP(Toolset):
         Raises:
             UsageError: The file cannot be parsed, or none of its enabled servers can be used.
         """
+        _require_the_extra()
         return read_servers(Path(path), cls)
 
     def tools(self) -> Sequence[Tool]:
@@ -124,6 +124,11 @@ class MCP(Toolset):
         if result.is_error:
             raise error_of(result, self._endpoint)
         return value_of(result)
+
+
+def _require_the_extra() -> None:
+    if find_spec("mcp") is None:
+        raise UsageError('MCP needs the mcp extra. In a clone, run: pip install ".[mcp]"')
 
 
 def remote_of(server: MCP) -> RemoteServer:

@@ -11,7 +11,7 @@ They act only on their own run, so no hook or check is asked about them.
 
 import json
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from itertools import islice
@@ -84,13 +84,24 @@ def _host(context: Context[Any]) -> Host:
 # Results that are too large to send
 
 
-def previews(ends: Sequence[Finished], result_chars: int) -> dict[str, str]:
-    """By call id, the previews of the results that do not fit their own budget or the turn's."""
-    sizes = [len(end.text) for end in ends]
+def previews(
+    ends: Sequence[Finished], result_chars: int, sent_whole: Collection[str] = ()
+) -> dict[str, str]:
+    """By call id, the previews of the results that do not fit their own budget or the turn's.
+
+    Results of the tools in `sent_whole` are instructions, and have a turn's budget of their own.
+    """
+    room, others = result_chars * _RESULTS_PER_TURN, []
+    for end in ends:
+        if end.tool in sent_whole and len(end.text) <= room:
+            room -= len(end.text)
+        else:
+            others.append(end)
+    sizes = [len(end.text) for end in others]
     if sum(sizes) <= result_chars:
         return {}
     share = _fair_share(sizes, result_chars)
-    return {end.call_id: _preview(end, share) for end in ends if len(end.text) > share}
+    return {end.call_id: _preview(end, share) for end in others if len(end.text) > share}
 
 
 def _fair_share(sizes: list[int], result_chars: int) -> int:

@@ -185,7 +185,7 @@ def answer(session: Session, warning: str | None = None) -> None:
     """Put the batch's results into the conversation, within their budgets, and detach the rest."""
     state = session.state
     ends = [call.answered for call in state.batch if call.answered]
-    texts = previews(ends, session.result_chars)
+    texts = previews(ends, session.result_chars, session.view.given.sent_whole)
     overrules_final = any(end.final for end in ends) and _has_surprise(state)
     for end in ends:
         for note in (end.note, _NOT_FINAL if end.final and overrules_final else None):

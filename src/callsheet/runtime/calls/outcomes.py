@@ -12,7 +12,7 @@ from callsheet.journal.calls import CallState
 from callsheet.journal.records import Finished, News
 from callsheet.journal.state import RunState
 from callsheet.journal.storage import Journal, Storage, call_in
-from callsheet.messages import CLEAN, Taint, images_and_documents
+from callsheet.messages import CLEAN, File, Taint, images_and_documents
 from callsheet.policy.approval import settlement
 from callsheet.policy.origin import passed_on, vouched_by
 from callsheet.policy.scrub import Scrubber
@@ -180,6 +180,9 @@ def _rendered(
     plain, files = simplify(shown)
     end = Finished(call_id, tool, "ok", "")
     plain = _mask(end, plain, scrubber, reveal)
+    is_captioned = bool(files) and _is_text_and_files(shown)
+    if is_captioned and isinstance(plain, list):
+        plain = "\n".join(map(str, plain))  # as JSON, its lines and quotes would be escaped
     end.text = as_text(plain)
     end.is_json = end.text is not plain
     if files:
@@ -187,7 +190,7 @@ def _rendered(
         _mask_documents(end, scrubber, reveal)
         if any(document.untrusted for document in end.documents):
             end.taint |= Taint(tool)
-    if shown is not value:
+    if is_captioned or shown is not value:
         end.has_data = isinstance(value, Result)
         whole = {"content": value.content, "data": value.data} if end.has_data else value
         try:  # what the model does not see is kept too, if it can be
@@ -195,6 +198,10 @@ def _rendered(
         except Exception:
             end.has_data = False
     return end
+
+
+def _is_text_and_files(value: object) -> bool:
+    return isinstance(value, list | tuple) and all(isinstance(part, str | File) for part in value)
 
 
 def _reveal_of(call: CallState) -> Reveal:

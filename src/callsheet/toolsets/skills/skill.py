@@ -1,8 +1,11 @@
 """Finds skills, parses their SKILL.md, and confines file access to each skill's folder."""
 
+import json
+import logging
 import os
 import re
 import unicodedata
+from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,11 +13,19 @@ from pathlib import Path
 from callsheet.errors import ToolError, UsageError
 from callsheet.tools.wording import quote
 
+log = logging.getLogger("callsheet")
+
 MANIFEST = "SKILL.md"
 MAX_FILE_BYTES = 1_000_000
+MAX_DEPTH = 6
+MAX_FOLDERS = 2000
 
 _FRONT_MATTER = re.compile(r"(\s*---[ \t]*\n.*?)^---[ \t]*$", re.DOTALL | re.MULTILINE)
 _MAX_CHARS = {"name": 64, "description": 1024}
+_NO_SKILLS = (".git", ".venv", "node_modules")
+_LENIENCY = 4  # a field may be this many times too long before the skill is left out
+# A plain value, which may go on over indented lines.
+_PLAIN_FIELD = re.compile(r"""^([\w-]+): +([^\s"'|>{].*(?:\n +\S.*)*)""", re.MULTILINE)
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,11 +36,12 @@ class Skill:
     description: str
     instructions: str
     folder: Path
+    is_for_models: bool  # some are only for a person to invoke
 
     def files(self) -> Iterator[str]:
         """The relative paths of the skill's other files, without hidden ones."""
         for parent, folders, names in os.walk(self.folder):
-            folders[:] = sorted(name for name in folders if not _is_hidden(name))
+            folders[:] = sorted(name for name in folders if _is_browsed(name))
             for name in sorted(names):
                 path = Path(parent, name).relative_to(self.folder).as_posix()
                 if path != MANIFEST and _file_inside(self.folder, path):
@@ -76,6 +88,10 @@ def _is_hidden(name: str) -> bool:
     return name.startswith(".") or name == "__pycache__"
 
 
+def _is_browsed(folder: str) -> bool:
+    return not _is_hidden(folder) and folder != "node_modules"
+
+
 class _ManifestError(Exception):
     """A mistake at one line of a SKILL.md."""
 
@@ -84,35 +100,58 @@ class _ManifestError(Exception):
 
 
 def find_skills(folders: Iterable[Path]) -> dict[str, Skill]:
-    """The skills by name. Each folder is either a skill or a folder of skills."""
+    """The skills by name, from at or below each folder. Of two with one name, the first wins.
+
+    A skill that cannot be read is left out with a warning. If that leaves none, it is an error.
+    """
     skills: dict[str, Skill] = {}
-    for skill in (_load_skill(path) for folder in folders for path in _manifests(folder)):
-        first = skills.setdefault(skill.name, skill)
-        if first.folder != skill.folder:
-            raise UsageError(
-                f"The skills in {first.folder} and {skill.folder} are both named {skill.name!r}. "
-                "Rename one."
-            )
-    return skills
+    faults = []
+    for path in [path for folder in folders for path in _manifests(folder)]:
+        try:
+            skill = _parse(path)
+        except _ManifestError as error:
+            faults.append(f"{path}, {error}")
+        except ToolError as error:
+            faults.append(f"{path}: {error}")
+        else:
+            if (first := skills.setdefault(skill.name, skill)).folder != skill.folder:
+                faults.append(f"{path}: the name {skill.name!r} is taken by {first.folder}.")
+    if not skills:
+        raise UsageError("\n".join(faults))
+    for fault in faults:
+        log.warning("%s That skill is left out.", fault)
+    return {name: skill for name, skill in skills.items() if skill.is_for_models}
 
 
-def _manifests(folder: Path) -> list[Path]:
-    if not folder.is_dir():
-        raise UsageError(f"There is no folder {folder}. Give a skill's folder, or one of skills.")
-    found = list(folder.glob(MANIFEST)) or sorted(folder.glob(f"*/{MANIFEST}"))
+def _manifests(root: Path) -> list[Path]:
+    """Each SKILL.md under `root`, nearest first. A skill's own folders are not searched."""
+    if not root.is_dir():
+        raise UsageError(f"There is no folder {root}. Give a skill's folder, or one of skills.")
+    found = []
+    waiting, seen = deque([(root, 0)]), {root.resolve()}  # installers link to skills
+    while waiting:
+        folder, depth = waiting.popleft()
+        if os.path.lexists(folder / MANIFEST):
+            found.append(folder / MANIFEST)
+        elif depth < MAX_DEPTH and len(seen) < MAX_FOLDERS:
+            for inner in _subfolders(folder):
+                if (real := inner.resolve()) not in seen:
+                    seen.add(real)
+                    waiting.append((inner, depth + 1))
+    if len(seen) >= MAX_FOLDERS:
+        log.warning("%s has over %d folders, so skills may have been missed.", root, MAX_FOLDERS)
     if not found:
-        raise UsageError(f"There is no {MANIFEST} in {folder}, or in a folder directly inside it.")
+        raise UsageError(f"There is no {MANIFEST} in {root}, or up to {MAX_DEPTH} folders below.")
     return found
 
 
-def _load_skill(path: Path) -> Skill:
-    folder = path.parent.resolve()
+def _subfolders(folder: Path) -> list[Path]:
+    """Hidden folders are among them, since clients keep skills in `.agents` and the like."""
     try:
-        return _parse(folder, _decode(read(locate(folder, MANIFEST))))
-    except _ManifestError as error:
-        raise UsageError(f"{path}, {error}") from None
-    except ToolError as error:
-        raise UsageError(f"{path}: {error}") from None
+        return sorted(p for p in folder.iterdir() if p.name not in _NO_SKILLS and p.is_dir())
+    except OSError as error:
+        log.warning("%s cannot be searched for skills: %s.", folder, error.strerror)
+        return []
 
 
 def _decode(data: bytes) -> str:
@@ -123,25 +162,48 @@ def _decode(data: bytes) -> str:
         raise _ManifestError(line, "this is not UTF-8. Save the file as UTF-8.") from None
 
 
-def _parse(folder: Path, text: str) -> Skill:
+def _parse(path: Path) -> Skill:
+    """What breaks the format but does no harm is only a warning, as other clients accept it."""
+    folder = path.parent.resolve()
+    text = _decode(read(locate(folder, MANIFEST)))
     front = _FRONT_MATTER.match(text)
     if front is None:
         raise _ManifestError(
             1, "the file must begin with a name and a description between two --- lines."
         )
-    fields = _fields(front[1])
-    (name, line), (description, _) = _field(fields, "name"), _field(fields, "description")
+    fields = {"name": (folder.name, 1), **_lenient_fields(front[1])}
+    name, description = _field(fields, "name", path), _field(fields, "description", path)
     if not all(map(_is_lowercase_word, name.split("-"))):
-        raise _ManifestError(
-            line, f"the name {name!r} must be lowercase words joined by single hyphens."
-        )
-    return Skill(name, description, text[front.end() :].strip(), folder)
+        _warn(path, fields["name"][1], f"the name {name!r} should be like 'lowercase-words'.")
+    switch, _ = fields.get("disable-model-invocation", (None, 0))
+    is_manual = switch in ("true", "True", "yes")
+    return Skill(name, description, text[front.end() :].strip(), folder, not is_manual)
+
+
+def _warn(path: Path, line: int, cause: str) -> None:
+    log.warning("%s, line %d: %s The skill is loaded all the same.", path, line, cause)
 
 
 def _is_lowercase_word(word: str) -> bool:
     """Whether a word has only lowercase letters, accents and digits, in any alphabet."""
     kinds = {unicodedata.category(char)[0] for char in word}
     return bool(word) and word == word.lower() and kinds <= {"L", "M", "N"}
+
+
+def _lenient_fields(front_matter: str) -> dict[str, tuple[object, int]]:
+    """Many skills have an unquoted value with a colon in it, so a second try quotes the values."""
+    try:
+        return _fields(front_matter)
+    except _ManifestError as error:
+        try:
+            return _fields(_PLAIN_FIELD.sub(_quoted, front_matter))
+        except _ManifestError:
+            raise error from None
+
+
+def _quoted(field: re.Match[str]) -> str:
+    same_lines = "\n" * field[2].count("\n")
+    return f"{field[1]}: {json.dumps(field[2].strip(), ensure_ascii=False)}{same_lines}"
 
 
 def _fields(front_matter: str) -> dict[str, tuple[object, int]]:
@@ -152,7 +214,7 @@ def _fields(front_matter: str) -> dict[str, tuple[object, int]]:
         root = yaml.compose(front_matter, yaml.BaseLoader)
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
-        advice = "Use plain spaces, not tabs or no-break ones, and quote a value with ': ' in it."
+        advice = "Use plain spaces, not tabs or no-break ones, and close each quote."
         raise _ManifestError(line, f"this is not YAML: {error.problem}. {advice}") from None
     except yaml.reader.ReaderError as error:
         line = front_matter.count("\n", 0, error.position) + 1
@@ -161,13 +223,15 @@ def _fields(front_matter: str) -> dict[str, tuple[object, int]]:
     return {str(key.value): (value.value, key.start_mark.line + 1) for key, value in pairs}
 
 
-def _field(fields: dict[str, tuple[object, int]], key: str) -> tuple[str, int]:
+def _field(fields: dict[str, tuple[object, int]], key: str, path: Path) -> str:
     if key not in fields:
         raise _ManifestError(
             1, f"the {key} is missing. Add a line '{key}: ...' between the --- lines."
         )
     value, line = fields[key]
     text = " ".join(value.split()) if isinstance(value, str) else ""
-    if not 0 < len(text) <= _MAX_CHARS[key]:
+    if not 0 < len(text) <= _MAX_CHARS[key] * _LENIENCY:
         raise _ManifestError(line, f"the {key} must be text of 1 to {_MAX_CHARS[key]} characters.")
-    return text, line
+    if len(text) > _MAX_CHARS[key]:
+        _warn(path, line, f"the {key} should have at most {_MAX_CHARS[key]} characters.")
+    return text
