@@ -3,6 +3,7 @@
 import asyncio
 import os
 import stat
+from base64 import b64encode
 from urllib.request import urlopen
 
 import pytest
@@ -84,7 +85,7 @@ class Site:
         raise web.HTTPFound(back)
 
     async def grant(self, request):
-        self.grants.append(dict(await request.post()))
+        self.grants.append({**await request.post(), "login": request.headers.get("Authorization")})
         self.token = f"token-{len(self.grants)}"
         tokens = {"access_token": self.token, "token_type": "Bearer", **self.refresh}
         return web.json_response(tokens)
@@ -238,7 +239,7 @@ async def test_a_secret_goes_only_to_the_first_authorization_server(site, connec
     site.refresh = {}
     oauth |= {"client_id": "ours", "client_secret": "hunter2"}
     await connect(url=site.url, oauth=oauth).atools()
-    assert site.grants[0]["client_secret"] == "hunter2"
+    assert site.grants[0]["login"] == f"Basic {b64encode(b'ours:hunter2').decode()}"
     site.issuer_path, site.token = "/other", "expired"
     assert await connect(url=site.url, oauth=oauth).atools() == ()
     assert 'name it as the "issuer"' in caplog.text

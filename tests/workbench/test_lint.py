@@ -91,6 +91,7 @@ def test_each_fault_is_found_alone(code, faulty):
         made(node=text("As returned by 'list_nodes' or 'add_node'.")),
         made(unit={"enum": ["C", "F"], "description": "Either C or F."}),
         made(region={"type": ["string", "null"], "description": "The region, if known."}),
+        made("search_and_replace", "Replace each match in the open file.", effect="write"),
         made(page_token=STRING, max_tokens=NUMBER),
         made("get_user", "Look up a colleague's profile.", user_id=STRING),
         made(user_id=STRING, options={"authorize": lambda call: True}),

@@ -1,6 +1,5 @@
 """Finds skills, parses their SKILL.md, and confines file access to each skill's folder."""
 
-import json
 import logging
 import os
 import re
@@ -202,8 +201,8 @@ def _lenient_fields(front_matter: str) -> dict[str, tuple[object, int]]:
 
 
 def _quoted(field: re.Match[str]) -> str:
-    same_lines = "\n" * field[2].count("\n")
-    return f"{field[1]}: {json.dumps(field[2].strip(), ensure_ascii=False)}{same_lines}"
+    value = field[2].replace("'", "''")
+    return f"{field[1]}: '{value}'"
 
 
 def _fields(front_matter: str) -> dict[str, tuple[object, int]]:

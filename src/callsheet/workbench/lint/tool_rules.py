@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from itertools import pairwise
 
 from callsheet.tools.tool import Tool
 from callsheet.tools.wording import quote
@@ -83,6 +84,12 @@ def _name(tool: Tool) -> Iterator[Finding]:
         yield Finding("cryptic-name", tool.full_name, "The name could be any tool's.", fix)
 
 
+def _only_reads(name: list[str]) -> bool:
+    """A name like `search_and_replace` has a second verb, which counts as a write unless known."""
+    joined = [word for before, word in pairwise(name) if before in ("and", "or", "then")]
+    return WRITES.isdisjoint(name) and READS.issuperset(joined)
+
+
 def _effect(tool: Tool) -> Iterator[Finding]:
     name, effect = name_words(tool.name), tool.options.effect
     verb = next((word for word in name[:2] if word in READS | WRITES), None)
@@ -93,9 +100,7 @@ def _effect(tool: Tool) -> Iterator[Finding]:
             f"It is named {quote(verb)} but declared a read, so it is retried and never held.",
             'Declare effect="write", or rename it.',
         )
-    elif (
-        effect == "write" and verb in READS and WRITES.isdisjoint(name) and can_declare_effect(tool)
-    ):
+    elif effect == "write" and verb in READS and _only_reads(name) and can_declare_effect(tool):
         yield Finding(
             "undeclared-effect",
             tool.full_name,

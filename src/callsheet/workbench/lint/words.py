@@ -35,7 +35,7 @@ def stem(word: str) -> str:
 READS = vocabulary("get fetch retrieve read list search find lookup show view describe count")
 WRITES = vocabulary(
     """create add insert update edit modify set write save delete remove drop send cancel refund
-    pay transfer upload deploy kill purge revoke rename move replace overwrite erase destroy"""
+    pay transfer upload deploy kill purge revoke rename move"""
 )
 _STOP_WORDS = vocabulary(
     """a an the and or of to for in on at by with from as is are be it its this that these those
