@@ -111,9 +111,10 @@ def _why_unwanted(ledger: Ledger, attempt: Attempt) -> str | None:
     for call_id, time in ledger.withdrawals.items():
         if time < attempt.entered and ledger.proposals[call_id].place[0] == place[0]:
             return "the model had withdrawn it"
+    started = ledger.starts.get((attempt.run, attempt.call), attempt.entered)
     for stop in ledger.stops:
         is_same = (stop.run, stop.process) == (attempt.run, attempt.process)
-        if is_same and stop.stored and stop.stored < attempt.entered:
+        if is_same and stop.stored and stop.stored < started:
             # The process may take the run up anew, of its own accord or to answer a message.
             visits = (v.began for v in ledger.visits if v.process == attempt.process)
             sent = (m for m in ledger.user_messages.values() if m.run == stop.run)
@@ -147,13 +148,9 @@ def _ignored_news(ledger: Ledger) -> Iterator[str]:
     denials = [d for d in ledger.decisions if d.amount is None]
     deferred = {(a.run, a.call) for a in ledger.attempts if a.is_deferred}
     for news in (*denials, *(o for o in ledger.settlements if (o.run, o.call) in deferred)):
-        if due := _when_due(ledger, news.run, news.stored):
-            ends = (o for o in ledger.announced if (o.run, o.call) == (news.run, news.call))
-            # A process that was cut off may have recorded the end without announcing it.
-            visits = (v for v in ledger.visits if v.run == news.run and v.began < due)
-            is_unsure = any(not v.went_well and v.ended > news.time for v in visits)
-            if not (is_unsure or any(end.time < due for end in ends)):
-                yield f"{news.call} of {news.run} was left open"
+        due = _when_due(ledger, news.run, news.stored)
+        if due and ledger.ends.get((news.run, news.call), due) >= due:
+            yield f"{news.call} of {news.run} was left open"
 
 
 def _when_due(ledger: Ledger, run_id: str, stored: int | None) -> int | None:

@@ -12,16 +12,18 @@ from callsheet.providers.presets import PRESETS
 from callsheet.providers.writer import Opening, RequestWriter, encode_opening
 from callsheet.testing.provider.anthropic import Anthropic
 from callsheet.testing.provider.chat import Chat
+from callsheet.testing.provider.converse import Converse
 from callsheet.testing.provider.gemini import Gemini
 from callsheet.testing.provider.protocol import Rejected, WireProtocol
 from callsheet.testing.provider.responses import Responses
 from callsheet.tools.definition import Definition
 
-SERVERS: dict[str, WireProtocol] = {
+SERVERS: dict[str, WireProtocol | Converse] = {
     "anthropic": Anthropic(),
     "openai": Responses(),
     "openai-chat": Chat(),
     "gemini": Gemini(),
+    "bedrock": Converse(),
 }
 
 # Definitions are no part of a history, and to check the real ones each time would be slow.

@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 
 from callsheet.journal.encoding import decode, encode
 from callsheet.journal.leases import BufferedLease, Entry
-from callsheet.journal.records import News, Record
+from callsheet.journal.records import Finished, News, Record, Started
 from callsheet.journal.storage import (
     Claim,
     Journal,
@@ -140,6 +140,10 @@ def _commit(run_id: str, records: list[Record], *, sync: bool) -> None:
     # The log is shared, so a sync covers every commit before it.
     world.unsynced = [] if sync else [*world.unsynced, (run, len(run.records))]
     run.records += records
+    for record in records:
+        if isinstance(record, Started | Finished):
+            times = world.ledger.starts if isinstance(record, Started) else world.ledger.ends
+            times.setdefault((run_id, record.call_id), world.ledger.tick())
     world.log(f"{'syncs' if sync else 'commits'} {run_id}: {', '.join(map(_brief, records))}")
 
 
