@@ -1,13 +1,13 @@
 """Encodes each request for every protocol, and has the loopback provider's rules judge it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 
 from pydantic_core import from_json
 
 from callsheet.messages import Message
 from callsheet.providers.backend import Choice
-from callsheet.providers.codec import Codec, Settings
+from callsheet.providers.codec import Codec, Finishing, Settings
 from callsheet.providers.presets import PRESETS
 from callsheet.providers.writer import Opening, RequestWriter, encode_opening
 from callsheet.testing.provider.anthropic import Anthropic
@@ -35,12 +35,12 @@ class Requests:
 
     def __init__(self, protocol: str) -> None:
         self._protocol, self._server = protocol, SERVERS[protocol]
-        codec, opening = _opening(protocol)
+        codec, opening, self._finished = _encoding(protocol)
         self._writer = RequestWriter(codec, protocol, opening, has_tools=True)
 
     def errors(self, messages: Sequence[Message], choice: Choice) -> Iterator[str]:
         """Why the provider would refuse the next request, if it would."""
-        body = from_json(self._writer.body(messages, choice))
+        body = from_json(self._finished(self._writer.body(messages, choice)))
         try:
             self._server.check({"model": self._server.default_model} | body)
         except Rejected as rejection:
@@ -48,7 +48,8 @@ class Requests:
 
 
 @cache
-def _opening(protocol: str) -> tuple[Codec, Opening]:
+def _encoding(protocol: str) -> tuple[Codec, Opening, Callable[[bytes], bytes]]:
     preset, model = PRESETS[protocol], SERVERS[protocol].default_model
     codec = preset.codec(Settings(model, traits=preset.quirks.traits(model, {})))
-    return codec, encode_opening(codec, None, codec.tools([_TOOL], ()))
+    opening = encode_opening(codec, None, codec.tools([_TOOL], ()))
+    return codec, opening, codec.finished if isinstance(codec, Finishing) else bytes

@@ -21,6 +21,7 @@ from callsheet.journal.history import mend_history
 from callsheet.journal.memory import MemoryStorage
 from callsheet.journal.records import (
     Began,
+    CallRecord,
     Ended,
     News,
     Resumed,
@@ -169,6 +170,8 @@ class Runner:
                 await last.lease.poll()
             late = last.lease.take_news()
             for record in late:
+                if isinstance(record, CallRecord) and record.call_id not in last.state.calls:
+                    return run  # someone else has had the run since, and has seen the rest
                 last.state.apply(record)
             if not calls_for_more(last.state, has_late_news=bool(late)):
                 return run
