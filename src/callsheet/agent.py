@@ -8,7 +8,6 @@ from collections.abc import (
     Generator,
     Iterable,
     Mapping,
-    Sequence,
 )
 from functools import partial
 from typing import Any, Generic, Unpack
@@ -20,11 +19,11 @@ from callsheet.concurrency.closing import Closing
 from callsheet.concurrency.feeds import feed
 from callsheet.errors import UsageError
 from callsheet.events import Event
+from callsheet.journal.history import History
 from callsheet.journal.memory import MemoryStorage
 from callsheet.journal.opening import StoreSpec, storage_of
 from callsheet.journal.run import Run, load_run, origin_of
 from callsheet.journal.storage import Storage, check_run_id
-from callsheet.messages import Message
 from callsheet.policy.hooks import Hook
 from callsheet.policy.scrub import Scrubber
 from callsheet.providers.model import Model
@@ -42,7 +41,8 @@ from callsheet.tools.context import Context
 from callsheet.tools.options import BehaviourOptions
 from callsheet.tools.tool import Tool
 
-Deps = TypeVar("Deps", default=Any)
+# Without the bound, pyright takes `ctx.deps` in an untyped program's lambda for an `object`.
+Deps = TypeVar("Deps", bound=Any, default=Any)
 Output = TypeVar("Output", default=Any)
 
 
@@ -116,7 +116,7 @@ class Agent(Closing, Generic[Deps, Output]):
         *,
         deps: Deps | None = None,
         run_id: str | None = None,
-        history: Sequence[Message] = (),
+        history: History = (),
         tool_choice: ToolChoice | None = None,
         labels: Mapping[str, str] | None = None,
     ) -> Run[Output]:
@@ -126,7 +126,8 @@ class Agent(Closing, Generic[Deps, Output]):
             prompt: Text, or a list of text, `Image`s and `Document`s.
             deps: Any object, for tools and checks to read as `ctx.deps`. It is never stored.
             run_id: An id of your own. It must be new to the store.
-            history: The `messages` of another run, to go on from.
+            history: What to go on from: the `messages` of another run, their JSON, or messages in
+                OpenAI's or Anthropic's format.
             tool_choice: In place of the agent's, for this run.
             labels: Pairs of strings to store with the run, such as its tenant and its user. Tools
                 read them as `ctx.labels`, and `Store.runs` finds runs by them.
@@ -148,7 +149,7 @@ class Agent(Closing, Generic[Deps, Output]):
         *,
         deps: Deps | None = None,
         run_id: str | None = None,
-        history: Sequence[Message] = (),
+        history: History = (),
         tool_choice: ToolChoice | None = None,
         labels: Mapping[str, str] | None = None,
     ) -> Run[Output]:
@@ -183,7 +184,7 @@ class Agent(Closing, Generic[Deps, Output]):
         *,
         deps: Deps | None = None,
         run_id: str | None = None,
-        history: Sequence[Message] = (),
+        history: History = (),
         tool_choice: ToolChoice | None = None,
         labels: Mapping[str, str] | None = None,
         resume: Run | str | None = None,
@@ -210,7 +211,7 @@ class Agent(Closing, Generic[Deps, Output]):
         *,
         deps: Deps | None = None,
         run_id: str | None = None,
-        history: Sequence[Message] = (),
+        history: History = (),
         tool_choice: ToolChoice | None = None,
         labels: Mapping[str, str] | None = None,
         resume: Run | str | None = None,
@@ -373,7 +374,7 @@ class Agent(Closing, Generic[Deps, Output]):
         prompt: PromptInput | None,
         deps: Any,
         run_id: str | None,
-        history: Sequence[Message],
+        history: History,
         tool_choice: ToolChoice | None,
         labels: Mapping[str, str] | None,
         emit: Emit | None = None,

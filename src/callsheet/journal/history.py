@@ -1,10 +1,11 @@
 """Histories that every provider accepts: each call has a unique id and exactly one result."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from itertools import count
+from typing import Any, TypeAlias
 
-from callsheet.journal.imported import UNKNOWN_SOURCE, read_history
+from callsheet.journal.imported import read_history
 from callsheet.messages import (
     CLEAN,
     Message,
@@ -16,6 +17,8 @@ from callsheet.messages import (
     ToolCall,
     ToolResult,
 )
+
+History: TypeAlias = Sequence[Message | Mapping[str, Any]]
 
 _NO_RESULT = "This call was interrupted and its result is lost. It may have taken effect."
 
@@ -30,11 +33,12 @@ def with_free_id(call: ToolCall, taken: set[str]) -> ToolCall:
 
 
 def mend_history(
-    history: Iterable[object], taint_of: Callable[[str], Taint] = lambda _: UNKNOWN_SOURCE
+    history: Iterable[object], taint_of: Callable[[str], Taint | None] = lambda _: None
 ) -> tuple[Message, ...]:
     """Repair messages that were cut, joined or left open. Their taint is kept in any case.
 
-    Results in another format carry no taint, so they get `taint_of` their tool's name.
+    Results in another format carry no taint, so they get `taint_of` their tool's name. That is
+    `None` for an unknown tool, whose results are untrusted.
     """
     is_sequence = isinstance(history, Iterable) and not isinstance(history, Mapping)
     messages = read_history(history if is_sequence else [history], taint_of)

@@ -33,7 +33,7 @@ from callsheet.text import clean_json
 
 log = logging.getLogger("callsheet")
 
-UNKNOWN_SOURCE = Taint(untrusted="imported history")
+_UNKNOWN_SOURCE = Taint(untrusted="imported history")
 
 _REASONING = ("reasoning", "thinking", "redacted_thinking")
 _REMEDY = "Pass another run's `messages`, or messages in OpenAI's or Anthropic's format."
@@ -41,7 +41,7 @@ _REMEDY = "Pass another run's `messages`, or messages in OpenAI's or Anthropic's
 _Item = Mapping[str, Any]
 
 
-def read_history(history: Iterable[Any], taint_of: Callable[[str], Taint]) -> list[Message]:
+def read_history(history: Iterable[Any], taint_of: Callable[[str], Taint | None]) -> list[Message]:
     """The history as messages. `taint_of` says what a result of the named tool brings in."""
     reader = _Reader(taint_of)
     for position, item in enumerate(history):
@@ -59,7 +59,7 @@ def read_history(history: Iterable[Any], taint_of: Callable[[str], Taint]) -> li
 
 
 class _Reader:
-    def __init__(self, taint_of: Callable[[str], Taint]) -> None:
+    def __init__(self, taint_of: Callable[[str], Taint | None]) -> None:
         self.messages: list[Message] = []
         self._taint_of = taint_of
         self._names: dict[str, str] = {}  # of the tools, by call id
@@ -67,7 +67,7 @@ class _Reader:
 
     def add_whole(self, message: Message) -> None:
         if any(isinstance(file, Document) and file.untrusted for file in files_in(message)):
-            message = replace(message, taint=message.taint | UNKNOWN_SOURCE)
+            message = replace(message, taint=message.taint | _UNKNOWN_SOURCE)
         self.messages.append(message)
         self._last_is_open = False
         if isinstance(message, Reply):
@@ -115,7 +115,7 @@ class _Reader:
             self._extend(Reply(str(_part(block))))
         elif block["type"] not in _REASONING:
             # What the provider's own tools found is gone, but the reply was written after it.
-            self._extend(Reply(taint=UNKNOWN_SOURCE))
+            self._extend(Reply(taint=_UNKNOWN_SOURCE))
 
     def _call(self, call_id: str, name: str, given: Any) -> None:
         call_id, name = _string(call_id), _string(name)
@@ -135,7 +135,9 @@ class _Reader:
         images, documents = images_and_documents(parts)
         name = self._names.get(_string(call_id), "")
         result = ToolResult(call_id, name, text or "(empty)", images, bool(is_error), documents)
-        taint = self._taint_of(name) | (UNKNOWN_SOURCE if documents else CLEAN)
+        taint = (self._taint_of(name) or _UNKNOWN_SOURCE) | (
+            _UNKNOWN_SOURCE if documents else CLEAN
+        )
         self._extend(Results((result,), taint))
 
     def _extend(self, piece: Reply | Results) -> None:

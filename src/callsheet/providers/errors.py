@@ -80,6 +80,9 @@ _OVERFLOW = re.compile(
     r"|(prompt|input) exceeds (the )?max|exceeded (the )?model('s)? token limit"
     r"|token limit exceeded|tokens_limit_reached"
     r"|exceeds? (the )?max(imum)? (message|number of) tokens"
+    r"|(token count|number of tokens|conversation|history)\b.{0,40}"
+    r"(exceeds? .{0,20}(limit|max)|only supports up to)"
+    r"|max_tokens must be at least 1, got -|(messages|input)\[\d+\]\S* string too long"
     r"|reduce the length of|range of input length|inputs`? (tokens \+|must have less than)"
     r"|上下文.{0,12}(超|过长)|超.{0,12}(上下文|最大长度)|(输入|prompt) ?(超长|过长)",
     re.IGNORECASE,

@@ -18,24 +18,36 @@ _MARKUP = re.compile(
             # Hermes, Qwen, GLM, MiniMax and others. A sentence may mention the tag alone.
             rf"<{_TAG}>\s*(?:[{{\[<]|[\w.-]+\s*[<({{]|[\w.-]*\Z)",
             rf"</{_TAG}>\s*\Z",
-            r"<function=[\w.-]|<(?:\w+:)?invoke name=",  # Qwen Coder, Llama; Claude
+            r"<function(?:=| name=.)[\w.-]|<(?:\w+:)?invoke name=",  # Qwen Coder, Llama; Claude
             r"\[TOOL_(?:CALLS?|REQUEST)\]\s*(?:[{\[]|[\w.-]+\s*[{\[]|[\w.-]*\Z)",  # Mistral
             r"<[|\uff5c]{1,2}(?:DSML|tool[_\u2581]calls?)",  # DeepSeek, Kimi, Granite, Gemma
             r"<\|(?:python_tag|python_start|start_action|action_start)\|>",  # Llama, Command
             r"<\|open\|>tools|<start_function_call>|\bfunctools\[\{",  # Kimi, Gemma, Phi
+            r"<\|(?:tools_prefix|FunctionCallBegin)\|>|✿FUNCTION✿",  # Apertus, Seed, Qwen-Agent
             r"to=functions\.[\w.-]",  # gpt-oss
         )
     ),
     re.IGNORECASE,
 )
 # Calls with no markup of their own. They count only at the start, and with an offered name.
-_BARE_CALL = re.compile(
-    r'(?:```json\s*)?(?:[\[{]\s*|"(?:tool_calls|function|function_call)":\s*|"(?:type|id)":\s*"[\w-]*",\s*)+'
-    r'"name":\s*"([\w.-]+)",\s*"(?:arguments|parameters|args|input)"'
-    r"|\[([\w.-]+)\((?:\w+=|\))"
-    r"|```tool_(?:code|call)\s+(?:print\()?(?:default_api\.)?([\w-]+)\("
+_NAME = r"([\w.-]+)"
+_JSON_START = (
+    r'(?:[\[{]\s*|"(?:tool_calls|function|function_call)":\s*|"(?:type|id)":\s*"[\w-]*",\s*)+'
 )
-_MAY_BE_MARKUP = re.compile(r"[<\[=]")  # spares most answers the slower search
+_BARE_CALL = re.compile(
+    "|".join(
+        (
+            rf'(?:```json\s*|<tools>\s*)?{_JSON_START}"(?:name|tool|tool_name|function|action)":'
+            rf'\s*"{_NAME}",\s*"(?:arguments|parameters|args|(?:tool_|action_)?input)"',
+            rf"\[?{_NAME}\(\w+=|\[{_NAME}\(\)",  # Llama's Python
+            rf"```tool_(?:code|call)\s+(?:print\()?(?:default_api\.)?{_NAME}\(",  # Gemma
+            rf"(?:print\(|call:)?default_api[.:]{_NAME}[({{]",  # Gemini
+            rf"functions\.{_NAME}:\d|>>>{_NAME}\n",  # Kimi without its tokens; Functionary
+            rf"(?:Thought:.*\s+)?Action: *{_NAME}\s+Action Input:",  # ReAct
+        )
+    )
+)
+_MAY_BE_MARKUP = re.compile(r"[<\[=✿]")  # spares most answers the slower search
 _CODE = re.compile(r"```.*?```|`[^`\n]*`", re.DOTALL)
 _LAYOUT = re.compile(r"\\[nrt]|[\s\\]")
 

@@ -15,9 +15,15 @@ _TAGS = {
     "<mm:think>": "</mm:think>",
     "[THINK]": "[/THINK]",
     "◁think▷": "◁/think▷",
+    "<|START_THINKING|>": "<|END_THINKING|>",
+    "<|channel>thought": "<channel|>",
+    "<|channel|>analysis<|message|>": "<|end|><|start|>assistant<|channel|>final<|message|>",
 }
 _OPENINGS = tuple(_TAGS)
 _MOST_HELD = 200  # characters of white space before a tag
+# Nova writes this block unasked. Programs also ask for it and parse it, so it stays beside an
+# answer, but alone it is none.
+_ONLY_THINKING = re.compile(r"<thinking>(?:(?!</thinking>).)*+(?:</thinking>\s*)?", re.DOTALL)
 _LONE_CLOSING = re.compile(r"^</think>|</think>(?=\n\n|\s*\Z)", re.MULTILINE)
 
 
@@ -29,6 +35,8 @@ def answer_in(text: str, *, may_be_open: bool) -> str:
     """
     if (start := text.lstrip()).startswith(_OPENINGS):
         return start.partition(_closing_for(start))[2].lstrip()
+    if may_be_open and _ONLY_THINKING.fullmatch(start):
+        return ""
     if may_be_open and "</think>" in text and (closing := _LONE_CLOSING.search(text)):
         before = text[: closing.start()]
         if "<think>" not in before and before.count("```") % 2 == 0:
@@ -83,8 +91,9 @@ class ThinkTagFilter:
     def _take_reasoning(self, text: str) -> list[Delta]:
         thought, closing, rest = text.partition(self._closing)
         self._is_closed = bool(closing)
-        cut = thought.rfind(self._closing[0])
-        if not closing and cut >= 0 and self._closing.startswith(thought[cut:]):
+        if not closing:
+            cuts = range(max(0, len(thought) - len(self._closing)), len(thought) + 1)
+            cut = next(n for n in cuts if self._closing.startswith(thought[n:]))
             thought, self._held = thought[:cut], thought[cut:]
         deltas: list[Delta] = [ReasoningDelta(thought)] if thought else []
         return deltas + self._take(rest) if closing else deltas

@@ -11,13 +11,14 @@ else's. `decide`, `settle` and `send` add to a run from outside, without holding
 import asyncio
 import secrets
 import time
-from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from contextlib import asynccontextmanager, contextmanager, suppress
+from functools import partial
 from typing import Any, Final
 
 from callsheet.errors import RunBusy, StoreError, ToolError, UsageError
 from callsheet.events import RunStarted
-from callsheet.journal.history import mend_history
+from callsheet.journal.history import History, mend_history
 from callsheet.journal.memory import MemoryStorage
 from callsheet.journal.records import (
     Began,
@@ -40,7 +41,7 @@ from callsheet.journal.storage import (
     check_run_id,
     journal_of,
 )
-from callsheet.messages import CLEAN, Message, Prompt
+from callsheet.messages import CLEAN, Prompt, Taint
 from callsheet.policy.approval import decision
 from callsheet.policy.scrub.scrubber import ScrubberChain
 from callsheet.runtime import loop
@@ -80,7 +81,7 @@ class Runner:
         prompt: Prompt,
         deps: Any,
         run_id: str | None,
-        history: Sequence[Message],
+        history: History,
         tool_choice: ToolChoice | None,
         labels: Mapping[str, str] | None,
         emit: Emit | None,
@@ -88,7 +89,7 @@ class Runner:
         """Begin a run, and advance it until it ends or has to wait."""
         view = await self.config.view()
         choice = None if tool_choice is None else read_tool_choice(tool_choice, view.catalog)
-        earlier = mend_history(history or ())
+        earlier = mend_history(history or (), partial(_declared_taint, view))
         began = Began(
             secrets.token_hex(16), earlier, choice, deps is not None, check_labels(labels)
         )
@@ -355,6 +356,11 @@ def naming(run_id: str) -> Iterator[None]:
     except StoreError as error:
         error.run_id = error.run_id or run_id
         raise
+
+
+def _declared_taint(view: ToolView, name: str) -> Taint | None:
+    tool = view.catalog.find(name)
+    return None if tool is None else outcomes.taint_of(tool)
 
 
 def _announce(session: Session) -> None:
