@@ -4,6 +4,7 @@ import asyncio
 import json
 import os
 import socket
+import subprocess
 import sys
 import time
 from datetime import UTC, datetime, timedelta
@@ -27,17 +28,16 @@ HI = [{"role": "user", "content": "Hi"}]
 DONE = {"role": "assistant", "content": [{"text": "Done."}]}
 CONVERSED = whole({"output": {"message": DONE}, "stopReason": "end_turn"})
 CACHED = {"cache_control": {"type": "ephemeral"}}
+METADATA_SWITCHES = {"AWS_EC2_METADATA_DISABLED", "AZURE_TOKEN_CREDENTIALS"}  # see conftest.py
 PREFIXES = ("AWS_", "GOOGLE_", "GCLOUD_", "CLOUD_ML_", "ANTHROPIC_", "AZURE_", "OPENAI_")
 
 
 @pytest.fixture(autouse=True)
 def no_real_cloud(monkeypatch, tmp_path):
     """No variable or file of this machine is read, and no other host can be looked up."""
-    for name in list(os.environ):
+    for name in os.environ.keys() - METADATA_SWITCHES:
         if name.startswith(PREFIXES) or name.lower().endswith("_proxy"):
             monkeypatch.delenv(name)
-    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
-    monkeypatch.setenv("AZURE_TOKEN_CREDENTIALS", "EnvironmentCredential")
     for name in (
         "AWS_CONFIG_FILE",
         "AWS_SHARED_CREDENTIALS_FILE",
@@ -200,6 +200,29 @@ def test_an_error_does_not_repeat_the_session_token(aws_keys):
     echo = whole({"message": "Canonical: x-amz-security-token:dummy-session-token"}, 403)
     with Server(echo) as server, pytest.raises(ProviderError, match=r"token:\[key\]"):
         ask(f"bedrock:{NOVA}", server)
+
+
+WITHOUT_CREDENTIALS = """
+import sys
+from callsheet import Model, ProviderError
+try:
+    Model(sys.argv[1], base_url=sys.argv[2], retries=0).reply("Hi")
+except ProviderError as error:
+    print(error.kind)
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", [f"bedrock:{NOVA}", f"vertex:{GEMINI}"])
+def test_no_test_asks_a_metadata_service(env, name):
+    """A loopback server stands in for the service. Its address is read on import."""
+    with Server() as metadata, Server() as server:
+        host = urlsplit(metadata.url).netloc
+        env(AWS_EC2_METADATA_SERVICE_ENDPOINT=metadata.url, AWS_REGION="eu-west-1")
+        env(GCE_METADATA_HOST=host, GCE_METADATA_IP=host, GOOGLE_CLOUD_PROJECT="p")
+        command = [sys.executable, "-c", WITHOUT_CREDENTIALS, name, server.url]
+        assert subprocess.check_output(command, text=True, timeout=40).strip() == "auth"
+    assert metadata.requests == server.requests == []
 
 
 def test_what_is_missing_is_named(env, monkeypatch):

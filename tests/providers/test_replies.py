@@ -133,6 +133,9 @@ def test_a_body_of_nothing_but_keep_alive_blanks_is_transient():
     assert failure(CHAT, Response([b"\n \n"], content_type="application/json")).retryable
 
 
+HARMONY = "<|channel|>analysis<|message|>{}<|end|><|start|>assistant<|channel|>final<|message|>{}"
+
+
 @pytest.mark.parametrize(
     ("text", "reasoning", "answer"),
     [
@@ -140,6 +143,8 @@ def test_a_body_of_nothing_but_keep_alive_blanks_is_transient():
         ("\n[THINK]Hm.[/THINK]Yes", "Hm.", "Yes"),
         ("<think>Still going </th", "Still going </th", ""),
         ("Use <think>x</think>\n\nhere", "", "Use <think>x</think>\n\nhere"),
+        ("<|channel>thought\nHm.<channel|>Yes", "\nHm.", "Yes"),
+        (HARMONY.format("a <|end|> b", "Yes"), "a <|end|> b", "Yes"),
         ("<thin", "", "<thin"),
         (" <table>", "", " <table>"),
     ],
@@ -328,6 +333,10 @@ WRAPPERS = {
         "The decoder prompt (length 5000) is longer than the maximum model length of 4096.",
         "ContextWindowExceededError",
         "Prompt exceeds max length",
+        "max_tokens must be at least 1, got -186.",
+        "The input token count is 1200000 but model only supports up to 1048576",
+        "Token count (9000) exceeds model maximum (8192)",
+        "Invalid 'messages[1].content': string too long.",
     ],
 )
 def test_an_overflow_is_recognised_and_named_however_it_is_wrapped(text):

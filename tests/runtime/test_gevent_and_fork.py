@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -41,6 +42,17 @@ def request():
 
 print([job.get() for job in [gevent.spawn(request) for _ in range(3)]], gevent.spawn(query).get())
 """
+WITH_MCP = """
+import asyncio, sys, gevent
+from callsheet.mcp import MCP
+
+async def seven():
+    return 7
+
+with MCP([sys.executable, sys.argv[1]], trusted=True) as server:
+    (made,) = Agent(ScriptedModel(call("grow"), "Done."), [server]).run("Go.").calls
+    print(made.outcome, gevent.spawn(asyncio.run, seven()).get())
+"""
 FORKED = """
 import os
 from callsheet import Code
@@ -73,6 +85,12 @@ def output_of(script, *arguments):
 )
 def test_under_gevent_runs_overlap_and_django_sees_no_event_loop(start, tmp_path):
     assert output_of(start + REQUESTS, tmp_path / "runs.db") == f"{[[7, 7, 7]] * 3} 7"
+
+
+def test_under_gevent_no_greenlet_sees_the_loop_of_an_mcp_connection():
+    pytest.importorskip("mcp")
+    server = Path(__file__).parents[1] / "mcp_client" / "sdk_server.py"
+    assert output_of(PATCH + IMPORT + WITH_MCP, server) == "ok 7"
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")

@@ -135,10 +135,8 @@ class _Reader:
         images, documents = images_and_documents(parts)
         name = self._names.get(_string(call_id), "")
         result = ToolResult(call_id, name, text or "(empty)", images, bool(is_error), documents)
-        taint = (self._taint_of(name) or _UNKNOWN_SOURCE) | (
-            _UNKNOWN_SOURCE if documents else CLEAN
-        )
-        self._extend(Results((result,), taint))
+        taint = self._taint_of(name) or _UNKNOWN_SOURCE
+        self._extend(Results((result,), taint | _UNKNOWN_SOURCE if documents else taint))
 
     def _extend(self, piece: Reply | Results) -> None:
         """Add to the last message if it is of the same turn, or else start a new one."""
