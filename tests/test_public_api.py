@@ -42,7 +42,7 @@ RETURNED = [
 # Not promised: constructors that only we call, and fields of records that only we read.
 INTERNAL = {
     "Crash": {"__init__"},
-    "Definition": {"deferred", "standby", "strict"},
+    "Definition": {"deferred", "standby", "strict", "writes"},
     "Prompt": {"taint"},
     "Reply": {"native", "origin", "taint"},
     "Results": {"taint"},

@@ -1,13 +1,17 @@
 """The default embedded model, through an agent."""
 
+import re
 import runpy
+import signal
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 
 pytest.importorskip("llguidance", reason="the `local` extra is not installed")
 
-from callsheet import Agent, Model, ToolError, tool
+from callsheet import Agent, Model, Store, ToolError, tool
 
 pytestmark = [pytest.mark.model, pytest.mark.timeout(1800)]  # the first may download the model
 
@@ -66,3 +70,41 @@ def test_a_second_call_uses_the_result_of_the_first(model):
     run = agent.run("Where is the parcel for order 5521 now?")
     assert run.calls[-1].arguments == {"tracking_number": "ZX991"}
     assert "Bristol" in run.output
+
+
+def order_stock(product: str, quantity: int):
+    """Order more of a product from the supplier."""
+    return {"purchase_order": "PO-881"}
+
+
+@pytest.mark.parametrize(
+    ("decision", "report"), [("approve", r"I ordered 12 .*PO-881"), ("deny", r"I could not order")]
+)
+def test_a_command_is_reported_as_it_turned_out(model, decision, report):
+    agent = Agent(model, tools=[tool(order_stock, approval=True)])
+    run = agent.run("Order 12 more kettles from the supplier.")
+    [call] = run.pending
+    getattr(agent, decision)(run, call.id)
+    run = agent.resume(run)
+    assert len(run.calls) == 1
+    assert re.match(report, run.output)
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="sends a POSIX signal")
+def test_ctrl_c_while_it_writes_exits_cleanly(tmp_path):
+    prompt = "Write a long story about a lighthouse."
+    command = [sys.executable, "-m", "callsheet", "run", prompt, "--model", "local"]
+    with subprocess.Popen(
+        [*command, "--store", tmp_path / "runs.db"],
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        # A test run that was started in the background passes on an ignored SIGINT.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    ) as process:
+        assert process.stdout.read(1)
+        process.send_signal(signal.SIGINT)
+        _, errors = process.communicate()
+    assert process.returncode == 130
+    assert b"Traceback" not in errors
+    with Store(tmp_path / "runs.db") as store:
+        assert [(run.status, run.reason) for run in store.runs()] == [("stopped", "cancelled")]

@@ -7,6 +7,7 @@ import pytest
 
 pytest.importorskip("llguidance", reason="the `local` extra is not installed")
 
+from callsheet import Agent, tool
 from callsheet.errors import UsageError
 from callsheet.messages import Image, Prompt, Reply, Results, ToolCall, ToolResult
 from callsheet.providers.backend import Choice
@@ -14,6 +15,7 @@ from callsheet.providers.local import LocalBackend
 from callsheet.providers.local.engine import Generation
 from callsheet.providers.local.prompt import Request, json_as_lines
 from callsheet.providers.local.reply import ReplyGenerator, read_calls
+from callsheet.testing import ScriptedModel
 from callsheet.tools.definition import Definition
 
 TOOLS = (Definition("pay", "", {}), Definition("read_more", "", {}, standby=True))
@@ -88,6 +90,30 @@ def test_instructions_and_errors_reach_both_prompts():
         assert system.text.endswith("Be brief.")
         assert user.text.startswith("pay(n=1) failed:\nNo funds.")
         assert user.text.endswith("Pay.")
+
+
+@pytest.mark.parametrize(
+    ("result", "is_error", "fact"),
+    [
+        ("null", False, "pay(n=1) succeeded."),
+        ('{"id": 7}', False, "pay(n=1) succeeded:\nid: 7"),
+        ("null", True, "pay(n=1) failed:\nnone"),
+    ],
+)
+def test_after_a_write_the_model_is_asked_for_the_outcome(result, is_error, fact):
+    tools = (Definition("pay", "", {}, writes=True),)
+    _, *examples, ask = Request(None, tools, paid(result, is_error), Choice()).for_answer()
+    assert examples
+    assert ask.text == f"Request: Pay.\n\n{fact}\n\nTell me the outcome."
+
+
+@pytest.mark.parametrize("defer", [False, True])
+@pytest.mark.parametrize("effect", ["read", "idempotent", "write"])
+def test_a_backend_learns_which_tools_write(effect, defer):
+    model = ScriptedModel("Done.")
+    Agent(model, [tool(lambda: None, name="act", effect=effect, defer=defer)]).run("Go.")
+    writers = [shown.name for shown in model.requests[0].tools if shown.writes]
+    assert writers == ([] if effect == "read" else ["call_tool" if defer else "act"])
 
 
 @pytest.mark.parametrize(

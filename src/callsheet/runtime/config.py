@@ -203,6 +203,10 @@ class ToolView:
 
     def _definition(self, tool: Tool, deferred: bool) -> Definition:
         definition = self.catalog.definition(tool)
+        if tool is call_tool:  # it stands for any of the deferred tools
+            return replace(
+                definition, writes=any(t.options.effect != "read" for t in self.deferred)
+            )
         if deferred or tool is read_result:
             return replace(definition, deferred=deferred, standby=tool is read_result)
         return definition

@@ -59,7 +59,8 @@ class Catalog:
         name = self.wire_name(tool)
         if name not in self._definitions:
             description = with_name(tool.full_name, tool.description)
-            self._definitions[name] = Definition(name, description, tool.parameters)
+            writes = tool.options.effect != "read"
+            self._definitions[name] = Definition(name, description, tool.parameters, writes=writes)
         return self._definitions[name]
 
     def unknown(self, name: str, offered: Sequence[Tool]) -> ToolError:

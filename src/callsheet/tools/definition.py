@@ -17,6 +17,7 @@ class Definition:
             from the start to keep the prompt cache valid, but a small model's backend may hide it.
         strict: The provider should enforce the schema. A dialect sets this if it loses nothing.
         deferred: The provider's own tool search loads it on demand; see `Backend.defers_tools`.
+        writes: A call may change something, so a small model's backend asks it to report the call.
     """
 
     name: str
@@ -25,3 +26,4 @@ class Definition:
     standby: bool = False
     strict: bool = False
     deferred: bool = False
+    writes: bool = False

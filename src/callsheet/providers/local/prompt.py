@@ -6,8 +6,8 @@ answer.
 """
 
 import json
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence, Set
+from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
 from callsheet.messages import Message, Prompt, Reply, Results, ToolCall, ToolResult, files_in
@@ -46,6 +46,33 @@ _CHECK_EXAMPLES = [
     (_BOOK, "When was Emma published?", "Yes"),
 ]
 
+# Asked to "answer" a command, the model repeats it. So after a write it is shown how to report.
+# A tool that declares no effect counts as a write, which is why one example is a question.
+_REPORT = "Request: {question}\n\n{facts}\n\nTell me the outcome."
+_REPORT_EXAMPLES = [
+    ("Renew Emma.", 'renew(title="Emma") succeeded.', "I renewed Emma."),
+    (
+        "Lend Dune to Kim.",
+        'lend(title="Dune", to="Kim") failed:\nKim owes a fine.',
+        "I could not lend Dune to Kim, because Kim owes a fine.",
+    ),
+    (
+        "When was Emma published?",
+        'find_book(title="Emma") succeeded:\nyear: 1815',
+        "Emma was published in 1815.",
+    ),
+    (
+        "Return Dune.",
+        'give_back(title="Dune") failed:\nNo reply. It may have taken effect.',
+        "I tried to return Dune, but I do not know whether it worked.",
+    ),
+    (
+        "Can you reserve 2 desks?",
+        "reserve(desks=2) succeeded:\nslip: S-4",
+        "I reserved 2 desks. The slip is S-4.",
+    ),
+]
+
 
 class Turn(NamedTuple):
     role: Literal["system", "user", "assistant"]
@@ -54,10 +81,14 @@ class Turn(NamedTuple):
 
 @dataclass(slots=True)
 class Exchange:
-    """One prompt from the user, with the rounds of calls and the answer that followed it."""
+    """One prompt from the user, with the rounds of calls and the answer that followed it.
+
+    `writers` has the names of the tools that may change something.
+    """
 
     question: str
-    rounds: list[list[tuple[ToolCall, ToolResult]]]
+    writers: Set[str]
+    rounds: list[list[tuple[ToolCall, ToolResult]]] = field(default_factory=list)
     answer: str = ""
 
     def calls(self) -> list[ToolCall]:
@@ -68,7 +99,18 @@ class Exchange:
         return f"{CALLS_OPENING}{_json(calls)}</tool_call>"
 
     def facts(self) -> str:
-        return _paragraphs(*(_fact(*pair) for batch in self.rounds for pair in batch))
+        pairs = [pair for batch in self.rounds for pair in batch]
+        return _paragraphs(*(_fact(call, end, call.name in self.writers) for call, end in pairs))
+
+    def has_write(self) -> bool:
+        return any(call.name in self.writers for call in self.calls())
+
+    def ask_for_answer(self) -> str:
+        if self.has_write():
+            return _REPORT.format(question=self.question, facts=self.facts())
+        if self.rounds:
+            return _paragraphs(self.facts(), _ANSWER.format(question=self.question))
+        return self.question
 
 
 @dataclass(frozen=True, slots=True)
@@ -92,11 +134,12 @@ class Request:
         ]
 
     def exchanges(self) -> list[Exchange]:
-        exchanges = [Exchange("", [])]
+        writers = {tool.name for tool in self.tools if tool.writes}
+        exchanges = [Exchange("", writers)]
         calls: tuple[ToolCall, ...] = ()
         for message in self.messages:
             if isinstance(message, Prompt):
-                exchanges.append(Exchange(message.text, []))
+                exchanges.append(Exchange(message.text, writers))
             elif isinstance(message, Reply):
                 calls = message.calls
                 exchanges[-1].answer += message.text
@@ -125,11 +168,13 @@ class Request:
 
     def for_answer(self) -> list[Turn]:
         turns = [Turn("system", self.instructions or _ASSISTANT)]
-        for exchange in self.exchanges():
-            ask = exchange.question
-            if exchange.rounds:
-                ask = _paragraphs(exchange.facts(), _ANSWER.format(question=ask))
-            turns += [Turn("user", ask), Turn("assistant", exchange.answer)]
+        exchanges = self.exchanges()
+        if exchanges[-1].has_write():
+            for question, facts, report in _REPORT_EXAMPLES:
+                turns.append(Turn("user", _REPORT.format(question=question, facts=facts)))
+                turns.append(Turn("assistant", report))
+        for exchange in exchanges:
+            turns += [Turn("user", exchange.ask_for_answer()), Turn("assistant", exchange.answer)]
         return turns[:-1]
 
 
@@ -157,9 +202,11 @@ def _listing(tools: Sequence[Definition]) -> str:
     return _TOOLS.format(tools=_json([{"type": "function", "function": f} for f in functions]))
 
 
-def _fact(call: ToolCall, result: ToolResult) -> str:
+def _fact(call: ToolCall, result: ToolResult, is_write: bool) -> str:
     arguments = ", ".join(f"{key}={_json(value)}" for key, value in call.arguments.items())
-    verb = "failed" if result.is_error else "returned"
+    verb = "failed" if result.is_error else "succeeded" if is_write else "returned"
+    if verb == "succeeded" and result.text == "null":  # the model takes "none" for a failure
+        return f"{call.name}({arguments}) succeeded."
     return f"{call.name}({arguments}) {verb}:\n{json_as_lines(result.text)}"
 
 
