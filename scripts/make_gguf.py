@@ -1,13 +1,16 @@
-"""Turn a SmolLM2 folder from Hugging Face into an 8-bit GGUF file, without torch."""
+"""Turn a SmolLM3 folder from Hugging Face into a 4-bit GGUF file, without torch."""
 
 from collections.abc import Iterator
 from pathlib import Path
 
 import gguf
 
-from callsheet.providers.local.checkpoint import Architecture, Floats, Weights, read_json
+from callsheet.providers.local.checkpoint import Floats, Weights, read_json
+from callsheet.text import JsonObject
 
-_QUANTIZATION = gguf.GGMLQuantizationType.Q8_0
+FILES = ["config.json", "tokenizer.json", "chat_template.jinja", "model*.safetensors"]
+
+_Kind = gguf.GGMLQuantizationType
 _BLOCK_LAYERS = {
     "attn_norm": "input_layernorm",
     "attn_q": "self_attn.q_proj",
@@ -22,14 +25,15 @@ _BLOCK_LAYERS = {
 
 
 def make_gguf(folder: Path, target: Path) -> None:
-    """`target` appears only once it is whole."""
+    """`folder` holds the model's `FILES`. `target` appears only once it is whole."""
     unfinished = target.with_suffix(".part")
-    shape = Architecture.read(folder)
-    writer = gguf.GGUFWriter(unfinished, "llama")
-    _add_architecture(writer, shape, folder)
-    _add_tokenizer(writer, folder)
-    for name, tensor in _tensors(Weights(folder), shape):
-        kind = _QUANTIZATION if tensor.ndim > 1 else gguf.GGMLQuantizationType.F32
+    config = read_json(folder / "config.json")
+    writer = gguf.GGUFWriter(unfinished, "smollm3")
+    writer.add_file_type(gguf.LlamaFileType.MOSTLY_Q4_0)
+    _add_architecture(writer, config)
+    _add_tokenizer(writer, folder, config)
+    for name, tensor in _tensors(Weights(folder), config):
+        kind = _quantization(name, tensor)
         writer.add_tensor(f"{name}.weight", gguf.quantize(tensor, kind), raw_dtype=kind)
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
@@ -38,43 +42,55 @@ def make_gguf(folder: Path, target: Path) -> None:
     unfinished.replace(target)
 
 
-def _add_architecture(writer: gguf.GGUFWriter, shape: Architecture, folder: Path) -> None:
-    config = read_json(folder / "config.json")
-    writer.add_block_count(shape.layers)
-    writer.add_head_count(shape.heads)
-    writer.add_head_count_kv(shape.kv_heads)
-    writer.add_context_length(shape.context)
-    writer.add_layer_norm_rms_eps(shape.epsilon)
+def _quantization(name: str, tensor: Floats) -> gguf.GGMLQuantizationType:
+    """The embeddings keep 8 bits, because they are also the output layer."""
+    if tensor.ndim == 1:
+        return _Kind.F32
+    return _Kind.Q8_0 if name == "token_embd" else _Kind.Q4_0
+
+
+def _add_architecture(writer: gguf.GGUFWriter, config: JsonObject) -> None:
+    writer.add_block_count(config["num_hidden_layers"])
+    writer.add_head_count(config["num_attention_heads"])
+    writer.add_head_count_kv(config["num_key_value_heads"])
+    writer.add_context_length(config["max_position_embeddings"])
+    writer.add_layer_norm_rms_eps(config["rms_norm_eps"])
     writer.add_embedding_length(config["hidden_size"])
     writer.add_feed_forward_length(config["intermediate_size"])
     writer.add_rope_freq_base(config["rope_theta"])
+
+
+def _add_tokenizer(writer: gguf.GGUFWriter, folder: Path, config: JsonObject) -> None:
+    tokenizer = read_json(folder / "tokenizer.json")
+    added = {token["content"]: token for token in tokenizer["added_tokens"]}
+    ids = tokenizer["model"]["vocab"] | {text: token["id"] for text, token in added.items()}
+    tokens = sorted(ids, key=ids.__getitem__)
+    writer.add_tokenizer_model("gpt2")
+    writer.add_tokenizer_pre("llama-bpe")
+    writer.add_token_list(tokens)
+    writer.add_token_types([_token_type(added.get(token)) for token in tokens])
+    writer.add_token_merges([" ".join(pair) for pair in tokenizer["model"]["merges"]])
     writer.add_bos_token_id(config["bos_token_id"])
     writer.add_eos_token_id(config["eos_token_id"])
-
-
-def _add_tokenizer(writer: gguf.GGUFWriter, folder: Path) -> None:
-    tokenizer = read_json(folder / "tokenizer.json")
-    ids = tokenizer["model"]["vocab"]
-    tokens = sorted(ids, key=ids.__getitem__)
-    special = {token["content"] for token in tokenizer["added_tokens"] if token["special"]}
-    kinds = [gguf.TokenType.CONTROL if t in special else gguf.TokenType.NORMAL for t in tokens]
-    writer.add_tokenizer_model("gpt2")
-    writer.add_tokenizer_pre("smollm")
-    writer.add_token_list(tokens)
-    writer.add_token_types(kinds)
-    writer.add_token_merges(tokenizer["model"]["merges"])
     writer.add_add_bos_token(False)
+    writer.add_chat_template((folder / "chat_template.jinja").read_text("utf-8"))
 
 
-def _tensors(weights: Weights, shape: Architecture) -> Iterator[tuple[str, Floats]]:
-    """There is no output layer, as the model reuses its embeddings."""
+def _token_type(added: JsonObject | None) -> gguf.TokenType:
+    if added is None:
+        return gguf.TokenType.NORMAL
+    return gguf.TokenType.CONTROL if added["special"] else gguf.TokenType.USER_DEFINED
+
+
+def _tensors(weights: Weights, config: JsonObject) -> Iterator[tuple[str, Floats]]:
+    head_size = config["hidden_size"] // config["num_attention_heads"]
     yield "token_embd", weights["model.embed_tokens"]
     yield "output_norm", weights["model.norm"]
-    for block in range(shape.layers):
+    for block in range(config["num_hidden_layers"]):
         for name, layer in _BLOCK_LAYERS.items():
             tensor = weights[f"model.layers.{block}.{layer}"]
             if name in ("attn_q", "attn_k"):
-                tensor = _interleave(tensor, shape.head_size)
+                tensor = _interleave(tensor, head_size)
             yield f"blk.{block}.{name}", tensor
 
 
