@@ -210,8 +210,9 @@ async def decide(
     reason: str | None = None,
     edits: Mapping[str, Any] | None = None,
     config: RunConfig | None = None,
+    hold: int | None = None,
 ) -> None:
-    """Record a person's decision about a call.
+    """Record a person's decision about a call: with `hold`, only on that request for approval.
 
     With the agent's `config`, an invalid edit is refused now. Without, the call waits again when
     the run is resumed.
@@ -219,6 +220,8 @@ async def decide(
 
     def judge(journal: Journal) -> News | None:
         call = call_in(RunState(journal.records), run_id, call_id)
+        if hold not in (None, call.holds):
+            raise UsageError(f"Call {call_id!r} has changed since it was shown. Look at it again.")
         decided = decision(call, approved=approved, by=by, reason=reason, edits=edits)
         if tool and call.binding and decided and decided.arguments is not None:
             try:

@@ -1,0 +1,229 @@
+"""Who advances a chat's runs. A request only adds to a journal, and then wakes its run."""
+
+import asyncio
+import contextvars
+import logging
+import math
+import time
+import traceback
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Coroutine, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from itertools import takewhile
+from typing import Any, TypeAlias
+from weakref import WeakValueDictionary
+
+from callsheet.agent import Agent, runner_of
+from callsheet.concurrency.callbacks import call_slow
+from callsheet.errors import RunBusy, UsageError
+from callsheet.journal.records import News, Record, Resumed, StopRequested
+from callsheet.journal.state import RunState
+from callsheet.journal.summary import RunFilter
+from callsheet.policy.scrub.scrubber import ScrubberChain
+from callsheet.runtime.loop import STOPPED
+from callsheet.runtime.session import Session
+from callsheet.text import printable
+from callsheet.web.live import LiveRun
+
+Labels: TypeAlias = dict[str, str]
+
+SWEEP_SECONDS = 2.0
+SHUTDOWN_SECONDS = 10.0
+
+_RETRY_SECONDS = 60.0
+_SWEEP_BATCH = 100
+_SHUTTING_DOWN = "its server was shutting down"
+
+
+class Host(ABC):
+    """Has the runs that carry `labels` advanced, whether or not any client is connected."""
+
+    def __init__(self, agent: Agent, labels: Labels, deps: Callable[[Labels], Any] | None) -> None:
+        self.agent = agent
+        self.labels = labels
+        self.runner = runner_of(agent)
+        if self.runner.store is None:
+            raise UsageError("A chat keeps its history in a store. Give the agent a `store=`.")
+        self.store = self.runner.store
+        self._deps = deps
+        self._live: WeakValueDictionary[str, LiveRun] = WeakValueDictionary()
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._sweeper: asyncio.Task[None] | None = None
+        self._skipped: dict[str, float] = {}  # the runs that sweeps leave alone, and until when
+        self._is_closing = False
+
+    @abstractmethod
+    async def retry(self, run_id: str, labels: Labels) -> None:
+        """Have a stopped run go on with no new message."""
+
+    @abstractmethod
+    async def stop(self, run_id: str) -> None:
+        """Have a run end as stopped."""
+
+    @abstractmethod
+    def is_due(self, state: RunState, records: Sequence[Record]) -> bool:
+        """Whether a run that no process holds has work to do."""
+
+    @abstractmethod
+    async def _advance(self, run_id: str, labels: Labels, live: LiveRun) -> None:
+        """Do that work, or have it done."""
+
+    async def start(self) -> None:
+        """Begin to look for the runs that nobody woke, unless that has begun."""
+        if self._sweeper is None or self._sweeper.done():
+            await self.store.decided(0)  # this creates a store that is not there yet
+        if self._sweeper is None or self._sweeper.done():
+            self._is_closing = False
+            self._sweeper = _spawn(self._sweep_forever())
+
+    async def aclose(self) -> None:
+        """Give the runs a while to finish their turn, then leave them to the next process."""
+        self._is_closing = True
+        if self._sweeper:
+            self._sweeper.cancel()
+            await asyncio.wait([self._sweeper])
+        if tasks := set(self._tasks):
+            await asyncio.wait(tasks, timeout=SHUTDOWN_SECONDS)
+            for task in tasks:
+                task.cancel()
+            await asyncio.wait(tasks)
+
+    def live(self, run_id: str) -> LiveRun:
+        """The same object for all who have it at one time."""
+        return self._live.setdefault(run_id, LiveRun())
+
+    def wake(self, run_id: str, labels: Labels) -> None:
+        """Have a run act on what is new in its journal. This does not wait for that."""
+        live = self.live(run_id)
+        live.is_wanted = True
+        if not (live.is_advancing or self._is_closing):
+            live.is_advancing = True
+            self._tasks.add(task := _spawn(self._advance_while_wanted(run_id, labels, live)))
+            task.add_done_callback(self._tasks.discard)
+
+    def log_failure(self, what: str, error: BaseException) -> None:
+        """The traceback goes as text, since handlers would format an exception unscrubbed."""
+        trace = "".join(traceback.format_exception(error)).rstrip()
+        masked = ScrubberChain(self.runner.config.scrubbers).text(trace)
+        logging.getLogger("callsheet").error("%s\n%s", printable(what), printable(masked))
+
+    async def _deps_for(self, labels: Labels) -> Any:
+        return await call_slow(self._deps, dict(labels)) if self._deps else None
+
+    async def _advance_while_wanted(self, run_id: str, labels: Labels, live: LiveRun) -> None:
+        try:
+            while live.is_wanted and not self._is_closing:
+                live.is_wanted = False
+                try:
+                    await self._advance(run_id, labels, live)
+                except RunBusy:
+                    pass  # whoever has the run reads its news
+                except Exception as error:
+                    live.failures += 1
+                    self._skipped[run_id] = time.monotonic() + _RETRY_SECONDS
+                    self.log_failure(f"Conversation {run_id} failed.", error)
+        finally:
+            live.is_advancing = False
+            live.notify()
+
+    async def _sweep_forever(self) -> None:
+        is_failing = False
+        while True:
+            try:
+                await self._sweep()
+                is_failing = False
+            except Exception as error:
+                if not is_failing:
+                    self.log_failure("Conversations that need a process cannot be found.", error)
+                is_failing = True
+            await asyncio.sleep(SWEEP_SECONDS)
+
+    async def _sweep(self) -> None:
+        """Wake the runs whose process ended, and those with news that came by another way."""
+        # Skipped runs stay listed. Asking for that many more sees past them.
+        limit = len(self._skipped) + _SWEEP_BATCH
+        listed = dict.fromkeys(await self._unattended(limit))
+        now = time.monotonic()
+        self._skipped = {run: t for run, t in self._skipped.items() if run in listed and t > now}
+        for run_id in listed:
+            if run_id in self._skipped or self.live(run_id).is_advancing:
+                continue
+            journal = await self.store.read(run_id)
+            if journal and not journal.is_running:
+                labels = RunState(journal.records[:1]).labels
+                if self.labels.items() <= labels.items():
+                    self.wake(run_id, labels)
+                else:
+                    self._skipped[run_id] = math.inf  # it belongs to another agent
+
+    async def _unattended(self, limit: int) -> list[str]:
+        return await self.store.decided(limit, any_status=True)
+
+
+class InProcess(Host):
+    """Advances runs in tasks of the server's own process. Leases keep several servers apart."""
+
+    async def retry(self, run_id: str, labels: Labels) -> None:
+        view = self.runner.config.latest_view
+        with suppress(RunBusy):
+            async with self.runner.session(self.store, run_id, view) as session:
+                _reopen(session)
+        self.wake(run_id, labels)
+
+    async def stop(self, run_id: str) -> None:
+        await self.agent.astop(run_id)
+
+    def is_due(self, state: RunState, records: Sequence[Record]) -> bool:
+        news = takewhile(lambda record: isinstance(record, News), reversed(records))
+        if state.ended is None or any(not isinstance(each, StopRequested) for each in news):
+            return True
+        if state.ended.status == "stopped":
+            # After a failure or a limit, only something that came later is a reason to go on.
+            return state.ended.reason == STOPPED and state.spoke_since_stop and bool(state.inbox)
+        now = time.time()
+        return bool(state.inbox) or any((call.deadline or now) < now for call in state.pending)
+
+    async def _advance(self, run_id: str, labels: Labels, live: LiveRun) -> None:
+        view, deps = await self.runner.config.view(), await self._deps_for(labels)
+        held = self.runner.session(self.store, run_id, view, deps, live.on_event)
+        try:
+            async with held as session:
+                if session.state.labels != labels:
+                    return  # it was deleted, and its id is now someone else's
+                live.state = session.state
+                await self._advance_held(session)
+        finally:
+            live.release()
+        # Whoever sent news as the run was ending found it busy.
+        await session.lease.poll()
+        live.is_wanted |= bool(session.lease.take_news())
+
+    async def _advance_held(self, session: Session) -> None:
+        # Asked under the lease, or a wake that came late could undo a stop.
+        ended, is_due = session.state.ended, self.is_due(session.state, session.lease.records)
+        if ended and ended.status != "waiting" and not is_due:
+            session.record(replace(ended))  # any write marks the run's news as seen
+            return
+        try:
+            await self.runner.advance(session, lambda: _SHUTTING_DOWN if self._is_closing else None)
+        except asyncio.CancelledError:
+            _reopen(session)
+            raise
+        if session.state.ended and session.state.ended.reason == _SHUTTING_DOWN:
+            _reopen(session)
+
+    async def _unattended(self, limit: int) -> list[str]:
+        crashed = await self.store.runs(RunFilter(labels=self.labels, crashed=True), limit)
+        return [*(run.id for run in crashed), *await super()._unattended(limit)]
+
+
+def _reopen(session: Session) -> None:
+    """Leave a stopped run as a crash would, so that any server takes it up."""
+    if session.state.ended and session.state.ended.status == "stopped":
+        session.record(Resumed())
+
+
+def _spawn(work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+    # The context variables of the request that happened to start it are not the run's.
+    return asyncio.create_task(work, context=contextvars.Context())
