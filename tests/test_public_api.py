@@ -24,7 +24,14 @@ DOCS = Path(__file__).parents[1] / "docs"
 REFERENCE = DOCS / "reference.md"
 WIDTH = 100
 
-MODULES = ["callsheet", "callsheet.events", "callsheet.testing", "callsheet.mcp", "callsheet.fleet"]
+MODULES = [
+    "callsheet",
+    "callsheet.events",
+    "callsheet.testing",
+    "callsheet.mcp",
+    "callsheet.fleet",
+    "callsheet.web",
+]
 
 # Users read these objects' fields, and never import their classes.
 RETURNED = [

@@ -128,6 +128,7 @@ class EventStream:
         self._cursor = Cursor(conversation, len(state.transcript), open_calls)
         self._open: Kind | None = None  # the message that is being written
         self._open_calls: list[str] = []  # those whose arguments are being written
+        self._reasoned_at: int | None = None  # the position of the last reasoning sent
         self._said: set[str] | None = None  # the user's messages that the client has
 
     def begin(self) -> Iterator[JsonObject]:
@@ -181,7 +182,7 @@ class EventStream:
         messages = messages_of(conversation, position)
         self._said = {message["id"] for message in messages}
         draft = conversation.follower.live.drafts.get(position)
-        if self._open == "reasoning" or (draft and draft.reasoning):
+        if self._reasoned_at == position or (draft and draft.reasoning):
             # The client keeps any reasoning that a snapshot does not name, and would add to it.
             messages.append({"id": f"reasoning-{position}", "role": "reasoning", "content": ""})
         return {"type": "MESSAGES_SNAPSHOT", "messages": messages}
@@ -213,6 +214,7 @@ class EventStream:
             if kind == "text":
                 yield {"type": "TEXT_MESSAGE_START", **message, "role": "assistant"}
             else:
+                self._reasoned_at = self._cursor.position
                 yield {"type": "REASONING_START", **message}
                 yield {"type": "REASONING_MESSAGE_START", **message, "role": "reasoning"}
         yield {"type": f"{kind.upper()}_MESSAGE_CONTENT", **message, "delta": text}
