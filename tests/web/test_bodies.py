@@ -124,11 +124,15 @@ async def test_a_browsers_result_is_limited(shop):
     assert text_of(await shop.ada.post("/", result({"a\ud83d": float("nan")}))) == "Done."
 
 
-@pytest.mark.parametrize("depth", [100, 220, 300, 700])
-async def test_a_deeply_nested_result_leaves_the_conversation_readable(shop, depth):
+async def test_a_result_that_is_nested_too_deeply_is_refused_and_the_call_still_waits(shop):
+    def nested(depth):
+        return result(json.loads("[" * depth + "]" * depth))
+
     await shop.ada.say("locate A-1")
-    response = await shop.ada.post("/", result(json.loads("[" * depth + "]" * depth)))
-    assert text_of(response) in ("Done.", "Sorry."), response.text[-900:]
+    for depth in (220, 700):
+        response = await shop.ada.post("/", nested(depth))
+        assert response.status_code == 400 and "result cannot be used" in response.text
+    assert text_of(await shop.ada.post("/", nested(100))) == "Done."
     assert (await shop.ada.history())["status"] == "done"
 
 

@@ -81,7 +81,7 @@ class RunState:
         self.messages: list[Message] = []  # what the model is sent
         self.transcript: list[Message] = []  # the same, but never compacted
         self.inbox: dict[str, Prompt] = {}  # by id, the messages that were sent and not yet read
-        self.message_ids: dict[int, str] = {}  # of those read, by position in `transcript`
+        self.prompt_ids: dict[int, str] = {}  # of those read, by position in `transcript`
         self.replies: list[Reply] = []  # its own, so none of its `history`
         self.batch: list[CallState] = []  # the last reply's calls, until they are answered
         self.detached: list[CallState] = []  # earlier replies' calls, until their end is reported
@@ -196,7 +196,7 @@ class RunState:
             case Prompted():
                 if record.message_id:
                     self.inbox.pop(record.message_id, None)
-                    self.message_ids[len(self.transcript)] = record.message_id
+                    self.prompt_ids[len(self.transcript)] = record.message_id
                 # A sub-agent's task is the words of the model that called it.
                 is_users = record.by_user and self.parent is None
                 prompt = record.prompt if is_users else _not_the_users(record.prompt)

@@ -11,6 +11,7 @@ from callsheet.journal.calls import CallState
 from callsheet.messages import Prompt
 from callsheet.runtime import runner
 from callsheet.text import clean_text
+from callsheet.tools.results import simplify
 from callsheet.web import bodies
 from callsheet.web.bodies import BrowserResult, Decision, Submission
 from callsheet.web.conversation import Conversation, approval_id
@@ -92,6 +93,10 @@ def _awaited_results(
     }
     limit = bodies.MAX_RESULT_CHARS
     for result in results.values():
+        try:
+            simplify(result.value)
+        except ValueError as error:
+            raise HTTPException(400, f"A tool's result cannot be used: {error}.") from None
         if len(json.dumps([result.value, result.error], ensure_ascii=False)) > limit:
             raise HTTPException(413, f"A tool's result may have at most {limit:,} characters.")
     return results
