@@ -67,6 +67,11 @@ class RawSignature(Signature):
     ) -> Any:
         return self._handler(clean_json(values), context)  # a copy, so that a retry starts afresh
 
+    def problems(self, arguments: JsonObject) -> list[Problem]:
+        """How the arguments break the schema as they stand, with no repair."""
+        validator, _ = self._compiled
+        return [each for error in validator.iter_errors(arguments) for each in _problems(error)]
+
     @property
     def _properties(self) -> JsonObject:
         properties = self.schema.get("properties")
@@ -111,8 +116,7 @@ class RawSignature(Signature):
         return RepairedArguments(sent, self._compiled[1], nested=False)
 
     def _check(self, repaired: JsonObject) -> dict[str, Any]:
-        validator, _ = self._compiled
-        if problems := [p for error in validator.iter_errors(repaired) for p in _problems(error)]:
+        if problems := self.problems(repaired):
             raise Invalid(problems)
         return repaired
 

@@ -1,1 +1,1 @@
-"""The local web page of `callsheet ui`, for browsing runs and deciding on calls."""
+"""The local web page of `callsheet ui`, where a person finds runs and deals with what waits."""

@@ -1,84 +1,224 @@
-"""The JSON endpoints that the page calls."""
+"""The JSON endpoints that the page calls, and what each of them takes."""
 
 from dataclasses import asdict
-from typing import get_args
+from typing import Annotated, Literal, TypeVar
 
 from aiohttp import web
-from pydantic import ValidationError
+from pydantic import AfterValidator, BaseModel, Field, FiniteFloat, ValidationError
 
+from callsheet.calls import Outcome
 from callsheet.errors import UsageError
-from callsheet.journal.state import RunState
-from callsheet.journal.storage import Journal, Storage, journal_of
-from callsheet.journal.summary import RunFilter, Status, Tally
-from callsheet.viewer import approvals
-from callsheet.viewer.waterfall import detail, waterfall
+from callsheet.journal.opening import storage_behind
+from callsheet.journal.storage import check_labels, check_run_id
+from callsheet.journal.summary import RunFilter, RunSummary, Status
+from callsheet.runtime.runner import stop
+from callsheet.store import Store
+from callsheet.text import JsonObject
+from callsheet.viewer.answers import Answer, record_decision, record_outcome
+from callsheet.viewer.cards import Need, find_card
+from callsheet.viewer.conversation import conversation, detail
+from callsheet.viewer.inbox import cards_of, inbox
+from callsheet.viewer.status import run_status
+from callsheet.viewer.steps import page_of
+from callsheet.viewer.stored_runs import StoredRuns
+from callsheet.viewer.waterfall import waterfall
 from callsheet.workbench.stats import tool_stats
 
+Input = TypeVar("Input", bound=BaseModel)
+_RunId = Annotated[str, AfterValidator(check_run_id)]
+
+_CLIENT_LABEL = "guard.client"
 _LISTED_RUNS = 50
 _CHARTED_RUNS = 1_000
 
 
-class Api:
-    """One handler for each endpoint. Decisions are recorded under the name `by`."""
+class _Period(BaseModel):
+    since: FiniteFloat | None = None
+    until: FiniteFloat | None = None
 
-    def __init__(self, storage: Storage, by: str | None) -> None:
-        self._storage = storage
-        self._by = by
 
-    async def runs(self, request: web.Request) -> web.Response:
-        """List a page of runs, newest first."""
-        status = next((s for s in get_args(Status) if s == request.query.get("status")), None)
-        # One more than a page, to learn whether there are older runs.
-        wanted = RunFilter(status, request.query.get("before"))
-        found = await self._storage.runs(wanted, _LISTED_RUNS + 1)
-        runs = found[:_LISTED_RUNS]
-        older = runs[-1].id if len(found) > len(runs) else None
-        return web.json_response({"runs": [asdict(run) for run in runs], "older": older})
+class _Search(_Period):
+    status: Status | Literal["crashed"] | None = None
+    text: Annotated[str, Field(max_length=1_000)] = ""
+    label: str = ""
+    tool: str | None = None
+    outcome: Outcome | None = None
+    before: _RunId | None = None
 
-    async def run(self, request: web.Request) -> web.Response:
-        """Return a run's summary, its requests for approval and a page of its waterfall."""
-        page = request.query.get("page", "1")
-        if not page.isdecimal() or len(page) > 9:
-            raise UsageError(f"{page!r} is not a page. Give a whole number.")
-        records, is_running = await self._journal(request)
-        tally, state = Tally(records[0].at), RunState(records)
-        tally.add(records)
-        run = tally.summary(request.query["id"], is_running=is_running)
-        return web.json_response(
-            {
-                "run": asdict(run),
-                "taint": state.taint.untrusted,
-                "requests": approvals.pending_requests(run, state),
-                "by": self._by,
-                "waterfall": waterfall(records, state, run.status, int(page)),
-            }
+    def filter(self) -> RunFilter:
+        """`label` is a list like `tenant=acme, user=ada`. One item may be a name alone."""
+        pairs = [item.partition("=") for item in self.label.split(",") if item.strip()]
+        labels = check_labels({name.strip(): value.strip() for name, is_, value in pairs if is_})
+        names = [name.strip() for name, is_, _ in pairs if not is_]
+        if len(names) > 1:
+            raise UsageError("Write labels as name=value, with commas between them.")
+        return RunFilter(
+            None if self.status == "crashed" else self.status,
+            self.before,
+            self.outcome,
+            self.tool,
+            labels,
+            self.text.strip(),
+            self.since,
+            self.until,
+            crashed=self.status == "crashed",
+            has_label=names[0] if names else None,
         )
 
-    async def detail(self, request: web.Request) -> web.Response:
-        """Return the details of one waterfall row."""
-        records, _ = await self._journal(request)
-        return web.json_response(detail(records, request.query.get("row", "")))
 
-    async def tools(self, _: web.Request) -> web.Response:
-        """Return each tool's statistics over the newest runs."""
-        rows = await tool_stats(self._storage, runs=_CHARTED_RUNS)
-        return web.json_response({"runs": _CHARTED_RUNS, "tools": [asdict(row) for row in rows]})
+class _InboxPage(BaseModel):
+    need: Need | None = None
+    until: FiniteFloat | None = None
+    run: str | None = None
+    skip: Annotated[int, Field(ge=0)] = 0
 
-    async def inbox(self, request: web.Request) -> web.Response:
-        """List a page of requests for approval, across runs."""
-        page = await approvals.inbox(self._storage, request.query.get("before"))
-        return web.json_response(page | {"by": self._by})
 
-    async def decision(self, request: web.Request) -> web.Response:
-        """Record the posted approval or denial."""
+class _OfRun(BaseModel):
+    id: str
+
+
+class _RunPage(_OfRun):
+    view: Literal["waterfall", "conversation"] = "waterfall"
+    page: int = 1
+
+
+class _OfStep(_OfRun):
+    step: str
+
+
+class _OfCard(BaseModel):
+    run: str
+    call: str | None = None
+    key: str
+
+
+class Api:
+    """One method for each endpoint. What a person does is recorded under the name `by`."""
+
+    def __init__(self, store: Store, by: str | None) -> None:
+        self._store = store
+        self._storage = storage_behind(store)
+        self._runs = StoredRuns(self._storage)
+        self._by = by
+
+    async def inbox(self, request: web.Request) -> JsonObject:
+        """A page of what needs a person, in all runs or in one."""
+        asked = await _read(request, _InboxPage)
+        if asked.run:
+            page = cards_of(await self._runs.get(asked.run), asked.need, asked.skip)
+        else:
+            page = await inbox(self._storage, self._runs, asked.need, asked.until)
+        return page | {"by": self._by}
+
+    async def card(self, request: web.Request) -> JsonObject:
+        """A card that the page has shown, as it stands now."""
+        return await self._card(await _read(request, _OfCard))
+
+    async def runs(self, request: web.Request) -> JsonObject:
+        """A page of the runs that match a search, newest first. Its text may be a run's id."""
+        asked = await _read(request, _Search)
+        runs, older = await self._page(wanted := asked.filter())
+        if not (runs or asked.before) and (named := await self._named(wanted.text or "")):
+            runs = [named]
+        return {"runs": [_summary(run) for run in runs], "older": older}
+
+    async def run(self, request: web.Request) -> JsonObject:
+        """A run's summary, its open cards, and a page of its waterfall or its conversation."""
+        asked = await _read(request, _RunPage)
+        run = await self._runs.get(asked.id)
+        page = page_of(run, asked.page)
+        return cards_of(run) | {
+            "run": _summary(run.summary),
+            "taint": asdict(run.state.taint),
+            "is_stopping": run.state.is_stopping,
+            "by": self._by,
+            "page": page.number,
+            "pages": page.last,
+            "steps": (waterfall if asked.view == "waterfall" else conversation)(run, page),
+        }
+
+    async def detail(self, request: web.Request) -> JsonObject:
+        """The details of one step of a run."""
+        asked = await _read(request, _OfStep)
+        return detail(await self._runs.get(asked.id), asked.step)
+
+    async def clients(self, request: web.Request) -> JsonObject:
+        """A page of the MCP guard's clients. Each is a run, and has that run's taint."""
+        before = (await _read(request, _Search)).before
+        found, older = await self._page(RunFilter(before=before, has_label=_CLIENT_LABEL))
+        clients = [
+            _summary(run.summary)
+            | {"name": summary.labels[_CLIENT_LABEL], "taint": asdict(run.state.taint)}
+            for summary in found
+            if (run := await self._runs.find(summary.id))
+        ]
+        return {"clients": clients, "older": older}
+
+    async def tools(self, request: web.Request) -> JsonObject:
+        """Each tool's statistics, over the newest runs of a period."""
+        asked = await _read(request, _Period)
+        period = RunFilter(since=asked.since, until=asked.until)
+        runs = len(await self._storage.runs(period, _CHARTED_RUNS + 1))
+        rows = await tool_stats(self._storage, runs=_CHARTED_RUNS, among=period)
+        return {
+            "runs": min(runs, _CHARTED_RUNS),
+            "has_more": runs > _CHARTED_RUNS,
+            "tools": [asdict(row) for row in rows],
+        }
+
+    async def decide(self, request: web.Request) -> JsonObject:
+        """Approve or deny a call. Returns its card, and whether this answer is the one on it."""
+        answer = await _read(request, Answer)
+        stands = await record_decision(self._storage, answer, self._by)
+        return {"stands": stands, "card": await self._card(answer)}
+
+    async def settle(self, request: web.Request) -> JsonObject:
+        """Record a call's outcome. It returns what `decide` does."""
+        answer = await _read(request, Answer)
+        stands = await record_outcome(self._storage, self._runs, answer, self._by)
+        return {"stands": stands, "card": await self._card(answer)}
+
+    async def stop(self, request: web.Request) -> JsonObject:
+        """Stop a run, or ask the process that has it to."""
+        await stop(self._storage, (await _read(request, _OfRun)).id)
+        return {}
+
+    async def clear_taint(self, request: web.Request) -> JsonObject:
+        """Clear the taint of a guard's client."""
+        await self._store.aclear_taint((await _read(request, _OfRun)).id, by=self._by)
+        return {}
+
+    async def _card(self, asked: _OfCard | Answer) -> JsonObject:
+        run = await self._runs.find(asked.run)
+        if card := run and find_card(run, asked.call, asked.key):
+            return card.describe()
+        gone = "This request was replaced by a newer one." if run else "Its run was deleted."
+        return {"key": asked.key, "is_open": False, "gone": gone}
+
+    async def _page(self, wanted: RunFilter) -> tuple[list[RunSummary], str | None]:
+        """A page of runs and, if there are older ones, the next page's `before`."""
+        found = await self._storage.runs(wanted, _LISTED_RUNS + 1)
+        runs = found[:_LISTED_RUNS]
+        return runs, runs[-1].id if len(found) > len(runs) else None
+
+    async def _named(self, text: str) -> RunSummary | None:
         try:
-            posted = approvals.PostedDecision.model_validate_json(await request.read())
-        except ValidationError:
-            raise UsageError("A decision is JSON with run, call, request and approve.") from None
-        await approvals.record_decision(self._storage, posted, self._by)
-        return web.json_response({})
+            return (await self._runs.get(text)).summary
+        except UsageError:  # no run has that id, or it is not an id at all
+            return None
 
-    async def _journal(self, request: web.Request) -> Journal:
-        if "id" not in request.query:
-            raise UsageError("The address names no run. Choose one from the list.")
-        return await journal_of(self._storage, request.query["id"])
+
+async def _read(request: web.Request, kind: type[Input]) -> Input:
+    """What a request asks: the JSON that it posts, or its query."""
+    try:
+        if request.method == "POST":
+            return kind.model_validate_json(await request.read())
+        return kind.model_validate({name: text for name, text in request.query.items() if text})
+    except ValidationError as invalid:
+        error = invalid.errors()[0]
+        where = ".".join(map(str, error["loc"])) or "its body"
+        raise UsageError(f"The request is not valid, in {where}: {error['msg']}.") from None
+
+
+def _summary(run: RunSummary) -> JsonObject:
+    return asdict(run) | {"status": run_status(run)._asdict()}

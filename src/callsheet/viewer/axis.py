@@ -7,10 +7,12 @@ from typing import NamedTuple
 
 from callsheet.journal.records import (
     Decided,
+    Deferred,
     Ended,
     Finished,
     Held,
     Nested,
+    Proposed,
     Record,
     Resumed,
     Started,
@@ -37,7 +39,7 @@ class Span(NamedTuple):
 
 
 def find_pauses(records: Sequence[Record], parents: Container[str], end: float) -> list[Span]:
-    """Find the spans in which no process ran the run, or it only waited for a person.
+    """Find the spans in which no process ran the run, or it only waited for a person or a result.
 
     `parents` are the ids of script and sub-agent calls. They stay open while their nested calls
     wait, so they do not count as work.
@@ -48,7 +50,7 @@ def find_pauses(records: Sequence[Record], parents: Container[str], end: float) 
     last, has_ended = records[0].at, False
     for record in (*records, None):
         at = max(last, record.at if record else end)  # the clocks of two machines may disagree
-        only_waits = held and not running and not isinstance(record, Nested)
+        only_waits = held and not running and not isinstance(record, Nested | Proposed)
         if at > last and (has_ended or only_waits or isinstance(record, Resumed)):
             joins = pauses and pauses[-1].ended == last
             pauses.append(Span(pauses.pop().began if joins else last, at))
@@ -57,8 +59,9 @@ def find_pauses(records: Sequence[Record], parents: Container[str], end: float) 
             case Ended() | Resumed():
                 has_ended = isinstance(record, Ended)
                 running.clear()
-            case Held():
+            case Held() | Deferred():
                 held.add(record.call_id)
+                running.discard(record.call_id)
             case Started() if record.call_id not in parents:
                 running.add(record.call_id)
             case Decided() | Finished():

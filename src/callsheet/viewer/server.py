@@ -2,16 +2,17 @@
 
 import asyncio
 import secrets
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from pathlib import Path
 
 from aiohttp import web
 from aiohttp.typedefs import Handler, Middleware
 
 from callsheet.errors import CallsheetError, UsageError
-from callsheet.journal.storage import Storage
-from callsheet.journal.summary import RunFilter
+from callsheet.store import Store
+from callsheet.text import JsonObject
 from callsheet.viewer.api import Api
+from callsheet.viewer.fields import InvalidEdit
 
 _STATIC = Path(__file__).with_name("static")
 _HEADERS = {
@@ -24,18 +25,18 @@ _HEADERS = {
     "Referrer-Policy": "no-referrer",
     "X-Content-Type-Options": "nosniff",
 }
-_MAX_DECISION_BYTES = 16 * 2**20
+_MAX_BODY_BYTES = 16 * 2**20
 _TYPES = {".css": "text/css", ".js": "text/javascript", ".html": "text/html"}
 
 
 async def serve(
-    storage: Storage, port: int, by: str | None, announce: Callable[[str], None]
+    store: Store, port: int, by: str | None, announce: Callable[[str], None]
 ) -> None:
     """Serve on loopback until cancelled. `announce` gets the page's address, with its token."""
-    await storage.runs(RunFilter(), 1)  # fail at start-up if the store cannot be read
+    await store.aruns(limit=1)  # fail at start-up if the store cannot be read
     token = secrets.token_urlsafe(24)
     # The access log is off because the page's address contains the token.
-    runner = web.AppRunner(_application(Api(storage, by), token), access_log=None)
+    runner = web.AppRunner(_application(Api(store, by), token), access_log=None)
     await runner.setup()
     try:
         try:
@@ -51,16 +52,21 @@ async def serve(
 
 
 def _application(api: Api, token: str) -> web.Application:
-    app = web.Application(middlewares=[_guard(token)], client_max_size=_MAX_DECISION_BYTES)
-    app.router.add_get("/api/runs", api.runs)
-    app.router.add_get("/api/run", api.run)
-    app.router.add_get("/api/detail", api.detail)
-    app.router.add_get("/api/tools", api.tools)
-    app.router.add_get("/api/inbox", api.inbox)
-    app.router.add_post("/api/decision", api.decision)
+    app = web.Application(middlewares=[_guard(token)], client_max_size=_MAX_BODY_BYTES)
+    for read in (api.inbox, api.card, api.runs, api.run, api.detail, api.clients, api.tools):
+        app.router.add_get(f"/api/{read.__name__}", _as_json(read))
+    for action in (api.decide, api.settle, api.stop, api.clear_taint):
+        app.router.add_post(f"/api/{action.__name__}", _as_json(action))
     for file in _STATIC.iterdir():
         app.router.add_get("/" if file.suffix == ".html" else f"/static/{file.name}", _asset(file))
     return app
+
+
+def _as_json(endpoint: Callable[[web.Request], Awaitable[JsonObject]]) -> Handler:
+    async def send(request: web.Request) -> web.Response:
+        return web.json_response(await endpoint(request))
+
+    return send
 
 
 def _asset(file: Path) -> Handler:
@@ -78,6 +84,9 @@ def _guard(token: str) -> Middleware:
         try:
             refusal = _refusal(request, token)
             response = await handler(request) if refusal is None else refusal
+        except InvalidEdit as error:
+            body = {"error": str(error), "problems": error.problems}
+            response = web.json_response(body, status=400)
         except CallsheetError as error:
             status = 400 if isinstance(error, UsageError) else 503
             response = web.json_response({"error": str(error)}, status=status)
@@ -96,12 +105,15 @@ def _refusal(request: web.Request, token: str) -> web.Response | None:
     is_local = host.partition(":")[0] in ("127.0.0.1", "localhost")
     if not is_local or request.headers.get("Origin", f"http://{host}") != f"http://{host}":
         return web.json_response({"error": "Only this page may ask."}, status=403)
-    if request.path.startswith("/static/"):
+    # The page's own files hold no data. Without the token it loads, and says what is wrong.
+    if request.path == "/" or request.path.startswith("/static/"):
         return None
     # The token is not kept in a cookie, since a browser sends those to every port of a host.
     sent = request.headers.get("Authorization", "").removeprefix("Bearer ")
-    sent = sent or request.query.get("token", "")
     if not secrets.compare_digest(sent.encode(errors="replace"), token.encode()):
-        remedy = "Open the address that `callsheet ui` printed, with its token."
+        remedy = (
+            "This tab's address has no valid token, as each start of the viewer makes a new one. "
+            "Open the address that `callsheet ui` printed last."
+        )
         return web.json_response({"error": remedy}, status=401)
     return None

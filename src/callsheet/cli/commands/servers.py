@@ -133,7 +133,7 @@ def ui(
     store: StoreName = None,
     as_json: Json = False,
 ) -> None:
-    """Browse runs and decide on calls in a local web page."""
+    """See what needs a person, and search runs, in a local web page."""
     from callsheet.cli.output import command_output
 
     with command_output(as_json=as_json) as output:
@@ -141,7 +141,6 @@ def ui(
 
         from callsheet.cli.approvals import user_name
         from callsheet.cli.stores import locate_store
-        from callsheet.journal.opening import storage_behind
         from callsheet.store import Store
         from callsheet.viewer import server
 
@@ -151,4 +150,4 @@ def ui(
             output.note(("Whoever has this address can approve calls. Ctrl-C stops.", "dim"))
 
         with Store(locate_store(store)) as opened, suppress(KeyboardInterrupt):
-            asyncio.run(server.serve(storage_behind(opened), port, by or user_name(), announce))
+            asyncio.run(server.serve(opened, port, by or user_name(), announce))
