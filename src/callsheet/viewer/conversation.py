@@ -69,7 +69,7 @@ def detail(run: StoredRun, step_id: str) -> JsonObject:
         parts, content = list(_record_parts(record)), _prompt_in(record)
     else:
         raise UsageError(f"The run has no step {step_id!r}.")
-    parts.append(("Files", content and ", ".join(_names(content))))
+    parts.append(("Files", ", ".join(_names(content)) if content else None))
     return {
         "arguments": arguments,
         "events": events,

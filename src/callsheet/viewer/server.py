@@ -29,9 +29,7 @@ _MAX_BODY_BYTES = 16 * 2**20
 _TYPES = {".css": "text/css", ".js": "text/javascript", ".html": "text/html"}
 
 
-async def serve(
-    store: Store, port: int, by: str | None, announce: Callable[[str], None]
-) -> None:
+async def serve(store: Store, port: int, by: str | None, announce: Callable[[str], None]) -> None:
     """Serve on loopback until cancelled. `announce` gets the page's address, with its token."""
     await store.aruns(limit=1)  # fail at start-up if the store cannot be read
     token = secrets.token_urlsafe(24)

@@ -1,4 +1,4 @@
-"""What the page says of a call or a run. Every screen takes its badges and their notes from here."""
+"""What the page says of a call or a run. Every screen takes its badges and notes from here."""
 
 import time
 from typing import NamedTuple, assert_never

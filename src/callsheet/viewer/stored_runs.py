@@ -1,4 +1,4 @@
-"""Runs as the page sees them. The page polls, so each read decodes only the records that are new."""
+"""Runs as the page sees them. The page polls, so each read decodes only the new records."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence

@@ -1,7 +1,17 @@
+// Building the page, and changing it in place.
+
 // A browser would drop these, draw them as boxes, or let them reverse the text that follows.
 const CONTROLS = /(?![\t\n]|\r\n)[\p{Cc}\u202a-\u202e\u2066-\u2069]/gu;
 const escaped = (control) => `\\u${control.charCodeAt(0).toString(16).padStart(4, "0")}`;
-const spelled = (child) => (typeof child === "string" ? child.replace(CONTROLS, escaped) : child);
+
+function nodesOf(children) {
+  return children
+    .flat(Infinity)
+    .filter((child) => child || child === 0)
+    .map((child) =>
+      child instanceof Node ? child : new Text(`${child}`.replace(CONTROLS, escaped)),
+    );
+}
 
 // The one way in which the page is built. A string child is always a text node, never markup.
 export function h(selector, properties, ...children) {
@@ -9,40 +19,46 @@ export function h(selector, properties, ...children) {
   const element = document.createElement(tag);
   const { style, ...rest } = properties ?? {};
   element.classList.add(...classes);
+  element.append(...nodesOf(children));
   Object.assign(element, rest);
   Object.assign(element.style, style);
-  for (const child of children.flat()) if (child || child === 0) element.append(spelled(child));
   return element;
 }
 
-export const link = (view, query) => `#${view}?${new URLSearchParams(query)}`;
-export const badge = (word) => h(`span.badge.${word}`, null, word);
-export const plural = (number, noun) => `${count(number)} ${noun}${number === 1 ? "" : "s"}`;
-export const facts = (...each) =>
-  h("p.facts", null, each.filter(Boolean).map((fact) => h("span", null, fact)));
-export const count = (number) => number.toLocaleString("en");
-export const percent = (share) => `${100 * share}%`;
-export const moment = (at) =>
-  new Date(1000 * at).toLocaleString([], { dateStyle: "medium", timeStyle: "short" });
-
-export function duration(seconds) {
-  if (seconds == null) return "";
-  if (seconds > 0 && seconds < 0.001) return "<1 ms";
-  if (seconds < 1) return `${Math.round(1000 * seconds)} ms`;
-  if (seconds < 120) return `${seconds.toFixed(1)} s`;
-  return seconds < 7200 ? `${Math.round(seconds / 60)} min` : `${Math.round(seconds / 3600)} h`;
+// Give `parent` these children, changing as little as possible, so that a refresh disturbs neither
+// the focus nor a selection. A child is matched with the old one that has its `key`, or else by
+// its position. An element that has state of its own, like a form, needs a key that no other has.
+export function render(parent, ...children) {
+  const old = [...parent.childNodes];
+  const keyed = new Map(old.filter((node) => node.key).map((node) => [node.key, node]));
+  const unkeyed = old.filter((node) => !node.key);
+  const wanted = nodesOf(children).map((node) => {
+    const twin = node.key ? keyed.get(node.key) : unkeyed.shift();
+    return twin !== node && twin?.nodeName === node.nodeName ? patched(twin, node) : node;
+  });
+  const kept = new Set(wanted);
+  for (const node of old) if (!kept.has(node)) node.remove();
+  let next = parent.firstChild;
+  for (const node of wanted) {
+    if (node === next) next = next.nextSibling;
+    else parent.insertBefore(node, next);
+  }
 }
 
-// Links, from `{ text: address }`. Those without an address are left out.
-export function pager(links) {
-  const given = Object.entries(links).filter(([, href]) => href);
-  return h("div.pager", null, given.map(([text, href]) => h("a", { href }, text)));
-}
-
-export function table(headings, rows) {
-  const head = h("tr", null, headings.map((heading) => h("th", null, heading)));
-  // A narrow page stacks the cells, each under its own heading.
-  const cell = (content, n) => h("td", null, content && h("small", null, headings[n]), content);
-  const body = rows.map((cells) => h("tr", null, cells.map(cell)));
-  return h("div.card", null, h("table", null, h("thead", null, head), h("tbody", null, body)));
+function patched(old, fresh) {
+  if (old instanceof Text) {
+    if (old.data !== fresh.data) old.data = fresh.data;
+    return old;
+  }
+  for (const name of new Set([...old.getAttributeNames(), ...fresh.getAttributeNames()])) {
+    const value = fresh.getAttribute(name);
+    // Whether a <details> is open is for the reader to say.
+    if (value === old.getAttribute(name) || name === "open") continue;
+    if (value === null) old.removeAttribute(name);
+    else if (name === "style")
+      old.style.cssText = value; // the CSP forbids setting the attribute
+    else old.setAttribute(name, value);
+  }
+  render(old, [...fresh.childNodes]);
+  return old;
 }

@@ -1,18 +1,45 @@
-// The approval inbox.
-import { h, link, pager } from "./dom.js";
-import { requestList } from "./requests.js";
+// The inbox: all that needs a person.
+import { get } from "./api.js";
+import { cardList } from "./cards.js";
+import { h, render } from "./dom.js";
+import { count, empty, link, pager, tabs } from "./parts.js";
 
-export function inboxView({ before }) {
-  const [list, footer] = [requestList(), h("div")];
+const NEEDS = {
+  "": "All",
+  approval: "Approvals",
+  result: "Awaited results",
+  unknown: "Unknown outcomes",
+  crash: "Crashed runs",
+};
 
-  function update({ requests, by, older }) {
-    list.update(requests, by);
-    const note = older || before ? "Nothing waits among these runs." : "Nothing waits for approval.";
-    footer.replaceChildren(
-      requests.length ? "" : h("p.empty", null, note),
-      pager({ Newest: before && link("inbox"), Older: older && link("inbox", { before: older }) }),
+export function inboxView({ need = "", until, run, skip }) {
+  const [element, list] = [h("section"), cardList()];
+  const isFirstPage = !(until || run);
+
+  function update(data) {
+    list.update(data);
+    render(
+      element,
+      tabs(NEEDS, need, (other) => link("inbox", { need: other })),
+      list.element,
+      list.isEmpty() &&
+        empty(isFirstPage && !need ? "Nothing needs you." : "Nothing here needs you."),
+      moreLinks(data.more, need),
+      pager({
+        Newest: !isFirstPage && link("inbox", { need }),
+        Older: data.older && link("inbox", { need, until: data.older }),
+      }),
     );
   }
 
-  return { element: h("section", null, list.element, footer), update };
+  return { element, load: () => get("inbox", { need, until, run, skip }), update };
+}
+
+// For each run that has more cards than are shown, a link to its next ones.
+export function moreLinks(more, need) {
+  const entry = ({ run, skip, count: left }) => [
+    `${count(left)} more in run ${run}`,
+    link("inbox", { need, run, skip }),
+  ];
+  return pager(Object.fromEntries(more.map(entry)));
 }

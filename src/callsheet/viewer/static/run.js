@@ -1,35 +1,73 @@
-// One run: its facts, its waterfall, and its requests for approval.
-import { badge, duration, facts, h, link, moment, pager, plural } from "./dom.js";
-import { requestList } from "./requests.js";
+// One run: its facts, what it needs of a person, and its steps.
+import { get } from "./api.js";
+import { cardList } from "./cards.js";
+import { conversationOf } from "./conversation.js";
+import { h, render } from "./dom.js";
+import { stopButton } from "./forms.js";
+import { moreLinks } from "./inbox.js";
+import {
+  duration,
+  facts,
+  labelLinks,
+  link,
+  moment,
+  noteOf,
+  pager,
+  plural,
+  tabs,
+  taintOf,
+} from "./parts.js";
+import { marksOf } from "./runs.js";
 import { waterfallOf } from "./waterfall.js";
 
-export function runView({ id }) {
-  const [heading, pages, chart, list] = [h("div"), h("div"), waterfallOf(id), requestList()];
-  let headed;
+const VIEWS = { "": "Waterfall", conversation: "Conversation" };
+const STOPPABLE = ["running", "waiting", "ready"]; // a crashed run has its own card for that
 
-  function update({ run, taint, requests, by, waterfall }) {
-    const { page, pages: last } = waterfall;
-    const known = [
+export function runView({ id, view = "", page: asked }) {
+  const [element, top, list, stop] = [
+    h("section"),
+    h("div.top", { key: "top" }),
+    cardList(),
+    stopButton(id),
+  ];
+  const steps = (view === "conversation" ? conversationOf : waterfallOf)(id);
+
+  function update(data) {
+    const { run, taint, is_stopping, page, pages } = data;
+    const to = (other) =>
+      other !== page && other >= 1 && other <= pages && link("run", { id, view, page: other });
+    const turning = () =>
+      pager({ First: to(1), Earlier: to(page - 1), Later: to(page + 1), Last: to(pages) });
+    const known = facts(
       run.id,
       moment(run.created),
-      `${duration(waterfall.seconds)} of work`,
+      data.steps.seconds != null && `${duration(data.steps.seconds)} of work`,
       plural(run.calls, "call"),
       plural(run.usage.input + run.usage.output, "token"),
-      taint && `tainted by ${taint}`,
-      run.pending ? `${run.pending} to decide` : run.reason,
-      last > 1 && `page ${page} of ${last}`,
-    ];
-    chart.update(waterfall);
-    list.update(requests, by);
-
-    // Left alone while they are the same, so that text stays selected and links keep the focus.
-    const latest = JSON.stringify([run.status, known]);
-    if (latest === headed) return;
-    headed = latest;
-    heading.replaceChildren(h("h1", null, badge(run.status), run.prompt || run.id), facts(...known));
-    const to = (other) => other !== page && other >= 1 && other <= last && link("run", { id, page: other });
-    pages.replaceChildren(pager({ First: to(1), Earlier: to(page - 1), Later: to(page + 1), Last: to(last) }));
+      labelLinks(run.labels),
+      taintOf(taint),
+      is_stopping ? "Stopping: writes under way finish first." : noteOf(run.status),
+      pages > 1 && `Page ${page} of ${pages}`,
+    );
+    const title = h("h1", null, h("span.badges", null, marksOf(run)), run.prompt || run.id);
+    render(
+      top,
+      h("div", null, title, known),
+      STOPPABLE.includes(run.status.badge) && !is_stopping && stop,
+    );
+    list.update(data);
+    steps.update(data.steps);
+    const views = tabs(VIEWS, view, (other) => link("run", { id, view: other, page: asked }));
+    render(
+      element,
+      top,
+      list.element,
+      moreLinks(data.more),
+      h("div.top", null, views, turning()),
+      steps.element,
+      turning(),
+    );
   }
 
-  return { element: h("section", null, heading, pages, chart.element, list.element), update };
+  return { element, load: () => get("run", { id, view, page: asked }), update };
 }

@@ -1,35 +1,55 @@
-// Charts by tool.
-import { count, duration, facts, h, percent, table } from "./dom.js";
+// How each tool fares over a period, and why it fails.
+import { get } from "./api.js";
+import { h, render } from "./dom.js";
+import { filterForm, timesOf } from "./filters.js";
+import { count, duration, empty, facts, link, percent, plural, table } from "./parts.js";
 
-const HEADINGS = ["Tool", "Calls and errors", "Latency, median and p99", "Median size", "Failures and mistakes"];
+const HEADINGS = [
+  "Tool",
+  "Calls and failure rate",
+  "Latency, median and p99",
+  "Median size",
+  "Why it fails",
+];
+const INVENTED = "(unknown tool)";
 
-const chart = (bars, text) => h("div.chart", null, h("span.track", null, bars), h("span", null, text));
+const chart = (bars, text) =>
+  h("div.chart", null, h("span.track", null, bars), h("span", null, text));
 const bar = (kind, share) => h(`i.${kind}`, { style: { width: percent(share || 0) } });
+const rate = (share) =>
+  share.toLocaleString("en", { style: "percent", maximumSignificantDigits: 2 });
 
-export function toolsView() {
-  const element = h("section.tools", null, h("p.empty", null, "Reading runs…"));
+export function toolsView(period) {
+  const list = h("div.tools", null, empty("Reading runs…"));
 
-  function update({ runs, tools }) {
+  function update({ runs, has_more, tools }) {
     const most = Math.max(...tools.map((each) => each.calls));
     const slowest = Math.max(...tools.map((each) => each.latency.p99 ?? 0));
-    const rows = tools.map((each) => cells(each, most, slowest));
-    element.replaceChildren(
-      facts(`Over the newest runs, up to ${count(runs)}`),
-      rows.length ? table(HEADINGS, rows) : h("p.empty", null, "No calls yet."),
+    const rows = tools.map((each) => [each.tool, cells(each, most, slowest, period)]);
+    render(
+      list,
+      facts(
+        has_more
+          ? `Over the newest ${count(runs)} runs of the period. It has more.`
+          : `Over ${plural(runs, "run")}`,
+      ),
+      rows.length ? table(HEADINGS, rows) : empty("No calls in this period."),
     );
   }
 
-  return { element, update };
+  const element = h("section", null, filterForm("tools", period, []), list);
+  return { element, load: async () => get("tools", timesOf(period)), update };
 }
 
-function cells({ tool, calls, errors, latency, result_chars, failures, mistakes }, most, slowest) {
-  const kinds = Object.entries(failures).map(([kind, times]) => [kind.replaceAll("_", " "), times]);
-  const line = (selector) => ([what, times]) => h(selector, null, `${count(times)} × ${what}`);
+function cells(row, most, slowest, period) {
+  const { tool, calls, errors, error_rate, latency, result_chars, failures } = row;
+  const search = (text, outcome) =>
+    tool === INVENTED ? text : h("a", { href: link("runs", { ...period, tool, outcome }) }, text);
   return [
-    h("code", null, tool),
+    h("code", null, search(tool)),
     chart(
-      [bar("ok", calls / most), errors > 0 && bar("error", errors / most)],
-      errors ? `${count(calls)} · ${count(errors)} failed` : count(calls),
+      [bar("green", calls / most), errors > 0 && bar("red", errors / most)],
+      errors ? `${count(calls)} · ${rate(error_rate)} failed` : count(calls),
     ),
     latency.p50 != null &&
       chart(
@@ -37,7 +57,26 @@ function cells({ tool, calls, errors, latency, result_chars, failures, mistakes 
         `${duration(latency.p50)} · ${duration(latency.p99)}`,
       ),
     result_chars.p50 != null && `${count(result_chars.p50)} chars`,
-    kinds.length > 0 &&
-      h("ul.faults", null, kinds.map(line("li")), Object.entries(mistakes).map(line("li.mistake"))),
+    Object.keys(failures).length > 0 && [
+      reasons(row),
+      errors > 0 &&
+        tool !== INVENTED &&
+        facts(search("Runs with errors", "error"), search("With unknown outcomes", "unknown")),
+    ],
   ];
+}
+
+function reasons({ failures, messages, mistakes }) {
+  const times = ([what, number]) => `${count(number)} × ${what}`;
+  const example = (id, n) => [
+    " ",
+    h("a", { href: link("run", { id }), title: id }, `example ${n + 1}`),
+  ];
+  return h(
+    "ul.faults",
+    null,
+    h("li.kinds", null, Object.entries(failures).map(times).join(", ").replaceAll("_", " ")),
+    messages.map(({ text, count, runs }) => h("li", null, times([text, count]), runs.map(example))),
+    Object.entries(mistakes).map((each) => h("li.mistake", null, times(each))),
+  );
 }
