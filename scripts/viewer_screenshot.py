@@ -1,21 +1,42 @@
-"""Play a support run to a scripted model, and save the viewer's page of it for the README."""
+"""Play a support desk's runs to a scripted model, and take pictures of the viewer.
+
+    python scripts/viewer_screenshot.py [FOLDER]
+
+saves the README's picture and, in FOLDER, every screen in light, in dark and on a narrow page.
+"""
 
 import asyncio
 import json
+import os
 import shutil
 import subprocess
 import sys
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
+from itertools import product
 from pathlib import Path
 from types import SimpleNamespace
 
 from playwright.sync_api import sync_playwright
 
-from callsheet import Agent, ToolError, tool
+from callsheet import Agent, Code, Pending, Store, Toolbox, ToolError, tool
+from callsheet.journal.opening import storage_behind
+from callsheet.runtime.runner import create
 from callsheet.testing import ScriptedModel, call
 
 IMAGE = Path(__file__).parents[1] / "docs" / "images" / "viewer.png"
+SCREENS = {
+    "inbox": "inbox",
+    "runs": "runs",
+    "search": "runs?text=zx-0&outcome=error",
+    "run": "run?id=ticket-T-81",
+    "conversation": "run?id=ticket-T-81&view=conversation",
+    "crashed": "run?id=ticket-T-77",
+    "tools": "tools?period=day",
+    "clients": "clients",
+}
+LOOKS = {"light": ("light", 1200), "dark": ("dark", 1200), "narrow": ("light", 380)}
 
 
 @tool(effect="read", untrusted=True)
@@ -48,7 +69,27 @@ async def create_refund(order: str, amount: int):
 
 @tool
 def close_ticket(ticket: str, reply: str):
+    """Close a ticket, and mail the reply to its customer.
+
+    Args:
+        reply: What the customer reads.
+    """
     return "Closed."
+
+
+@tool
+def charge_card(order: str, cents: int):
+    os._exit(0)  # as if the process were killed
+
+
+@tool
+def book_courier(order: str):
+    raise Pending({"booking": "B-55"}, timeout=3600)
+
+
+@tool(approval=True)
+def grant_credit(customer: str, cents: int, notify: bool = True):
+    """Add credit to a customer's account."""
 
 
 def slow_model(*steps):
@@ -90,28 +131,78 @@ def play(store):
     with Agent(
         model, [*tools, shipping.as_tool("shipping", "Finds parcels.")], store=store
     ) as agent:
-        run = agent.run("Handle ticket T-81: the customer's order never came", run_id="ticket-T-81")
+        prompt = "Handle ticket T-81: the customer's order never came"
+        run = agent.run(prompt, run_id="ticket-T-81", labels={"tenant": "acme"})
         time.sleep(4)
         agent.approve(run, run.pending[0].id, by="support")
         agent.resume(run)
 
 
-def main():
+def play_others(store):
+    """One of each thing that needs a person, and two clients of the guard."""
+
+    def run(run_id, prompt, tools, *steps):
+        with Agent(ScriptedModel(*steps), tools, store=store) as agent:
+            agent.run(prompt, run_id=run_id, labels={"tenant": "acme"})
+
+    run(
+        "ticket-T-70",
+        "Where is ZX-0?",
+        [track_parcel],
+        call("track_parcel", parcel="ZX-0"),
+        "Lost.",
+    )
+    run("ticket-T-71", "Look up A-9", [get_order], call("get_order", id="A-9"), "I could not.")
+    run("ticket-T-75", "Collect order A-3", [book_courier], call("book_courier", order="A-3"))
+    subprocess.run([sys.executable, __file__, "--crash", store], check=True)
+    script = 'found = await get_customer("C-4")\nawait grant_credit("C-4", 50 * found["orders"])'
+    tools = [Code([get_customer, grant_credit])]
+    run("ticket-T-79", "Thank C-4 with 50 cents an order", tools, call("run_code", code=script))
+
+    async def as_client(name, tool_name, **arguments):
+        async with Store(store) as opened:
+            await create(storage_behind(opened), name, {"guard.client": name})
+            toolbox = Toolbox([read_ticket, get_order], store=opened)
+            await toolbox.acall(tool_name, arguments, call_id="1", run_id=name)
+
+    asyncio.run(as_client("editor", "get_order", order="A-17"))
+    asyncio.run(as_client("desktop", "read_ticket", ticket="T-81"))
+
+
+def crash(store):
+    model = ScriptedModel(call("charge_card", order="A-12", cents=1999))
+    Agent(model, [charge_card], store=store).run("Charge for order A-12", run_id="ticket-T-77")
+
+
+def photograph(browser, address, path, scheme, width):
+    page = browser.new_page(viewport={"width": width, "height": 500}, color_scheme=scheme)
+    page.goto(address)
+    page.wait_for_selector("main .card")
+    page.screenshot(path=path, full_page=True)
+    page.close()
+
+
+def main(gallery=None):
     with tempfile.TemporaryDirectory() as folder, sync_playwright() as playwright:
         store = str(Path(folder, "runs.db"))
+        with ThreadPoolExecutor() as pool:  # Playwright's event loop has this thread
+            pool.submit(play_others, store).result()
         play(store)
         command = [sys.executable, "-m", "callsheet", "ui", "--store", store, "--json"]
-        command += ["--by", "support"]
-        with subprocess.Popen(command, stdout=subprocess.PIPE) as server:
+        with subprocess.Popen([*command, "--by", "support"], stdout=subprocess.PIPE) as server:
             try:
                 browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
-                page = browser.new_page(viewport={"width": 1200, "height": 860})
-                page.goto(json.loads(server.stdout.readline())["url"] + "#run?id=ticket-T-81")
-                page.wait_for_selector(".request")
-                page.screenshot(path=IMAGE, full_page=True)
+                url = json.loads(server.stdout.readline())["url"]
+                photograph(browser, f"{url}#{SCREENS['run']}", IMAGE, *LOOKS["light"])
+                for screen, look in product(SCREENS, LOOKS) if gallery else ():
+                    path = Path(gallery, f"{screen}-{look}.png")
+                    photograph(browser, f"{url}#{SCREENS[screen]}", path, *LOOKS[look])
             finally:
                 server.terminate()
 
 
 if __name__ == "__main__":
-    main()
+    if sys.argv[1:2] == ["--crash"]:
+        crash(sys.argv[2])
+    else:
+        main(*sys.argv[1:])

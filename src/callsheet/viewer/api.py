@@ -130,6 +130,7 @@ class Api:
         return cards_of(run) | {
             "run": _summary(run.summary),
             "taint": asdict(run.state.taint),
+            "has_model": bool(run.state.task or run.state.inbox),
             "is_stopping": run.state.is_stopping,
             "by": self._by,
             "page": page.number,

@@ -15,6 +15,8 @@ from callsheet.journal.records import (
     Record,
     Sent,
     Started,
+    StopRequested,
+    TaintCleared,
 )
 from callsheet.text import JsonObject
 from callsheet.viewer.display import arguments_line, escape_invisible, one_line
@@ -25,7 +27,7 @@ _PAGE_STEPS = 300
 
 
 class Step(NamedTuple):
-    """A message, a reply, a compaction or a call.
+    """A message, a reply, a call, or another event.
 
     Attributes:
         id: `call:ID`, or `record:POSITION`.
@@ -106,6 +108,10 @@ def _heading(run: StoredRun, record: Record, *, is_inner: bool) -> tuple[str, st
             return "notice", "callsheet", prompt.text
         case Compacted():
             return "compaction", "Compaction", f"A summary replaces all but {record.kept} messages"
+        case StopRequested():
+            return "event", "Stop", "Someone asked the run to stop"
+        case TaintCleared(by):
+            return "event", "Taint", f"Cleared by {by or 'someone'}"
         # A script's calls are also recorded as `Proposed`, but with no model behind them.
         case Proposed(reply) if record.duration or reply.model or reply.text:
             return "turn", "Model", reply.text

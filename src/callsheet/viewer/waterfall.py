@@ -21,7 +21,8 @@ def waterfall(run: StoredRun, page: Page) -> JsonObject:
     end = max(last, time.time()) if summary.status in ("running", "waiting") else last
     rows = [describe(run, step) | {"seconds": _seconds(step)} for step in page.steps]
     bars = [list(_bars(run, step, end)) for step in page.steps]
-    if summary.status == "running" and page.number == page.last and not run.state.batch:
+    has_calls = run.state.batch or run.state.direct
+    if summary.status == "running" and page.number == page.last and not has_calls:
         # A reply is recorded only when it is complete, so show a placeholder until then.
         working = Step("now", "now", "Working…", "", 0, run.records[0])
         rows.append(describe(run, working))

@@ -49,11 +49,12 @@ export function runView({ id, view = "", page: asked }) {
       is_stopping ? "Stopping: writes under way finish first." : noteOf(run.status),
       pages > 1 && `Page ${page} of ${pages}`,
     );
+    const canStop = data.has_model && STOPPABLE.includes(run.status.badge) && !is_stopping;
     const title = h("h1", null, h("span.badges", null, marksOf(run)), run.prompt || run.id);
     render(
       top,
       h("div", null, title, known),
-      STOPPABLE.includes(run.status.badge) && !is_stopping && stop,
+      canStop && stop,
     );
     list.update(data);
     steps.update(data.steps);

@@ -26,10 +26,11 @@ export function stepList(create) {
 
 // A step as a button that opens its details. `contentOf(row)` gives what the button shows.
 export function openable(run, { id, kind, depth }, contentOf) {
+  const hasDetails = kind !== "now" && kind !== "event";
   const button = h("button.row", {
     onclick: toggle,
     ariaExpanded: false,
-    disabled: kind === "now",
+    disabled: !hasDetails,
   });
   const panel = h("div.detail", { hidden: true });
   let standing;
