@@ -1,23 +1,28 @@
-"""Rows and bars from journals whose times are known."""
+"""Rows, bars and badges from journals whose times are known."""
 
 import pytest
 
+from callsheet.journal.calls import Phase
 from callsheet.journal.records import (
     Answered,
     Began,
     Binding,
     Compacted,
     Decided,
+    Deferred,
     Ended,
     Finished,
     Held,
     Nested,
     Proposed,
     Resumed,
+    Settled,
     Started,
 )
-from callsheet.journal.state import RunState
 from callsheet.messages import Prompt, Reply, ToolCall
+from callsheet.viewer.status import call_status
+from callsheet.viewer.steps import page_of
+from callsheet.viewer.stored_runs import StoredRun
 from callsheet.viewer.waterfall import waterfall
 
 BOUND = Binding("tool", 1, {})
@@ -33,9 +38,9 @@ def ran(id, began, ended):
     return [Started(id, BOUND, "read", at=began), end]
 
 
-def draw(*records, status="done", page=1):
-    records = [Began("nonce", at=0), *records]
-    return waterfall(records, RunState(records), status, page)
+def draw(*records, is_live=False, page=1):
+    run = StoredRun("run", [Began("nonce", at=0), *records], is_live)
+    return waterfall(run, page_of(run, page))
 
 
 def extents(row):
@@ -82,9 +87,63 @@ def test_a_long_run_comes_in_pages_that_each_fill_the_axis():
 
 def test_a_run_with_nothing_recorded_yet_is_drawn():
     assert draw()["rows"] == []
-    assert [row["kind"] for row in draw(status="running")["rows"]] == ["now"]
+    assert [row["kind"] for row in draw(is_live=True)["rows"]] == ["now"]
 
 
 def test_a_clock_that_went_back_keeps_bars_on_the_axis():
     chart = draw(reply("a", at=5), Ended("stopped", at=5), Resumed(at=-9), *ran("a", -9, -8))
     assert [extents(row) for row in chart["rows"]] == [[("model", 0.8, 1)], [("ok", 0, 0)]]
+
+
+def test_a_wait_for_a_result_is_folded_and_each_hold_has_a_bar():
+    holds = [Held("a", BOUND, "it must", at=1), Decided("a", 1, True, at=2)]
+    holds += [Held("a", BOUND, "it changed", at=3), Decided("a", 2, True, at=4)]
+    start = [Started("a", BOUND, "write", at=4), Deferred("a", at=5)]
+    chart = draw(reply("a", at=1), *holds, *start, Settled("a", DONE, at=5 + DAY))
+    assert [kind for kind, *_ in extents(chart["rows"][1])] == ["wait", "wait", "wait", "ok"]
+    assert chart["pauses"][-1]["seconds"] == DAY
+
+
+HELD, LATE = Held("a", BOUND, "it must"), Held("a", BOUND, "it must", expires=1)
+WRITE, DONE = Started("a", BOUND, "write"), Finished("a", "tool", "ok", "Done.")
+REFUSED = Finished("a", "tool", "denied", "Not authorized.\nDo not retry.")
+DENIAL = Decided("a", 1, False, "kim", "Too much.")
+STATUSES = [
+    ([], "queued", ""),
+    ([HELD], "needs approval", ""),
+    ([LATE], "expired", "has expired"),
+    ([LATE, Decided("a", 1, True)], "expired", "has expired"),
+    ([HELD, Decided("a", 1, True, "kim", arguments={})], "approved", "by kim with changes"),
+    ([HELD, DENIAL], "denied", "Denied by kim: Too much."),
+    ([HELD, DENIAL, Decided("a", 1, True, "ada")], "denied", "by kim"),
+    ([HELD, DENIAL, REFUSED], "denied", "by kim"),
+    ([REFUSED], "denied", "Not authorized."),
+    ([WRITE], "unknown", "it may have taken effect"),
+    ([Started("a", BOUND, "read")], "interrupted", "It is safe"),
+    ([Started("a", BOUND, "idempotent")], "interrupted", "may have taken effect"),
+    ([WRITE, Deferred("a")], "awaits result", ""),
+    ([WRITE, Deferred("a", expires=1)], "overdue", "in time"),
+    ([WRITE, Settled("a", DONE, "ops")], "ok", "Settled by ops"),
+    ([WRITE, Finished("a", "tool", "unknown", "Lost.")], "unknown", "it may have taken effect"),
+    ([WRITE, DONE], "ok", ""),
+]
+
+
+def run_with(records, is_live=False):
+    return StoredRun("run", [Began("nonce"), reply("a", at=1), *records], is_live)
+
+
+@pytest.mark.parametrize(("records", "badge", "note"), STATUSES)
+def test_a_calls_badge_follows_from_its_state(records, badge, note):
+    run = run_with(records)
+    status = call_status(run, run.state.calls["a"])
+    assert status.badge == badge and note in status.note
+
+
+def test_every_state_has_a_case_above():
+    assert {run_with(records).state.calls["a"].phase for records, *_ in STATUSES} == set(Phase)
+
+
+def test_a_write_is_running_while_a_process_has_its_run():
+    run = run_with([WRITE], is_live=True)
+    assert call_status(run, run.state.calls["a"]).badge == "running"

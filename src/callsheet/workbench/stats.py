@@ -44,6 +44,7 @@ class ToolStats:
     """One tool's figures.
 
     `errors` counts the outcomes `error` and `unknown`, and `messages` has the commonest of those.
+    `unknown` counts the latter alone.
     `failures` counts every call that did not succeed, by kind. `mistakes` counts the commonest
     faults in the model's arguments.
     """
@@ -57,6 +58,7 @@ class ToolStats:
     result_chars: dict[str, float | None]
     mistakes: dict[str, int]
     messages: list[FailureMessage]
+    unknown: int
 
 
 @dataclass(frozen=True, slots=True)
@@ -143,7 +145,7 @@ class _Tally:
     """Running totals for one tool."""
 
     def __init__(self) -> None:
-        self._calls = self._errors = 0
+        self._calls = self._errors = self._unknown = 0
         self._failures: Counter[str] = Counter()
         self._mistakes: Counter[str] = Counter()
         self._messages: dict[str, FailureMessage] = {}
@@ -152,6 +154,7 @@ class _Tally:
     def add(self, end: Finished, run_id: str) -> None:
         self._calls += 1
         self._errors += end.outcome in ("error", "unknown")
+        self._unknown += end.outcome == "unknown"
         if end.duration is not None:
             self._seconds.add(end.duration)
         if end.outcome == "ok":
@@ -175,6 +178,7 @@ class _Tally:
             self._sizes.percentiles(),
             dict(self._mistakes.most_common(_COMMONEST)),
             sorted(self._messages.values(), key=lambda message: -message.count)[:_COMMONEST],
+            self._unknown,
         )
 
     def _count_message(self, end: Finished, run_id: str) -> None:

@@ -21,7 +21,7 @@ const BADGES = {
   unknown: ["red", "A write that may or may not have taken effect. Check, and settle it."],
   settled: ["blue", "The call's outcome was given from outside."],
   ok: ["green", "The call succeeded."],
-  error: ["red", "The call failed."],
+  error: ["red", "A call failed."],
   skipped: ["grey", "The call was withdrawn, or an earlier one failed. It did not run."],
   early: ["blue", "A read that started while the model was still writing its reply."],
   untrusted: ["violet", "Content that may hold injected text. Writes after it need approval."],

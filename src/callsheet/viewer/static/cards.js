@@ -130,7 +130,7 @@ function verdictOf({ gone, answer, status }, isOwn, hadOwn) {
 }
 
 function heading({ run, tool, status, gone, since, expires, labels, is_open }) {
-  const title = tool ? h("code", null, tool) : "A run's process ended";
+  const title = tool ? h("code", null, tool) : "The run did not finish";
   const deadline =
     expires && `${expires < Date.now() / 1000 ? "Expired" : "Expires"} ${moment(expires)}`;
   return h(

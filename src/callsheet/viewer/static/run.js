@@ -51,11 +51,7 @@ export function runView({ id, view = "", page: asked }) {
     );
     const canStop = data.has_model && STOPPABLE.includes(run.status.badge) && !is_stopping;
     const title = h("h1", null, h("span.badges", null, marksOf(run)), run.prompt || run.id);
-    render(
-      top,
-      h("div", null, title, known),
-      canStop && stop,
-    );
+    render(top, h("div", null, title, known), canStop && stop);
     list.update(data);
     steps.update(data.steps);
     const views = tabs(VIEWS, view, (other) => link("run", { id, view: other, page: asked }));

@@ -42,7 +42,7 @@ export function toolsView(period) {
 }
 
 function cells(row, most, slowest, period) {
-  const { tool, calls, errors, error_rate, latency, result_chars, failures } = row;
+  const { tool, calls, errors, unknown, error_rate, latency, result_chars, failures } = row;
   const search = (text, outcome) =>
     tool === INVENTED ? text : h("a", { href: link("runs", { ...period, tool, outcome }) }, text);
   return [
@@ -59,9 +59,11 @@ function cells(row, most, slowest, period) {
     result_chars.p50 != null && `${count(result_chars.p50)} chars`,
     Object.keys(failures).length > 0 && [
       reasons(row),
-      errors > 0 &&
-        tool !== INVENTED &&
-        facts(search("Runs with errors", "error"), search("With unknown outcomes", "unknown")),
+      tool !== INVENTED &&
+        facts(
+          errors > unknown && search("Runs with errors", "error"),
+          unknown > 0 && search("Runs with unknown outcomes", "unknown"),
+        ),
     ],
   ];
 }
