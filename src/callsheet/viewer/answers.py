@@ -4,14 +4,16 @@ from pydantic import BaseModel, ConfigDict
 from pydantic_core import from_json
 
 from callsheet.errors import UsageError
+from callsheet.journal.calls import Phase
 from callsheet.journal.records import Decided
+from callsheet.journal.state import RunState
 from callsheet.journal.storage import Journal, Storage
 from callsheet.policy.approval import decision
 from callsheet.runtime.runner import NOT_GIVEN, settle
 from callsheet.text import clean_text
-from callsheet.viewer.cards import Card, find_card
+from callsheet.viewer.cards import Card, card_key, find_card
 from callsheet.viewer.fields import Form
-from callsheet.viewer.status import call_status
+from callsheet.viewer.status import is_late
 from callsheet.viewer.stored_runs import StoredRun, StoredRuns
 
 
@@ -40,15 +42,18 @@ async def record_decision(storage: Storage, answer: Answer, by: str | None) -> b
 
     def judge(journal: Journal) -> Decided | None:
         nonlocal decided
-        card = _open_card(StoredRun(answer.run, *journal), answer)
-        if not (card and card.need == "approval" and card.call and card.call.held):
+        state = RunState(journal.records)
+        call = state.calls.get(answer.call)
+        if not (call and call.held and call.phase is Phase.AWAITING_APPROVAL):
+            return None
+        if card_key(state, "approval", call) != answer.key:
             return None
         if not answer.yes:
             reason = clean_text(answer.text).strip() or None
-            decided = decision(card.call, approved=False, by=by, reason=reason)
-        elif call_status(card.run, card.call).badge != "expired":
-            edits = Form(card.call.held).read(answer.edits)
-            decided = decision(card.call, approved=True, by=by, edits=edits)
+            decided = decision(call, approved=False, by=by, reason=reason)
+        elif not is_late(call):
+            edits = Form(call.held).read(answer.edits)
+            decided = decision(call, approved=True, by=by, edits=edits)
         return decided
 
     await storage.decide(answer.run, judge)

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import Literal, NamedTuple, TypeAlias
 
 from callsheet.journal.calls import CallState, Phase
-from callsheet.journal.state import origins_of
+from callsheet.journal.state import RunState, origins_of
 from callsheet.messages import Prompt, Reply
 from callsheet.text import JsonObject, digest
 from callsheet.viewer.display import (
@@ -36,15 +36,8 @@ class Card(NamedTuple):
 
     @property
     def key(self) -> str:
-        """Identifies what was shown, so that a stale page cannot answer a later request.
-
-        It changes when a call is held again, and when a deleted run's id is reused.
-        """
-        nonce = self.run.state.nonce
-        if self.call is None:
-            return digest(nonce, "crash")
-        # An awaited result that becomes unknown is still the same question.
-        return digest(nonce, self.call.id, self.call.holds if self.need == "approval" else None)
+        """What the page calls this card."""
+        return card_key(self.run.state, self.need, self.call)
 
     @property
     def is_open(self) -> bool:
@@ -69,6 +62,17 @@ class Card(NamedTuple):
             return common | _crash(run)
         own = _approval(self, call) if self.need == "approval" else _outcome(self, call)
         return common | _context(run, call) | own
+
+
+def card_key(state: RunState, need: Need, call: CallState | None) -> str:
+    """Identifies what was shown, so that a stale page cannot answer a later request.
+
+    It changes when a call is held again, and when a deleted run's id is reused.
+    """
+    if call is None:
+        return digest(state.nonce, "crash")
+    # An awaited result that becomes unknown is still the same question.
+    return digest(state.nonce, call.id, call.holds if need == "approval" else None)
 
 
 def open_cards(run: StoredRun) -> Iterator[Card]:

@@ -22,13 +22,12 @@ class Status(NamedTuple):
 
 def call_status(run: StoredRun, call: CallState) -> Status:
     """Where a call stands: by its state, by whether its time is up, and by who holds its run."""
-    is_late = call.deadline is not None and time.time() > call.deadline
     match call.phase:
         case Phase.PROPOSED if call.joins:
             return Status("queued", f"It is the same as {call.joins.id}, and shares its outcome.")
         case Phase.PROPOSED:
             return Status("queued")
-        case Phase.AWAITING_APPROVAL | Phase.APPROVED if is_late:
+        case Phase.AWAITING_APPROVAL | Phase.APPROVED if is_late(call):
             return Status("expired", "The request has expired, so it will not run.", call.deadline)
         case Phase.AWAITING_APPROVAL:
             return Status("needs approval")
@@ -37,7 +36,7 @@ def call_status(run: StoredRun, call: CallState) -> Status:
             return decision_status(call.decided)
         case Phase.RUNNING:
             return _while_running(run, call)
-        case Phase.AWAITING_RESULT if is_late:
+        case Phase.AWAITING_RESULT if is_late(call):
             return Status("overdue", "Its result did not come in time.", call.deadline)
         case Phase.AWAITING_RESULT:
             return Status("awaits result")
@@ -48,6 +47,11 @@ def call_status(run: StoredRun, call: CallState) -> Status:
             return _when_over(call, call.result)
         case _:
             assert_never(call.phase)
+
+
+def is_late(call: CallState) -> bool:
+    """Whether the time for a call's approval, or for its result, has run out."""
+    return call.deadline is not None and time.time() > call.deadline
 
 
 def decision_status(decided: Decided) -> Status:

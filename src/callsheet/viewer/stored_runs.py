@@ -79,7 +79,7 @@ class StoredRuns:
         if not (run and await self._catch_up(run)):
             if not (journal := await self._storage.read(run_id)):
                 return None
-            run = StoredRun(run_id, *journal)
+            run = StoredRun(run_id, journal.records, journal.is_running)
         self._kept[run_id] = run
         if len(self._kept) > _KEPT_RUNS:
             del self._kept[next(iter(self._kept))]
