@@ -13,7 +13,6 @@ from typing import Any, TypeAlias
 
 from callsheet import Call, Run, RunBusy, UsageError
 from callsheet.journal.run import snapshot
-from callsheet.journal.state import RunState
 from callsheet.providers.errors import ProviderError
 from callsheet.runtime import runner
 
@@ -184,7 +183,7 @@ async def miss_deadline(world: World) -> None:
 def load(run_id: str) -> Run | None:
     """The run as it is stored at this moment."""
     if journal := journal_now(run_id):
-        return snapshot(run_id, RunState(journal.records), STORE, None, is_running=journal[1])
+        return snapshot(run_id, journal.state, STORE, None, is_running=journal.is_running)
     return None
 
 

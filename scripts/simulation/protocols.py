@@ -7,7 +7,8 @@ from pydantic_core import from_json
 
 from callsheet.messages import Message
 from callsheet.providers.backend import Choice
-from callsheet.providers.codec import Codec, Finishing, Settings
+from callsheet.providers.codec import Codec, Settings
+from callsheet.providers.hosted import Finishing
 from callsheet.providers.presets import PRESETS
 from callsheet.providers.writer import Opening, RequestWriter, encode_opening
 from callsheet.testing.provider.anthropic import Anthropic

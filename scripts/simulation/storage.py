@@ -10,9 +10,11 @@ from contextvars import copy_context
 from functools import partial
 from typing import Any, TypeVar
 
-from callsheet.journal.encoding import decode, encode
+from callsheet.journal.checkpoint import pack, unpack
+from callsheet.journal.encoding import Files, decode, encode
 from callsheet.journal.leases import BufferedLease, Entry
 from callsheet.journal.records import Finished, News, Record, Started
+from callsheet.journal.state import RunState
 from callsheet.journal.storage import (
     Claim,
     Journal,
@@ -29,6 +31,7 @@ T = TypeVar("T")
 
 _LATENCY = 0.004
 _WATCH_SECONDS = 0.25
+_CHECKPOINT_RATE = 0.3
 
 
 class SimulatedStorage:
@@ -46,11 +49,16 @@ class SimulatedStorage:
             raise run_busy(run_id)
         is_known = known == (run.epoch, len(run.news))
         run.owner, run.epoch = current.get(), object()
-        records = () if is_known else tuple(run.records)
-        return BufferedLease(records, _Writer(run_id, run), is_known=is_known)
+        lease = BufferedLease((), _Writer(run_id, run), is_known=is_known)
+        if not is_known and (journal := _from_any_checkpoint(run_id)):
+            lease.checkpoint, lease.records = journal.checkpoint, journal.records
+        return lease
 
-    async def read(self, run_id: str) -> Journal | None:
-        return await asyncio.wrap_future(_start(partial(journal_now, run_id)))
+    async def read(self, run_id: str, start: int = 0) -> Journal | None:
+        return await asyncio.wrap_future(_start(partial(journal_now, run_id, start)))
+
+    async def load(self, run_id: str) -> Journal | None:
+        return await asyncio.wrap_future(_start(partial(_from_any_checkpoint, run_id)))
 
     def watch(self, run_id: str, callback: Callable[[], None] | None) -> None:
         process = current.get()
@@ -58,7 +66,7 @@ class SimulatedStorage:
 
     async def decide(self, run_id: str, judge: Judge) -> None:
         def append() -> None:
-            if not (journal := journal_now(run_id)):
+            if not (journal := _from_any_checkpoint(run_id)):
                 raise no_such_run(run_id)
             if news := judge(journal):
                 run, stored = here().runs[run_id], decode(encode(news), Record)
@@ -108,7 +116,8 @@ class _Writer:
 
     def write(self, entries: Sequence[Entry], *, sync: bool) -> None:
         self.poll()
-        _commit(self._run_id, [decode(entry.text, Record) for entry in entries], sync=sync)
+        records = [decode(entry.text, Record, entry.files) for entry in entries]
+        _commit(self._run_id, records, sync=sync)
         _may_crash("after")
 
     def poll(self) -> None:
@@ -123,9 +132,23 @@ class _Writer:
             self._run.owner = None
 
 
-def journal_now(run_id: str) -> Journal | None:
+def journal_now(run_id: str, start: int = 0) -> Journal | None:
     run = here().runs.get(run_id)
-    return Journal(tuple(run.records), run.is_held) if run and run.records else None
+    if not (run and run.records[start:]):
+        return None
+    return Journal(tuple(run.records[start:]), run.is_held, start=start)
+
+
+def _from_any_checkpoint(run_id: str) -> Journal | None:
+    """A checkpoint must be good wherever it is made, so each is made at a place of chance."""
+    journal = journal_now(run_id)
+    if not journal or not here().chance(_CHECKPOINT_RATE):
+        return journal
+    start = here().rng.randint(1, journal.end)
+    fold = partial(RunState, journal.records[:start])
+    files: Files = {}
+    checkpoint = unpack(pack(fold(), files), files, fold)
+    return Journal(journal.records[start:], journal.is_running, checkpoint, start)
 
 
 def _notify_owner(run: StoredRun) -> None:

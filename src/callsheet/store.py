@@ -95,7 +95,7 @@ class Store(StoreHandle, Closing):
     async def aexport(self, run_id: str) -> JsonObject:
         """The async form of `export`."""
         with naming(run_id):
-            records, _ = await journal_of(self._storage, run_id)
+            records = (await journal_of(self._storage, run_id)).records
         return {"format": FORMAT, "id": run_id, "records": json.loads(encode(records))}
 
     def delete(self, run_id: str) -> None:

@@ -18,7 +18,18 @@ from callsheet.journal.sql.copying import CopyReport
 from callsheet.store import Store
 from callsheet.testing import call
 
-RUNS = ["chat", "doubt", "done", "waiting", "images", "reasoning", "long", "crashed"]
+RUNS = [
+    "fleet",
+    "direct",
+    "chat",
+    "doubt",
+    "done",
+    "waiting",
+    "images",
+    "reasoning",
+    "long",
+    "crashed",
+]
 REFUND = (call("refund", order="A-1"), "Done.")
 
 
@@ -63,8 +74,8 @@ def test_an_interrupted_copy_is_finished_by_the_next(source, target, monkeypatch
         patch.setattr(tables, "swap_claim", fail)
         with pytest.raises(StoreError, match="interrupted"):
             source.copy_to(target)
-    assert [run.id for run in target.runs()] == ["doubt", "chat"]  # those ahead of the first key
-    assert source.copy_to(target).copied == RUNS[2:]
+    assert [run.id for run in target.runs()] == ["fleet"]  # the one ahead of the first key
+    assert source.copy_to(target).copied == RUNS[1:]
 
 
 async def test_a_running_run_is_skipped_and_a_continued_one_catches_up(source, target):

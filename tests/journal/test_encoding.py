@@ -1,7 +1,7 @@
 import json
 from dataclasses import MISSING, dataclass, is_dataclass
 from pathlib import Path
-from typing import get_args
+from typing import get_args, get_type_hints
 
 import pytest
 from hypothesis import given
@@ -77,7 +77,7 @@ def stored_fields(hint, seen):
             yield f"{hint.__name__}.{name}" + (
                 "" if default is MISSING else f" = {encode(default)}"
             )
-            yield from stored_fields(encoding._hints(hint)[name], seen)
+            yield from stored_fields(get_type_hints(hint)[name], seen)
 
 
 def test_the_stored_fields_and_their_defaults_are_those_on_file():

@@ -101,7 +101,12 @@ async def test_a_frozen_owner_lapses_and_then_records_nothing(spawn, storage, ur
 
 async def test_a_process_frozen_in_a_transaction_is_rolled_back(spawn, storage, url):
     await (await begin(storage)).release()
-    code = "run(storage.decide('one', lambda _: pause() or Decided('stale', 1, True)))"
+    code = """
+from callsheet.journal.sql import tables
+append = tables.append
+tables.append = lambda *arguments: append(*arguments) or pause()
+run(storage.decide("one", lambda _: Decided("stale", 1, True)))
+"""
     frozen = spawn(HASTY + code, url)
     frozen.send_signal(signal.SIGSTOP)
     await storage.decide("one", lambda _: Decided("fresh", 1, True))

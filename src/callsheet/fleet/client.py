@@ -19,7 +19,6 @@ from callsheet.fleet.queue import Queue
 from callsheet.fleet.run_status import is_over
 from callsheet.fleet.workflow import NO_DEPS, Order
 from callsheet.journal.run import Run
-from callsheet.journal.state import RunState
 from callsheet.journal.storage import check_labels, check_run_id
 from callsheet.providers.prompts import PromptInput, as_prompt
 from callsheet.runtime import runner
@@ -209,8 +208,8 @@ class Fleet:
             with self._queue.explained():
                 await handle.result()
         except WorkflowFailureError as error:
-            journal = await patiently(self._store.read, run_id)
-            if journal and not is_over(RunState(journal.records)):
+            journal = await patiently(self._store.load, run_id)
+            if journal and not is_over(journal.state):
                 raise CallsheetError(
                     f"A worker failed to cancel run {run_id!r}. See its log, check that the "
                     f"workers of queue {self._queue.name!r} have this store, then cancel again."

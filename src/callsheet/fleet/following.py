@@ -34,10 +34,7 @@ def follow(
             is_missing, quiet_since = await queue.lacks(run_id), time.monotonic()
         return False
 
-    async def read(run_id: str, start: int) -> Journal | None:
-        return await patiently(queue.store.read, run_id, start)
-
-    return following.follow(queue.store, run_id, output, after, has_come_to_rest, read)
+    return following.follow(queue.store, run_id, output, after, has_come_to_rest, patiently)
 
 
 def _stranded(run_id: str, queue: Queue) -> CallsheetError:

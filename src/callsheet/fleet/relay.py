@@ -65,7 +65,7 @@ class Relay:
 
     async def _is_ours_to_start(self, run_id: str) -> bool:
         """A workflow closes when its run is over, and a message can come after that."""
-        journal = await self._queue.store.read(run_id)
-        state = RunState(journal.records if journal else ())
+        journal = await self._queue.store.load(run_id)
+        state = journal.state if journal else RunState()
         is_ours = state.assigned is not None and state.assigned.queue == self._queue.name
         return is_ours and needs_worker(state)

@@ -10,7 +10,7 @@ from callsheet.errors import RunBusy, UsageError
 from callsheet.fleet.run_status import is_over, is_queued, queued
 from callsheet.journal.records import Began, Prompted, Resumed, Sent
 from callsheet.journal.state import RunState
-from callsheet.journal.storage import Lease, Storage, journal_of, run_exists
+from callsheet.journal.storage import Lease, Storage, journal_of, live_journal, run_exists, state_of
 from callsheet.messages import Prompt
 from callsheet.runtime.runner import new_message_id
 
@@ -37,17 +37,17 @@ async def begin(
     if not is_id_new:
         with suppress(UsageError):  # the first run makes the store
             journal = await store.read(run_id)
-    records = journal.records if journal else ()
-    if not records:
+    if journal is None:
         async with _held(store, run_id, new=None) as lease:
-            if not (records := lease.records):
+            if not (lease.checkpoint or lease.records):
                 lease.append(Began(secrets.token_hex(16), labels=labels))
                 _queue(lease, prompt)
                 return True
-    state = RunState(records)
+        journal = await journal_of(store, run_id)
+    state = journal.state
     prompts = (
         each.prompt
-        for each in records
+        for each in journal.records
         if isinstance(each, Sent) or (isinstance(each, Prompted) and each.by_user)
     )
     if next(prompts, None) != prompt or state.labels != labels:
@@ -57,9 +57,9 @@ async def begin(
 
 async def requeue(store: Storage, run_id: str) -> None:
     """Have a run go on, if it has stopped."""
-    if _is_stopped(RunState((await journal_of(store, run_id)).records)):
+    if _is_stopped((await live_journal(store, run_id)).state):
         async with _held(store, run_id, new=False) as lease:
-            if _is_stopped(RunState(lease.records)):
+            if _is_stopped(state_of(lease)):
                 lease.append(Resumed())  # its limits start afresh
                 _queue(lease)
 
@@ -67,7 +67,7 @@ async def requeue(store: Storage, run_id: str) -> None:
 async def follow_up(store: Storage, run_id: str, prompt: Prompt) -> None:
     """Add a prompt, unless the same one still waits for its answer."""
     async with _held(store, run_id, new=False) as lease:
-        state = RunState(lease.records)
+        state = state_of(lease)
         is_repeat = [*state.messages[-1:], *state.inbox.values()][-1:] == [prompt]
         if state.batch or any(state.open_calls()) or (is_queued(state) and not is_repeat):
             raise RunBusy(

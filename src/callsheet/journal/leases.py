@@ -9,13 +9,22 @@ from typing import NamedTuple, Protocol
 
 from callsheet.concurrency.cancellation import uninterrupted
 from callsheet.errors import StoreError
-from callsheet.journal.encoding import encode
+from callsheet.journal.encoding import Files, encode
 from callsheet.journal.records import News, Record
+from callsheet.journal.state import RunState
 
 
 class Entry(NamedTuple):
+    """A record, encoded."""
+
     record: Record
     text: str
+    files: Files
+
+    @classmethod
+    def of(cls, record: Record) -> "Entry":
+        files: Files = {}
+        return cls(record, encode(record, files), files)
 
 
 class Writer(Protocol):
@@ -43,6 +52,7 @@ class BufferedLease:
     """A `Lease` over a `Writer`."""
 
     def __init__(self, records: Sequence[Record], writer: Writer, *, is_known: bool) -> None:
+        self.checkpoint: RunState | None = None
         self.records = records
         self.is_known = is_known
         self._writer = writer
@@ -57,7 +67,7 @@ class BufferedLease:
 
     def append(self, record: Record) -> None:
         # Encoded now, before a tool or a hook can change the arguments in it.
-        self._buffer.append(Entry(record, encode(record)))
+        self._buffer.append(Entry.of(record))
         self._appended += 1
 
     async def commit(self, *, sync: bool = False) -> None:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from itertools import takewhile
 
 from callsheet.journal.records import News, Record
+from callsheet.journal.state import RunState
 from callsheet.journal.storage import (
     Claim,
     Journal,
@@ -27,6 +28,7 @@ class _Inbox:
 
     news: list[News] = field(default_factory=list)
     seen: int = 0
+    judged: tuple[RunState | None, int] = (None, 0)  # the last judge's state, and its position
 
 
 class MemoryStorage:
@@ -56,7 +58,10 @@ class MemoryStorage:
     async def read(self, run_id: str, start: int = 0) -> Journal | None:
         is_running = run_id in self._leased
         records = self._journals.get(run_id, [])[start:]
-        return Journal(tuple(records), is_running) if records else None
+        return Journal(tuple(records), is_running, start=start) if records else None
+
+    async def load(self, run_id: str) -> Journal | None:
+        return await self.read(run_id)
 
     def watch(self, run_id: str, callback: Callable[[], None] | None) -> None:
         if callback:
@@ -68,9 +73,14 @@ class MemoryStorage:
         with self._lock:
             if not (records := self._journals.get(run_id)):
                 raise no_such_run(run_id)
-            if news := judge(Journal(tuple(records), run_id in self._leased)):
+            inbox = self._news[run_id]
+            (state, start), inbox.judged = inbox.judged, (None, 0)
+            journal = Journal(records[start:], run_id in self._leased, state, start)
+            if news := judge(journal):
                 records.append(news)
-                self._news[run_id].news.append(news)
+                inbox.news.append(news)
+            if journal.is_folded:
+                inbox.judged = journal.state, journal.end
         if news and (callback := self._watchers.get(run_id)):
             callback()
 
@@ -141,6 +151,8 @@ def _tally(records: Sequence[Record]) -> Tally:
 
 
 class _MemoryLease:
+    checkpoint: RunState | None = None
+
     def __init__(
         self, journal: list[Record], known: object, inbox: _Inbox, let_go: Callable[[], None]
     ) -> None:

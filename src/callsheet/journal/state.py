@@ -2,21 +2,23 @@
 
 import re
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from operator import attrgetter
-from typing import NamedTuple
 
 from callsheet.calls import Call
 from callsheet.journal.calls import CallState
+from callsheet.journal.lazy import Ids, LazyDict, LazyList
 from callsheet.journal.records import (
     Answered,
     Assigned,
     Began,
     CallRecord,
     Compacted,
+    Deferred,
     Delivered,
     Ended,
     Finished,
+    Held,
     Joined,
     Loaded,
     Nested,
@@ -28,6 +30,7 @@ from callsheet.journal.records import (
     Record,
     Resumed,
     Sent,
+    Settled,
     Started,
     StopRequested,
     TaintCleared,
@@ -45,6 +48,13 @@ from callsheet.messages import (
 )
 from callsheet.text import digest
 
+# The attributes that a run has in common with its scopes.
+SHARED = (
+    *("nonce", "calls", "call_ids", "started", "last_writes", "doubted", "unreported"),
+    *("scopes", "billed", "archived_usage", "expenses"),
+)
+
+_LAST_WRITES = 20
 _COUNTS = attrgetter(*Usage.__slots__)
 _NOTHING = Origins()
 _FRAME_CHARS = 100  # what a protocol puts around a call or a result
@@ -52,7 +62,8 @@ _IMAGE_CHARS = 5_000  # as costly in tokens as an image
 _PAGE = re.compile(rb"/Type\s*/Page\b")
 
 
-class Expense(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class Expense:
     """A reply that counts towards the limits. `parent` is the call inside which it was made."""
 
     parent: str | None
@@ -66,23 +77,28 @@ class RunState:
     def __init__(self, records: Iterable[Record] = ()) -> None:
         # Shared by a run and its scopes.
         self.nonce = ""
-        self.calls: dict[str, CallState] = {}
-        self.call_ids: set[str] = set()  # those of its `history` and of replies under way too
-        self.started: list[CallState] = []  # in the order of their first start
+        self.calls = LazyDict[str, CallState]()
+        self.call_ids = Ids()  # those of its `history` and of replies under way too
+        self.started = LazyList[CallState]()  # in the order of their first start
+        self.last_writes: list[CallState] = []  # the latest of those that may have had an effect
         self.doubted: dict[str, CallState] = {}  # those whose outcome is unknown, or once was
         self.unreported: dict[str, CallState] = {}  # ended, but the model has yet to hear
-        self.scopes: dict[str, RunState] = {}
-        self.billed: list[Reply] = []
-        self.expenses: list[Expense] = []  # since the run's limits last started afresh
+        self.scopes = LazyDict[str, RunState]()
+        self.billed = LazyList[Reply]()
+        self.archived_usage = Usage()  # that of the older part of `billed`
+        self.expenses = LazyList[Expense]()  # since the run's limits last started afresh
 
         # The conversation.
         self.parent: str | None = None
         self.labels: dict[str, str] = {}
         self.messages: list[Message] = []  # what the model is sent
-        self.transcript: list[Message] = []  # the same, but never compacted
+        self.transcript = LazyList[Message]()  # the same, but never compacted
         self.inbox: dict[str, Prompt] = {}  # by id, the messages that were sent and not yet read
-        self.prompt_ids: dict[int, str] = {}  # of those read, by position in `transcript`
-        self.replies: list[Reply] = []  # its own, so none of its `history`
+        self.prompt_ids = LazyDict[int, str]()  # of those read, by position in `transcript`
+        self.message_ids = Ids()  # of all that were sent
+        self.replies = LazyList[Reply]()  # its own, so none of its `history`
+        self.last_text = ""  # of the last of those that had any
+        self.summary: Prompt | None = None  # the first of `messages`, after a compaction
         self.batch: list[CallState] = []  # the last reply's calls, until they are answered
         self.detached: list[CallState] = []  # earlier replies' calls, until their end is reported
         self.has_detached = False
@@ -95,6 +111,7 @@ class RunState:
         self.loaded: dict[str, None] = {}  # a set, in the order of loading
         self.deliveries: dict[str, int] = {}  # where in `messages` a `Toolbox` has each response
         self.has_previews = False
+        self.events = 0  # how many a follower is given for the records so far
         self.chars = 0
         self.counted: tuple[int, int] | None = None  # a provider's token count, and `chars` then
         self.ended: Ended | None = None  # also `None` after a crash
@@ -111,7 +128,7 @@ class RunState:
 
         # Since the user last spoke.
         self.task: Prompt | None = None
-        self.recent: list[CallState] = []
+        self.called: dict[str, None] = {}  # a set: the tools of the calls that were not refused
         self.fruitless = 0  # replies in a row with no call
         self.final: CallState | None = None  # the call whose value ends the run
 
@@ -124,7 +141,8 @@ class RunState:
 
     @property
     def usage(self) -> Usage:
-        counts = [_COUNTS(reply.usage) for reply in self.billed]
+        counts = [_COUNTS(self.archived_usage)]
+        counts += [_COUNTS(reply.usage) for reply in self.billed.recent]
         return Usage(*map(sum, zip(*counts, strict=True)))
 
     @property
@@ -134,8 +152,7 @@ class RunState:
 
     def snapshots(self, *, is_live: bool = True) -> list[Call]:
         """Every call of the run. `is_live` says that a process has the run."""
-        # Copied first, as a tool may ask from its own thread.
-        return [call.snapshot(is_live=is_live) for call in list(self.calls.values())]
+        return [call.snapshot(is_live=is_live) for call in self.calls.whole().values()]
 
     def idempotency_key(self, call: CallState) -> str:
         """The same on every attempt at the call, and for a repeat of one that was in doubt."""
@@ -171,11 +188,8 @@ class RunState:
         """The conversation inside a call. It starts with the taint of that call's author."""
         if call_id not in self.scopes:
             scope = self.scopes[call_id] = RunState()
-            scope.nonce, scope.calls, scope.call_ids = self.nonce, self.calls, self.call_ids
-            scope.started, scope.doubted = self.started, self.doubted
-            scope.unreported, scope.scopes, scope.billed = self.unreported, self.scopes, self.billed
+            vars(scope).update({name: getattr(self, name) for name in SHARED})
             self.calls[call_id].is_composite = True  # format 1 does not say so in `Started`
-            scope.expenses = self.expenses
             scope.parent, scope.taint = call_id, self.calls[call_id].taint
         return self.scopes[call_id]
 
@@ -187,10 +201,9 @@ class RunState:
             self._advance(self.calls[record.call_id], record)
             return
         match record:
-            case Proposed(is_direct=True):
-                self._open_direct(record)
-            case Proposed():
-                self._open_batch(record)
+            case Proposed(reply):
+                self.events += bool(reply.text) + len(reply.provider_calls) + 1
+                (self._open_direct if record.is_direct else self._open_batch)(record)
             case Answered():
                 self._close_batch(record)
             case Prompted():
@@ -201,7 +214,7 @@ class RunState:
                 is_users = record.by_user and self.parent is None
                 prompt = record.prompt if is_users else _not_the_users(record.prompt)
                 if record.by_user:
-                    self.task, self.recent, self.fruitless, self.final = prompt, [], 0, None
+                    self.task, self.called, self.fruitless, self.final = prompt, {}, 0, None
                 self._add(prompt)
             case Notified():
                 for call_id in record.call_ids:
@@ -216,6 +229,7 @@ class RunState:
                 self.taint = replace(CLEAN, masked=self.taint.masked)
             case Sent():
                 self.inbox[record.message_id] = record.prompt
+                self.message_ids.add(record.message_id)
                 self.spoke_since_stop = True
             case StopRequested():
                 self.is_stopping, self.spoke_since_stop = not self._has_nothing_to_stop(), False
@@ -263,8 +277,13 @@ class RunState:
     def _advance(self, call: CallState, record: CallRecord) -> None:
         if isinstance(record, Started) and call.started is None:
             self.started.append(call)
+            if record.effect != "read":
+                spent = [other for other in self.last_writes if other.is_spent]
+                self.last_writes[:] = [*spent, call][-_LAST_WRITES:]
         was_settled_late, finished = call.was_settled_late, call.finished
         call.apply(record)
+        is_late_result = isinstance(record, Settled) and call.was_settled_late
+        self.events += is_late_result or isinstance(record, Held | Started | Deferred | Finished)
         if isinstance(record, Joined):
             call.joins = self.calls[record.of]
         if call.was_unknown:
@@ -290,6 +309,7 @@ class RunState:
         self.replies.append(reply)
         self.expenses.append(Expense(self.parent, reply, turns=1))
         self._count_time(record.at)
+        self.last_text = reply.text or self.last_text
         if reply.usage.total:
             self.billed.append(reply)
             self.counted = (reply.usage.total, self.chars)
@@ -357,17 +377,14 @@ class RunState:
         self._add(Results(tuple(results), taint, origins=origins))
         self.has_previews |= bool(record.texts)
         self.fruitless = 0
-        self.recent += self.batch
+        for call in self.batch:
+            if call.refusal is None:
+                self.called[call.finished.tool if call.finished else call.tool_name] = None
         self.batch = []
 
     def _compact(self, record: Compacted) -> None:
-        # The summary carries these on, for a run that takes `messages` as its history.
-        cut = len(self.messages) - record.kept
-        origins = [origins_of(message) for message in self.messages[:cut]]
-        user_text = dict.fromkeys(text for each in origins for text in each.user_text)
-        vouched = dict.fromkeys(pair for each in origins for pair in each.vouched)
-        summary = replace(record.summary, origins=Origins(tuple(user_text), tuple(vouched)))
-        self.messages = [summary, *self.messages[cut:]]
+        self.summary = _not_the_users(record.summary)
+        self.messages = [self.summary, *self.messages[len(self.messages) - record.kept :]]
         self.chars, self.counted = sum(map(chars_of, self.messages)), None
         self.has_previews, self.loaded = True, {}
         self.billed.append(record.cost)

@@ -1,6 +1,8 @@
 """What the runtime needs of the place where journals are kept."""
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple, Protocol, TypeAlias
 
 from callsheet.errors import RunBusy, StoreError, UsageError
@@ -21,14 +23,33 @@ class StoreDown(StoreError):
     """The store's server has answered before and does not now, as during a restart."""
 
 
-class Journal(NamedTuple):
-    """A run's records, and whether some process holds its lease."""
+@dataclass(frozen=True)
+class Journal:
+    """A run's records, and whether some process holds its lease.
+
+    With a `checkpoint`, which is the state after the earlier records, it has only the later ones.
+    """
 
     records: Sequence[Record]
     is_running: bool
+    checkpoint: RunState | None = None
+    start: int = 0  # the position of the first of `records`
+
+    @cached_property
+    def state(self) -> RunState:
+        return state_of(self)
+
+    @property
+    def is_folded(self) -> bool:
+        return "state" in vars(self)
+
+    @property
+    def end(self) -> int:
+        return self.start + len(self.records)
 
 
-# Looks at a journal and gives the record to add to it, if any.
+# Looks at a journal and gives the record to add to it, if any. It is to read only `state`, in
+# which large files are empty, and may be asked more than once.
 Judge: TypeAlias = Callable[[Journal], News | None]
 
 
@@ -46,10 +67,12 @@ class Lease(Protocol):
     """The sole right to advance one run.
 
     Attributes:
-        records: Its journal when the lease was taken, unless that `is_known`.
+        checkpoint: The state after the first part of its journal, if the storage keeps one.
+        records: The rest of its journal when the lease was taken, unless that `is_known`.
         is_known: Whether the journal was still as the caller knew it, and so was not read.
     """
 
+    checkpoint: RunState | None
     records: Sequence[Record]
     is_known: bool
 
@@ -93,6 +116,10 @@ class Storage(Protocol):
         """The run's records from position `start` on, or `None` if there are none."""
         ...
 
+    async def load(self, run_id: str) -> Journal | None:
+        """Like `read`, but from the run's checkpoint on, if it has one."""
+        ...
+
     def watch(self, run_id: str, callback: Callable[[], None] | None) -> None:
         """Have `callback` called, on any thread, when a run that is held here may have news."""
         ...
@@ -122,8 +149,23 @@ class Storage(Protocol):
     async def aclose(self) -> None: ...
 
 
+def state_of(source: Journal | Lease) -> RunState:
+    """Bring the checkpoint up to date with the records after it. Do this only once."""
+    state = source.checkpoint or RunState()
+    for record in source.records:
+        state.apply(record)
+    return state
+
+
 async def journal_of(storage: Storage, run_id: str) -> Journal:
     if journal := await storage.read(run_id):
+        return journal
+    raise no_such_run(run_id)
+
+
+async def live_journal(storage: Storage, run_id: str) -> Journal:
+    """For its `state`. This costs what is live, where `journal_of` costs the whole history."""
+    if journal := await storage.load(run_id):
         return journal
     raise no_such_run(run_id)
 

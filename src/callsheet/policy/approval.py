@@ -126,7 +126,10 @@ def settlement(
 
 
 def _content(result: Finished) -> object:
-    return result.outcome, result.text, result.images, result.documents, result.value
+    # A judge is not given the files' bytes.
+    images = [image.media_type for image in result.images]
+    documents = [document.media_type for document in result.documents]
+    return result.outcome, result.text, images, documents, result.value
 
 
 def _unedited(binding: Binding) -> JsonObject:

@@ -8,7 +8,7 @@ a run that asks. A script or a sub-agent also knows what its caller knew when it
 import json
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
@@ -119,8 +119,9 @@ def _unknown_values(
 def _received(state: RunState, call: CallState) -> list[tuple["_Index", int]]:
     """The conversations that a call's author knew, and how many messages of each."""
     return [
-        (_index_of(state if each.parent is None else state.scopes[each.parent]), each.turn)
+        (index, each.turn)
         for each in (call, *state.ancestors(call))
+        for index in _indexes_of(state if each.parent is None else state.scopes[each.parent])
     ]
 
 
@@ -159,19 +160,19 @@ def _letters(text: str) -> str:
 class _Index:
     """What one conversation has made known, and from which message on."""
 
-    def __init__(self, transcript: list[Message]) -> None:
-        self._transcript = transcript
+    def __init__(self, transcript: Sequence[Message], start: int, end: int | None) -> None:
+        self._transcript, self._end = transcript, end
         self._user = Texts()
         self._vouched: dict[tuple[str, str], int] = {}
-        self._read = 0
+        self._read = start
         # These are only for explanations, so they are filled once a call is held.
         self._results = Texts()
         self._letters: list[tuple[int, str, str]] = []
-        self._explained = 0
+        self._explained = start
 
     def knows(self, value: Value, *, before: int) -> bool:
         """Whether the user wrote the value, or a result vouched for it, ahead of a position."""
-        for position, message in enumerate(self._transcript[self._read :], self._read):
+        for position, message in self._messages_from(self._read):
             origins = origins_of(message)
             for text in origins.user_text:
                 self._user.add(text, position, _USER)
@@ -183,7 +184,7 @@ class _Index:
 
     def source(self, text: str, *, before: int) -> str | None:
         """Where else a text was first seen. This only explains, so it may have been reformatted."""
-        for position, message in enumerate(self._transcript[self._explained :], self._explained):
+        for position, message in self._messages_from(self._explained):
             for source, content in _contents(message):
                 self._results.add(content, position, source)
                 self._letters.append((position, source, _letters(content)))
@@ -196,9 +197,16 @@ class _Index:
         )
         return next(seen, None)
 
+    def _messages_from(self, start: int) -> Iterator[tuple[int, Message]]:
+        return enumerate(self._transcript[start : self._end], start)
 
-_indexes = WeakKeyDictionary[RunState, _Index]()
+
+_indexes = WeakKeyDictionary[RunState, list[_Index]]()
 
 
-def _index_of(state: RunState) -> _Index:
-    return _indexes.get(state) or _indexes.setdefault(state, _Index(state.transcript))
+def _indexes_of(state: RunState) -> list[_Index]:
+    """The archived part has an index of its own, so it is read only if the rest does not tell."""
+    if state not in _indexes:
+        transcript, offset = state.transcript, state.transcript.offset
+        _indexes[state] = [_Index(transcript, offset, None), _Index(transcript, 0, offset)]
+    return _indexes[state]

@@ -120,8 +120,7 @@ def _summary(state: RunState, told: str, dropped: Sequence[Message], room: int) 
     calls = [state.calls.get(c.id) for m in dropped if isinstance(m, Reply) for c in m.calls]
     if handles := _outcomes(list(filter(None, calls))):
         parts.append(f"read_result reads any earlier result by its call's id. The last: {handles}")
-    writes = [c for c in state.started if c.started and c.started.effect != "read"]
-    if effects := _outcomes([call for call in writes if call.is_spent]):
+    if effects := _outcomes([call for call in state.last_writes if call.is_spent]):
         parts.append(f"The last side effects: {effects}")
     if waiting := [f"{c.id} ({c.tool_name})" for c in state.detached if not c.has_ended]:
         parts.append(f"These calls still wait, so do not make them again: {', '.join(waiting)}")

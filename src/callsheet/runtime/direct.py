@@ -23,7 +23,7 @@ from callsheet.journal.history import with_free_id
 from callsheet.journal.memory import MemoryStorage
 from callsheet.journal.records import Began, Delivered, Ended, Resumed
 from callsheet.journal.state import RunState
-from callsheet.journal.storage import Lease, Storage
+from callsheet.journal.storage import Lease, Storage, state_of
 from callsheet.messages import CLEAN, Reply, Results, ToolCall, ToolResult
 from callsheet.providers.backend import Choice
 from callsheet.runtime import loop
@@ -39,6 +39,7 @@ from callsheet.tools.arguments import canonical_text
 
 MAX_KEPT_RUNS = 1_000
 
+_MOST_KEPT_CALLS = 1_000
 _BUSY_SECONDS = 600
 _POLL_SECONDS = 0.01
 
@@ -160,7 +161,9 @@ class DirectRunner:
                 yield Session(config, view, self.store, run_id, lease, deps, None, state)
             finally:
                 await lease.release()
-            mark = lease.mark
+            # A long run is read again from its checkpoint, so that its results leave memory.
+            is_long = len(state.calls) > _MOST_KEPT_CALLS and not state.messages
+            mark = None if is_long and self.store is not self._memory else lease.mark
         finally:
             self._keep(run_id, _Kept(state, mark))
 
@@ -170,7 +173,7 @@ class DirectRunner:
             kept = self._kept.get(run_id)
             try:
                 lease = await self.store.acquire(run_id, new=None, known=kept and kept.mark)
-                return lease, kept.state if kept and lease.is_known else RunState(lease.records)
+                return lease, kept.state if kept and lease.is_known else state_of(lease)
             except RunBusy:
                 if time.monotonic() > deadline:
                     raise
@@ -338,11 +341,11 @@ def _earlier(session: Session, proposal: ToolCall) -> CallState | None:
     if not proposal.id:
         for call in state.direct.values():
             is_free = call.id not in session.awaited and not (call.has_ended or call.is_mid_write)
-            if is_free and _is_same(state, call, proposal):
+            if is_free and _is_same(session, call, proposal):
                 return call
         return None
     known = state.calls.get(proposal.id)
-    if known and not (known.is_direct and _is_same(state, known, proposal)):
+    if known and not (known.is_direct and _is_same(session, known, proposal)):
         raise UsageError(
             f"Run {session.run_id!r} already has another call with the id {proposal.id!r}. Give "
             "each call an id of its own. To change a waiting call, approve it with `arguments=`."
@@ -350,11 +353,10 @@ def _earlier(session: Session, proposal: ToolCall) -> CallState | None:
     return known
 
 
-def _is_same(state: RunState, call: CallState, proposal: ToolCall) -> bool:
-    reply = state.transcript[call.turn]
-    assert isinstance(reply, Reply)
+def _is_same(session: Session, call: CallState, proposal: ToolCall) -> bool:
+    meant = direct_proposal(session, proposal).targets.get(proposal.id, proposal)
     # As JSON, in which true is not 1.
-    sent, again = ([c.name, c.arguments, c.raw] for c in (reply.calls[0], proposal))
+    sent, again = ([each.name, each.arguments, each.raw] for each in (call.proposal, meant))
     return canonical_text(sent) == canonical_text(again)
 
 

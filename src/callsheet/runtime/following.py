@@ -2,6 +2,8 @@
 
 import asyncio
 from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator
+from functools import partial
+from itertools import islice
 
 from callsheet.errors import UsageError
 from callsheet.events import (
@@ -24,6 +26,13 @@ _FIRST_PAUSE, _LONGEST_PAUSE = 0.05, 0.5
 IsAtRest = Callable[[Journal, RunState], Awaitable[bool]]
 
 
+Attempt = Callable[[Callable[[], Awaitable[Journal | None]]], Awaitable[Journal | None]]
+
+
+def _once(read: Callable[[], Awaitable[Journal | None]]) -> Awaitable[Journal | None]:
+    return read()
+
+
 async def _is_not_running(journal: Journal, _: RunState) -> bool:
     return not journal.is_running
 
@@ -34,41 +43,44 @@ async def follow(
     output: OutputReader | None,
     after: int = 0,
     is_at_rest: IsAtRest = _is_not_running,
-    read: Callable[[str, int], Awaitable[Journal | None]] | None = None,
+    attempt: Attempt = _once,
 ) -> AsyncGenerator[Event | Run, None]:
     """Yield the run's recorded events but the first `after` and, once it is at rest, the `Run`.
 
-    `read` takes the place of the store's own, for a caller that waits out its failures.
+    Each read goes through `attempt`, for a caller that waits out the store's failures.
     """
     if not isinstance(after, int) or after < 0:
         raise UsageError(f"after is {after!r}. Give the number of events that you already have.")
-    last: Record | None
-    state, last, seen, count, pause = RunState(), None, 0, 0, _FIRST_PAUSE
+    journal = await attempt(partial(store.load, run_id))
+    if journal and journal.checkpoint and journal.checkpoint.events > after:
+        journal = await attempt(partial(store.read, run_id))
+    if journal is None:
+        raise no_such_run(run_id)
+    state, new, pause = journal.checkpoint or RunState(), journal.records, _FIRST_PAUSE
+    last: Record | None = None
     while True:
-        # One record is read again, since a database that crashes can lose the last unsynced ones.
-        journal = await (read or store.read)(run_id, max(seen - 1, 0))
-        if last and not (journal and journal.records[0].at == last.at):
-            state, last, seen, after, count = RunState(), None, 0, max(after, count), 0
-            continue
-        if journal is None:
-            raise no_such_run(run_id)
-        new = journal.records[1:] if last else journal.records
         for last in new:
+            count = state.events
             state.apply(last)
-            for event in events_of(last, state):
-                count += 1
-                if count > after:
-                    yield event
-        seen += len(new)
+            for event in islice(events_of(last, state), max(after - count, 0), None):
+                yield event
         if await is_at_rest(Journal(new, journal.is_running), state):
             yield snapshot(run_id, state, store, output, is_running=False)
             return
         pause = _FIRST_PAUSE if new else min(2 * pause, _LONGEST_PAUSE)
         await asyncio.sleep(pause)
+        # One record is read again, since a database that crashes can lose the last unsynced ones.
+        journal = await attempt(partial(store.read, run_id, journal.end - 1))
+        if journal and (last is None or journal.records[0].at == last.at):
+            new = journal.records[1:]
+        elif journal := await attempt(partial(store.read, run_id)):
+            state, new, after = RunState(), journal.records, max(after, state.events)
+        else:
+            raise no_such_run(run_id)
 
 
 def events_of(record: Record, state: RunState) -> Iterator[Event]:
-    """The events that a record stands for. `state` has just taken it in."""
+    """The events that a record stands for. `state` has just taken it in, and counted them."""
     match record:
         case Proposed(reply=reply):
             if reply.text:

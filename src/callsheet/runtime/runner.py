@@ -39,7 +39,7 @@ from callsheet.journal.storage import (
     call_in,
     check_labels,
     check_run_id,
-    journal_of,
+    live_journal,
 )
 from callsheet.messages import CLEAN, Prompt, Taint
 from callsheet.policy.approval import decision
@@ -219,7 +219,7 @@ async def decide(
     """
 
     def judge(journal: Journal) -> News | None:
-        call = call_in(RunState(journal.records), run_id, call_id)
+        call = call_in(journal.state, run_id, call_id)
         if hold not in (None, call.holds):
             raise UsageError(f"Call {call_id!r} has changed since it was shown. Look at it again.")
         decided = decision(call, approved=approved, by=by, reason=reason, edits=edits)
@@ -263,7 +263,9 @@ async def settle(
             with naming(run_id):
                 return await outcomes.settle(store, run_id, call_id, outcome, by, scrubber)
         except (RunBusy, NoSuchCall) as refusal:
-            is_early = isinstance(refusal, RunBusy) or (await journal_of(store, run_id)).is_running
+            is_early = (
+                isinstance(refusal, RunBusy) or (await live_journal(store, run_id)).is_running
+            )
             if not is_early or time.monotonic() > deadline:
                 raise
         await asyncio.sleep(5 * _POLL_SECONDS)
@@ -290,8 +292,7 @@ async def send(store: Storage, run_id: str, prompt: Prompt, message_id: str | No
     message_id = new_message_id() if message_id is None else check_run_id(message_id, "id")
 
     def judge(journal: Journal) -> News | None:
-        is_stored = any(isinstance(r, Sent) and r.message_id == message_id for r in journal.records)
-        return None if is_stored else Sent(message_id, prompt)
+        return None if message_id in journal.state.message_ids else Sent(message_id, prompt)
 
     with naming(run_id):
         await store.decide(run_id, judge)
@@ -329,7 +330,7 @@ async def clear_taint(store: Storage, run_id: str, by: str | None) -> None:
     """Record a person's word that a run's caller no longer holds what the run had read."""
 
     def judge(journal: Journal) -> News | None:
-        state = RunState(journal.records)
+        state = journal.state
         if state.task is not None:
             raise UsageError(
                 f"Run {run_id!r} is an agent's, whose model still has all that it read. Start a "
@@ -372,7 +373,7 @@ def _announce(session: Session) -> None:
 
 
 async def _tool_of(config: RunConfig, store: Storage, run_id: str, call_id: str) -> Tool | None:
-    state = RunState((await journal_of(store, run_id)).records)
+    state = (await live_journal(store, run_id)).state
     call = call_in(state, run_id, call_id)
     with suppress(Exception):  # a server that is down must not keep a reviewer from deciding
         return await config.tool_of(state, call)

@@ -17,7 +17,7 @@ from callsheet.journal.calls import CallState
 from callsheet.journal.records import CallRecord, Nested, Record, TalkRecord
 from callsheet.journal.run import Run, snapshot
 from callsheet.journal.state import RunState, origins_of
-from callsheet.journal.storage import Lease, Storage
+from callsheet.journal.storage import Lease, Storage, state_of
 from callsheet.messages import Taint, Usage
 from callsheet.policy.scrub.scrubber import ScrubberChain
 from callsheet.runtime.config import Composite, RunConfig, ToolView, composite_of
@@ -74,7 +74,7 @@ class Session:
         self.lease = lease
         self.deps = deps
         self.emit = emit
-        self.state = self.root = state or RunState(lease.records)
+        self.state = self.root = state or state_of(lease)
         self.root_config = config
         self.budget = Budget(config.limits)
         self.deadlines: tuple[asyncio.Timeout, ...] = ()
@@ -236,7 +236,8 @@ class Session:
     def _budget_so_far(self, call_id: str | None, limits: Limits) -> Budget:
         """What the journal says has been used inside a call, or in the whole run."""
         budget, root = Budget(limits), self.root
-        for parent, reply, turns in root.expenses:
+        for expense in root.expenses:
+            parent, reply, turns = expense.parent, expense.reply, expense.turns
             if parent == call_id:
                 budget.spend(reply, turns=turns)
             elif parent and call_id in (None, *(c.id for c in root.ancestors(root.calls[parent]))):
@@ -291,7 +292,7 @@ class RunContext(Context[Any]):
         """A script or a sub-agent acts on what its caller had seen, too."""
         own = [
             call.snapshot()
-            for call in list(state.calls.values())
+            for call in state.calls.whole().values()
             if call.parent == state.parent and call.told is not None and call.told < turn
         ]
         if state.parent is None:

@@ -54,10 +54,7 @@ def choice_for(
 
 def is_met(wanted: StoredToolChoice, state: RunState) -> bool:
     """Whether a choice that forces a call has had it since the user last spoke."""
-    made = [call for call in state.recent if call.refusal is None]
-    if wanted == "required":
-        return bool(made)
-    return any(call.finished and call.finished.tool == wanted for call in made)
+    return bool(state.called) if wanted == "required" else wanted in state.called
 
 
 def in_words(choice: Choice) -> str:

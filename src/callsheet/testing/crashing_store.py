@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from callsheet.journal.encoding import decode, encode
 from callsheet.journal.memory import MemoryStorage
 from callsheet.journal.records import Ended, Finished, News, Record, Started
+from callsheet.journal.state import RunState
 from callsheet.journal.storage import Claim, Lease
 
 
@@ -58,6 +59,7 @@ class CrashingStorage(MemoryStorage):
 class _CrashingLease:
     is_known = False  # the next process would know nothing
     mark = None
+    checkpoint: RunState | None = None
 
     def __init__(self, store: CrashingStorage, kept: Lease) -> None:
         self.records: Sequence[Record] = kept.records

@@ -12,7 +12,6 @@ from callsheet.calls import Call
 from callsheet.concurrency.blocking import block
 from callsheet.errors import UsageError
 from callsheet.journal.run import Run
-from callsheet.journal.state import RunState
 from callsheet.journal.storage import Storage
 from callsheet.messages import ToolCall
 from callsheet.providers.prompts import PromptInput
@@ -83,7 +82,7 @@ class Crash:
             journal = await self._store.read(run_id)
             if journal is None:
                 return await start()
-            state = RunState(journal.records)
+            state = journal.state
             await _let_threads_end(state.nonce)
             is_over = state.ended and state.ended.status != "waiting"
             return await (agent.aload(run_id) if is_over else resume())

@@ -134,7 +134,7 @@ class Conversation:
         if isinstance(message, Reply):
             return Step(position, message)
         if isinstance(message, Prompt) and message.origins is None:
-            message_id = self.state.prompt_ids.get(position, f"message-{position}")
+            message_id = self.state.prompt_ids.get(position) or f"message-{position}"
             return UserMessage(message_id, message, position)
         return None
 

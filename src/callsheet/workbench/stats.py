@@ -11,7 +11,6 @@ from itertools import accumulate
 
 from callsheet.errors import UsageError
 from callsheet.journal.records import Finished
-from callsheet.journal.state import RunState
 from callsheet.journal.storage import Journal, Storage
 from callsheet.journal.summary import RunFilter, RunSummary
 from callsheet.prices import cost
@@ -122,7 +121,7 @@ async def _next_page(
 
 def _outcomes(journal: Journal) -> Iterator[Finished]:
     """The best that is known of each call that is over, even if its run has yet to record that."""
-    for call in RunState(journal.records).calls.values():
+    for call in journal.state.calls.values():
         if call.result:
             yield call.result
         elif call.is_mid_write and not journal.is_running:
@@ -133,7 +132,7 @@ def _outcomes(journal: Journal) -> Iterator[Finished]:
 def _run_stats(run: RunSummary, journal: Journal) -> RunStats:
     usage, dollars = run.usage, None
     with suppress(UsageError):  # the extra that has the prices is not installed
-        dollars = cost(RunState(journal.records).billed)
+        dollars = cost(journal.state.billed)
     hit_rate = usage.cached / usage.input if usage.input else None
     price = None if dollars is None else float(dollars)
     return RunStats(

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from callsheet.journal.encoding import encode
 from callsheet.journal.leases import Entry
 from callsheet.journal.sql import tables
 from callsheet.journal.sql.engine import Db, Engine
@@ -96,7 +95,7 @@ def _adopt_orphan(engine: Engine, key: str, claim: Claim, report: CopyReport) ->
 
 
 def _entries(db: Db, run_id: str) -> list[Entry]:
-    return [Entry(record, encode(record)) for record in tables.records(db, run_id)]
+    return [Entry.of(record) for record in tables.records(db, run_id)]
 
 
 def _agree(one: Sequence[Entry], other: Sequence[Entry]) -> bool:

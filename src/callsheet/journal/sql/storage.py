@@ -1,6 +1,7 @@
 """The `Storage` itself: who may write what, and when."""
 
 import asyncio
+import json
 import secrets
 from collections import deque
 from collections.abc import Callable, Sequence
@@ -11,11 +12,11 @@ from functools import partial
 from typing import Any, TypeVar
 
 from callsheet.concurrency.cancellation import uninterrupted
-from callsheet.journal.encoding import encode
 from callsheet.journal.leases import BufferedLease, Entry
-from callsheet.journal.records import News
+from callsheet.journal.records import News, Record
 from callsheet.journal.sql import tables
 from callsheet.journal.sql.engine import Db, Engine, Hold
+from callsheet.journal.sql.reading import Reader, Stored, is_checkpoint_due
 from callsheet.journal.sql.watcher import Watcher
 from callsheet.journal.storage import (
     Claim,
@@ -46,27 +47,41 @@ class SQLStorage:
         self.engine = engine
         self.has_agent = False
         self._watcher = Watcher(engine)
+        self._reader = Reader(engine)
 
     async def acquire(self, run_id: str, *, new: bool | None, known: object = None) -> Lease:
         check_run_id(run_id)
         taking = self.engine.start(partial(self._acquire, run_id, new, known))
         try:
-            return await uninterrupted(asyncio.wrap_future(taking))
-        except asyncio.CancelledError:
+            writer, stored = await uninterrupted(asyncio.wrap_future(taking))
+            lease = _Lease(self._reader, writer, is_known=stored is None and writer.is_stored)
+            if stored:
+                journal = await self._reader.decoded(stored)
+                lease.checkpoint, lease.records = journal.checkpoint, journal.records
+                lease.needs_checkpoint = is_checkpoint_due(journal.records, journal.start)
+            return lease
+        except BaseException:
             if taking.exception() is None:
-                await taking.result().release()
+                await uninterrupted(self.off_loop(taking.result()[0].let_go))
             raise
 
     async def read(self, run_id: str, start: int = 0) -> Journal | None:
-        check_run_id(run_id)
-        return await self.off_loop(self._read, run_id, start)
+        return await self._reader.read(check_run_id(run_id), start)
+
+    async def load(self, run_id: str) -> Journal | None:
+        return await self._reader.load(check_run_id(run_id))
 
     def watch(self, run_id: str, callback: Callable[[], None] | None) -> None:
         self._watcher.watch(run_id, callback)
 
     async def decide(self, run_id: str, judge: Judge) -> None:
         check_run_id(run_id)
-        await self.off_loop(self._decide, run_id, judge)
+        while True:
+            # Judged outside the transaction, which a long journal would otherwise keep open.
+            async with self._reader.borrowed(run_id) as (stored, journal):
+                news = judge(journal)
+            if not news or await self.off_loop(self._add_news, stored, news):
+                break
         self._watcher.notify(run_id)
 
     async def decided(self, limit: int, *, any_status: bool = False) -> list[str]:
@@ -78,6 +93,7 @@ class SQLStorage:
     async def delete(self, run_id: str) -> None:
         check_run_id(run_id)
         await self.off_loop(self._delete, run_id)
+        self._reader.forget(run_id)
 
     async def claimant(self, key: str) -> Claim | None:
         return await self.off_loop(self._claimant, key)
@@ -92,7 +108,9 @@ class SQLStorage:
         """Await work that uses the engine."""
         return await asyncio.wrap_future(self.engine.start(partial(work, *args)))
 
-    def _acquire(self, run_id: str, new: bool | None, known: object) -> Lease:
+    def _acquire(
+        self, run_id: str, new: bool | None, known: object
+    ) -> tuple["_Writer", Stored | None]:
         hold = self.engine.take(run_id, create=new is not False)
         if hold is None:
             with self.engine.connected() as db:
@@ -108,30 +126,32 @@ class SQLStorage:
                     raise run_exists(run_id) if new else no_such_run(run_id)
                 # Whoever writes to a journal changes its epoch or its count of decisions.
                 is_known = row is not None and known == (row.epoch, row.decisions)
-                records = tables.records(db, run_id) if row and not is_known else []
+                stored = self._reader.fetch(db, run_id, row) if row and not is_known else None
                 if row:
                     tables.set_epoch(db, run_id, epoch)
             on_failure.pop_all()
         seen = row.decisions if row else 0
         writer = _Writer(self.engine, hold, run_id, epoch, bool(row), found=seen, taken=seen)
-        return BufferedLease(records, writer, is_known=is_known)
+        writer.length = row.length if row else 0
+        return writer, stored
 
-    def _read(self, run_id: str, start: int) -> Journal | None:
-        # Asked before and after, so that a run that ends or begins meanwhile does not look crashed.
-        with self.engine.connected() as db:
-            was_held = self.engine.held(db, [run_id])
-            if not (records := tables.records(db, run_id, start)):
-                return None
-            return Journal(records, bool(was_held or self.engine.held(db, [run_id])))
-
-    def _decide(self, run_id: str, judge: Judge) -> None:
+    def _add_news(self, judged: Stored, news: News) -> bool:
+        """False means that the run has changed in a way that might change the judge's mind."""
+        run_id, entry = judged.run_id, Entry.of(news)
+        subject = getattr(news, "call_id", None) or getattr(news, "message_id", None)
         with self.engine.transaction(run_id, sync=True) as db:
-            if not (row := tables.run(db, run_id)):
-                raise no_such_run(run_id)
-            is_running = bool(self.engine.held(db, [run_id]))
-            if news := judge(Journal(tables.records(db, run_id), is_running)):
-                counted = row._replace(decisions=row.decisions + 1)
-                tables.append(db, run_id, counted, [Entry(news, encode(news))])
+            row = tables.run(db, run_id)
+            if not row or row.created != judged.created or row.length < judged.end:
+                return False
+            if bool(self.engine.held(db, [run_id])) != judged.is_running:
+                return False
+            if row.length > judged.end:
+                # Records about other things do not count, or a busy run could never be reached.
+                since = tables.bodies(db, run_id, judged.end)
+                if subject and any(json.dumps(subject) in body for body in since):
+                    return False
+            tables.append(db, run_id, row._replace(decisions=row.decisions + 1), [entry])
+        return True
 
     def _decided(self, limit: int, any_status: bool) -> list[str]:
         with self.engine.connected(create=True) as db:  # a worker asks before there is any run
@@ -184,6 +204,25 @@ class SQLStorage:
             return tables.swap_claim(db, key, claim, replacing)
 
 
+class _Lease(BufferedLease):
+    """It leaves a new checkpoint behind, if there is something for one to leave out."""
+
+    def __init__(self, reader: Reader, writer: "_Writer", *, is_known: bool) -> None:
+        super().__init__((), writer, is_known=is_known)
+        self.needs_checkpoint = False
+        self._reader, self._run_id, self._position = reader, writer.run_id, writer.length
+
+    def append(self, record: Record) -> None:
+        super().append(record)
+        self.needs_checkpoint |= is_checkpoint_due([record], self._position)
+        self._position += 1
+
+    async def release(self) -> None:
+        await super().release()
+        if self.needs_checkpoint:
+            await self._reader.save_checkpoint(self._run_id)
+
+
 @dataclass(slots=True)
 class _Writer:
     """The hold keeps other owners out. Should it be lost, the epoch keeps this one out.
@@ -191,6 +230,7 @@ class _Writer:
     Attributes:
         found: How much of the run's news has been read.
         taken: How much of it the owner has been given. The rest is in `news`.
+        length: How many records the run had when it was taken.
     """
 
     engine: Engine
@@ -200,6 +240,7 @@ class _Writer:
     is_stored: bool
     found: int
     taken: int
+    length: int = 0
     news: deque[News] = field(default_factory=deque)
 
     @property

@@ -4,6 +4,8 @@ In `runs`, `status` is what a run lists as while nobody holds it, and `is_open` 
 ended. `epoch` says which owner may write. `decisions` counts the news: the decisions, results and
 messages added from outside the run. `seen` is how many of them the last owner to write had taken.
 
+`length` counts its records. `files` has their large files, and `checkpoints` is a cache.
+
 `tags` indexes the runs by what their tallies say, for filters, and `texts` has what a search reads.
 """
 
@@ -13,7 +15,7 @@ from contextlib import suppress
 from typing import Any, NamedTuple, TypeAlias, get_args
 
 from callsheet.errors import StoreError
-from callsheet.journal.encoding import decode, encode
+from callsheet.journal.encoding import Files, decode, encode, files_named_in
 from callsheet.journal.leases import Entry
 from callsheet.journal.records import News, Record
 from callsheet.journal.sql.engine import Db
@@ -29,6 +31,15 @@ INDEXES = (
 )
 DECIDED_INDEX = f"CREATE INDEX decided_runs ON runs (status, created) WHERE {IS_DECIDED}"
 FORMAT_2 = (
+    "ALTER TABLE runs ADD length INTEGER NOT NULL DEFAULT 0",
+    "UPDATE runs SET length = (SELECT count(*) FROM records WHERE run_id = runs.id)",
+    """CREATE TABLE files (
+        run_id TEXT NOT NULL, digest TEXT NOT NULL, data BYTEA NOT NULL,
+        PRIMARY KEY (run_id, digest)
+    )""",
+    """CREATE TABLE checkpoints (
+        run_id TEXT PRIMARY KEY, layout TEXT NOT NULL, length INTEGER NOT NULL, body TEXT NOT NULL
+    )""",
     "CREATE TABLE tags (tag TEXT NOT NULL, run_id TEXT NOT NULL, PRIMARY KEY (tag, run_id))",
     "CREATE INDEX tags_by_run ON tags (run_id)",
     "CREATE TABLE texts (run_id TEXT NOT NULL, text TEXT NOT NULL)",
@@ -52,14 +63,49 @@ class RunRow(NamedTuple):
     decisions: int
     seen: int
     tally: str
+    length: int
+    created: float
 
 
 def records(db: Db, run_id: str, start: int = 0) -> list[Record]:
+    texts = bodies(db, run_id, start)
+    found = files(db, run_id, texts)
+    return [decode(text, Record, found) for text in texts]
+
+
+def bodies(db: Db, run_id: str, start: int = 0) -> list[str]:
+    """The encoded records from `start` on. They are read from the end, so the rest cost nothing."""
     rows = db.execute(
-        "SELECT body FROM records WHERE run_id = ? ORDER BY position LIMIT ? OFFSET ?",
-        (run_id, _NO_LIMIT, start),
+        "SELECT body FROM records WHERE run_id = ? ORDER BY position DESC"
+        " LIMIT (SELECT coalesce(max(length - ?), 0) FROM runs WHERE id = ? AND length > ?)",
+        (run_id, start, run_id, start),
     )
-    return [decode(body, Record) for (body,) in rows.fetchall()]
+    return [body for (body,) in reversed(rows.fetchall())]
+
+
+def files(db: Db, run_id: str, texts: Iterable[str]) -> Files:
+    """The files that encoded values refer to."""
+    query = "SELECT data FROM files WHERE run_id = ? AND digest = ?"
+    rows = {name: db.execute(query, (run_id, name)).fetchone() for name in files_named_in(texts)}
+    return {name: row[0] for name, row in rows.items() if row}
+
+
+def checkpoint(db: Db, run_id: str, layout: str) -> tuple[int, str | None]:
+    """How many records the run's checkpoint stands for, and the checkpoint."""
+    query = "SELECT length, body FROM checkpoints WHERE run_id = ? AND layout = ?"
+    return db.execute(query, (run_id, layout)).fetchone() or (0, None)
+
+
+def save_checkpoint(db: Db, run_id: str, layout: str, length: int, body: str) -> None:
+    db.execute("DELETE FROM checkpoints WHERE run_id = ?", (run_id,))
+    db.execute("INSERT INTO checkpoints VALUES (?, ?, ?, ?)", (run_id, layout, length, body))
+
+
+def add_files(db: Db, run_id: str, added: Files) -> None:
+    for name, data in added.items():
+        query = "SELECT 1 FROM files WHERE run_id = ? AND digest = ?"
+        if not db.execute(query, (run_id, name)).fetchone():
+            db.execute("INSERT INTO files VALUES (?, ?, ?)", (run_id, name, data))
 
 
 def last_news(db: Db, run_id: str, count: int) -> list[News]:
@@ -69,11 +115,13 @@ def last_news(db: Db, run_id: str, count: int) -> list[News]:
         " ORDER BY position DESC LIMIT ?",
         (run_id, *_NEWS_PATTERNS, count),
     )
-    return [decode(body, News) for (body,) in reversed(rows.fetchall())]
+    texts = [body for (body,) in reversed(rows.fetchall())]
+    found = files(db, run_id, texts)
+    return [decode(text, News, found) for text in texts]
 
 
 def run(db: Db, run_id: str) -> RunRow | None:
-    query = "SELECT epoch, decisions, seen, tally FROM runs WHERE id = ?"
+    query = "SELECT epoch, decisions, seen, tally, length, created FROM runs WHERE id = ?"
     row = db.execute(query, (run_id,)).fetchone()
     return RunRow(*row) if row else None
 
@@ -83,7 +131,7 @@ def set_epoch(db: Db, run_id: str, epoch: int) -> None:
 
 
 def add_run(db: Db, run_id: str, epoch: int, created: float) -> RunRow:
-    row = RunRow(epoch, 0, 0, encode(Tally(created)))
+    row = RunRow(epoch, 0, 0, encode(Tally(created)), 0, created)
     db.execute(
         "INSERT INTO runs (id, epoch, commits, created, status, is_open, tally)"
         " VALUES (?, ?, 0, ?, 'stopped', TRUE, ?)",
@@ -95,6 +143,8 @@ def add_run(db: Db, run_id: str, epoch: int, created: float) -> RunRow:
 def append(db: Db, run_id: str, row: RunRow, entries: Sequence[Entry]) -> None:
     """Store the entries, and the counts of decisions that `row` has."""
     _insert(db, "records (run_id, body)", run_id, [entry.text for entry in entries])
+    for entry in entries:
+        add_files(db, run_id, entry.files)
     _insert(db, "texts (run_id, text)", run_id, list(searched_texts(e.record for e in entries)))
     tally: Tally = decode(row.tally, Tally)
     tags = tally.tags
@@ -104,8 +154,8 @@ def append(db: Db, run_id: str, row: RunRow, entries: Sequence[Entry]) -> None:
     # Nothing is synced for a transaction that changes nothing; `commits` always changes.
     db.execute(
         "UPDATE runs SET commits = commits + 1, status = ?, is_open = ?, tally = ?,"
-        " decisions = ?, seen = ? WHERE id = ?",
-        (status, tally.ended is None, encode(tally), row.decisions, row.seen, run_id),
+        " decisions = ?, seen = ?, length = length + ? WHERE id = ?",
+        (status, not tally.ended, encode(tally), row.decisions, row.seen, len(entries), run_id),
     )
 
 
@@ -250,7 +300,8 @@ def delete_run(db: Db, run_id: str, spent_calls: Set[str]) -> None:
         if claim.call_id and claim.call_id not in spent_calls:
             db.execute("DELETE FROM claims WHERE key = ? AND run_id = ?", (key, run_id))
     db.execute("UPDATE claims SET call_id = '' WHERE run_id = ?", (run_id,))
-    db.execute("DELETE FROM records WHERE run_id = ?", (run_id,))
+    for table in ("records", "files", "checkpoints"):
+        db.execute(f"DELETE FROM {table} WHERE run_id = ?", (run_id,))
     _unindex(db, run_id)
     db.execute("DELETE FROM runs WHERE id = ?", (run_id,))
 

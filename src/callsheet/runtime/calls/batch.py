@@ -246,7 +246,7 @@ async def _record_decision(session: Session, decided: Decided) -> None:
     """It goes the way of any reviewer's, so if one elsewhere was quicker, theirs stands."""
 
     def judge(journal: Journal) -> Decided | None:
-        return decided if RunState(journal.records).calls[decided.call_id].allows(decided) else None
+        return decided if journal.state.calls[decided.call_id].allows(decided) else None
 
     await session.commit()
     await session.store.decide(session.run_id, judge)

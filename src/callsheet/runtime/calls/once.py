@@ -224,8 +224,8 @@ class RepeatCheck:
         if claim.run_id == session.run_id:
             state, is_running = session.root, True
         else:
-            journal = await session.store.read(claim.run_id)
-            state = RunState(journal.records if journal else ())
+            journal = await session.store.load(claim.run_id)
+            state = journal.state if journal else RunState()
             is_running = journal is not None and journal.is_running
         call = state.calls.get(claim.call_id)
         return _Found(claim.run_id, state, call, is_running) if call else None

@@ -10,7 +10,6 @@ from typing import Any
 from callsheet.errors import ToolError, UsageError, describe
 from callsheet.journal.calls import CallState
 from callsheet.journal.records import Finished, News
-from callsheet.journal.state import RunState
 from callsheet.journal.storage import Journal, Storage, call_in
 from callsheet.messages import CLEAN, File, Taint, images_and_documents
 from callsheet.policy.approval import settlement
@@ -143,7 +142,7 @@ async def settle(
     """
 
     def judge(journal: Journal) -> News | None:
-        call = call_in(RunState(journal.records), run_id, call_id)
+        call = call_in(journal.state, run_id, call_id)
         chain = scrubber or ScrubberChain([] if _reveal_of(call) is True else [Scrubber()])
         result = _from_outside(call, outcome, chain)
         return settlement(call, result, by, is_running=journal.is_running)

@@ -4,7 +4,6 @@ from dataclasses import replace
 
 from callsheet.errors import UsageError
 from callsheet.journal.records import Began, Prompted, Proposed
-from callsheet.journal.state import RunState
 from callsheet.journal.storage import Storage, journal_of
 from callsheet.messages import Prompt, ToolCall
 from callsheet.policy.scrub import Scrubber
@@ -18,7 +17,7 @@ _BUILT_IN = (search_tools.name, read_result.name, FINAL_ANSWER)
 async def first_exchange(storage: Storage, run_id: str) -> tuple[Prompt, list[list[ToolCall]]]:
     """Return a run's first prompt, and the calls in each reply to it as the model sent them."""
     journal = await journal_of(storage, run_id)
-    calls = RunState(journal.records).calls
+    calls = journal.state.calls
     prompts, replies = [], []
     for record in journal.records:
         if isinstance(record, Began) and record.history:
