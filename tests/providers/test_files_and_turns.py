@@ -186,6 +186,35 @@ async def test_when_there_are_too_many_images_the_old_ones_go(serve):
     assert images_in(seen[-1]) == ["new"]
 
 
+@pytest.mark.parametrize("refusal", [(400, "Content Exists Risk"), (403, "Your input was flagged")])
+@pytest.mark.parametrize("rude", [1, 2])
+async def test_a_conversation_goes_on_without_what_a_filter_refused(serve, refusal, rude):
+    model, seen = await serve("deepseek:m", lambda body: "Rude" in str(body) and refusal)
+    agent = Agent(model)
+    run = await agent.arun("Hello.")
+    for _ in range(rude):
+        with pytest.raises(ProviderError, match=refusal[1]) as caught:
+            await agent.aresume(run, "Rude.")
+        assert caught.value.kind == "bad_request"
+    for prompt in ("Sorry.", "Go on."):
+        run = await agent.aresume(run, prompt)
+    sent = str(seen[-1])
+    assert run.status == "done" and sent.count("content filter refused it") == rude
+    assert all(text in sent for text in ("Hello.", "Sorry.", "Go on."))
+
+
+async def test_only_the_refused_result_is_left_out_and_only_if_that_helps(serve):
+    model, seen = await serve("deepseek:m", lambda b: "Rude" in str(b) and (400, "content_filter"))
+    asks = Reply(calls=(ToolCall("c", "f", {}),))
+    history = [Prompt("Summary."), Prompt("Read."), asks, Results((ToolResult("c", "f", "Rude."),))]
+    conversation = backend_of(model).prefix(None, ()).converse()
+    with pytest.raises(ProviderError):
+        await conversation.reply(history, FREE, print)
+    await conversation.reply([*history, Prompt("Never mind.")], FREE, print)
+    first, _, _, result, _ = seen[-1]["messages"]
+    assert first["content"] == "Summary." and "content filter" in result["content"]
+
+
 async def test_a_file_is_not_lost_to_a_refusal_that_had_another_cause(serve):
     model, seen = await serve("vllm:m", lambda _: len(seen) <= 2 and (404, "No such model"))
     conversation, messages = (

@@ -91,6 +91,7 @@ def test_a_call_with_no_arguments_yet_runs_only_after_a_good_reason(reasons, sto
     [
         ("anthropic", b"partial_json", "[DONE]"),
         ("anthropic", b"partial_json", {"type": "message_stop"}),
+        ("anthropic", b"message_delta", {"type": "message_stop"}),
         ("gemini", b"finishReason", "[DONE]"),
     ],
 )
@@ -145,6 +146,7 @@ HARMONY = "<|channel|>analysis<|message|>{}<|end|><|start|>assistant<|channel|>f
         ("Use <think>x</think>\n\nhere", "", "Use <think>x</think>\n\nhere"),
         ("<|channel>thought\nHm.<channel|>Yes", "\nHm.", "Yes"),
         (HARMONY.format("a <|end|> b", "Yes"), "a <|end|> b", "Yes"),
+        ("<think>Hm.</think>\n<think>Well.</think> Yes", "Hm.Well.", "Yes"),
         ("<thin", "", "<thin"),
         (" <table>", "", " <table>"),
     ],
@@ -231,6 +233,14 @@ def test_litellms_thinking_goes_back_as_signed_blocks(beside_signature):
         '<function name="tide">{}</function>',
         '<|tools_prefix|>[{"tide": {}}]<|tools_suffix|>',
         "✿FUNCTION✿: tide",
+        'I will look.\n{"name": "tide", "arguments": {"port": "Hull"}}',
+        "[{'arguments': {'port': 'Hull'}, 'name': 'functions.tide'}]",
+        '{"tool_uses": [{"recipient_name": "functions.tide", "parameters": {}}]}',
+        '```xml\n<tool_call>{"name": "tide", "arguments": {}}</tool_call>\n```',
+        *("tide()", 'tide({"port": "Hull"})', 'tide{"port": "Hull"}', "tide[ARGS]{}"),
+        *("call:tide{port:Hull}", '<tide port="Hull"/>', "[Tool call: tide(port=Hull)]"),
+        "<|channel|>commentary to=tide json<|message|>{}",
+        *("<|im_end|>", "</s>\n", "<think>Hm.</think><think>Well.</think>"),
         "<thinking>I should look up the tide.</thinking>\n",
         '```tool_code\nprint(default_api.tide(port="Hull"))\n```',
         '```json\n{"name": "tide", "arguments": {}}\n```',
@@ -250,6 +260,9 @@ def test_call_markup_is_not_an_answer(text):
         'Like this: `<tool_call>{"name": "tide"}</tool_call>`',
         '{"name": "Hull", "parameters": {"depth": 9}}',
         'print(end="")',
+        '```python\ntide(port="Hull")\n```',
+        'Call it so:\n```json\n{"name": "tide", "arguments": {}}\n```',
+        "tide() gives the next high water.",
         "<thinking>It is known.</thinking> At noon. <thinking>Good.</thinking>",
         "[Hull](https://example.com) has a tide.",
     ],
@@ -333,6 +346,10 @@ WRAPPERS = {
         "The decoder prompt (length 5000) is longer than the maximum model length of 4096.",
         "ContextWindowExceededError",
         "Prompt exceeds max length",
+        "Input length 9000 is greater than the maximum allowed 8192",
+        "Your input is 9000 tokens, but the model supports at most 8192",
+        "Message exceeds the token limit of this model",
+        "n_keep: 9000 >= n_ctx: 4096",
         "max_tokens must be at least 1, got -186.",
         "The input token count is 1200000 but model only supports up to 1048576",
         "Token count (9000) exceeds model maximum (8192)",
@@ -357,3 +374,27 @@ def test_an_overflow_is_recognised_and_named_however_it_is_wrapped(text):
 )
 def test_other_limits_on_tokens_are_no_overflow(status, text, kind):
     assert refusal({"error": {"message": text}}, status).kind == kind
+
+
+@pytest.mark.parametrize(
+    ("marks", "stop"),
+    [
+        ({"phase": "final_answer", "status": "completed"}, "end"),
+        ({"phase": "commentary"}, "invalid"),
+        ({"status": "incomplete"}, "length"),
+    ],
+)
+def test_a_message_that_says_it_is_no_answer_is_none(marks, stop):
+    message = {"type": "message", "content": [{"type": "output_text", "text": "I will look."}]}
+    closing = {"type": "response.completed", "response": {"output": [message | marks]}}
+    assert decode("openai", sse(closing))[0].stop == stop
+
+
+def test_text_before_a_call_in_the_retired_form_is_no_answer():
+    delta = {"content": "I will look.", "function_call": {"name": "tide", "arguments": "{}"}}
+    reply, _ = decode(CHAT, sse({"choices": [{"delta": delta, "finish_reason": "stop"}]}))
+    assert (reply.stop, reply.calls) == ("invalid", ())
+
+
+def test_a_closing_tag_straight_after_a_sentence_ends_the_reasoning():
+    assert decode(CHAT, chat_reply("It is known.</think>At noon."))[0].text == "At noon."

@@ -73,13 +73,16 @@ _KIND_BY_WORDING: dict[ProviderErrorKind, str] = {
 # last, and not on anything that looks like a rate limit.
 _OVERFLOW = re.compile(
     r"context[_ -]?(length|size|window|limit|overflow)|maximum context"
-    r"|(prompt|input|conversation|messages?|request)( length)? (is |was |are )?too (long|large)"
+    r"|(prompt|input|conversation|context|messages?|request|payload)( length)? (is |was |are )?"
+    r"too (long|large)|out of context|\bn_ctx\b|exceeds the ctx|string_above_max_length"
+    r"|(prompt|input|sequence|request|payload) (size |length )?(\(?\d+\)? )?(is )?"
+    r"(exceeds|longer than|greater than) (the )?(max|limit|model)"
+    r"|(prompt|input) (is|has|contains) [\d,]+ tokens"
     r"|prompt_too_long|input_too_long|too many (total text bytes|(input |prompt )?tokens)"
     r"|max(imum)?[_ ](allowed )?(prompt|input|model|sequence|seq)[_ ](len|tokens)"
     r"|(prompt|input|message|total)[_ ](tokens?|length)\b.{0,80}(exceed|too (long|large))"
-    r"|(prompt|input) exceeds (the )?max|exceeded (the )?model('s)? token limit"
-    r"|token limit exceeded|tokens_limit_reached"
-    r"|exceeds? (the )?max(imum)? (message|number of) tokens"
+    r"|exceed\w* .{0,20}token limit|token limit (was |is )?(exceeded|reached)|tokens_limit_reached"
+    r"|exceed\w* (the )?max(imum)? (allowed )?(message |number of )?tokens"
     r"|(token count|number of tokens|conversation|history)\b.{0,40}"
     r"(exceeds? .{0,20}(limit|max)|only supports up to)"
     r"|max_tokens must be at least 1, got -|(messages|input)\[\d+\]\S* string too long"
@@ -87,7 +90,16 @@ _OVERFLOW = re.compile(
     r"|上下文.{0,12}(超|过长)|超.{0,12}(上下文|最大长度)|(输入|prompt) ?(超长|过长)",
     re.IGNORECASE,
 )
-_RATE_LIMIT = re.compile(r"rate.?limit|throttl|per (min|sec|hour|day)|please wait", re.IGNORECASE)
+_RATE_LIMIT = re.compile(
+    r"rate.?limit|throttl|per (min|sec|hour|day)|please wait|daily|monthly|quota", re.IGNORECASE
+)
+
+# How providers say that a filter refused the request's content. Some do so with a 403.
+_FILTERED = re.compile(
+    r"content[_ ](filter|management policy|policy)|flagged|Content Exists Risk"
+    r"|data_?inspection_?failed|(inappropriate|sensitive) content|considered high risk|敏感内容",
+    re.IGNORECASE,
+)
 
 # Where gateways put the error of the provider behind them, under a message that says nothing.
 _CAUSE_FIELDS = ("raw", "innererror", "inner_error", "cause", "original_error", "errors", "detail")
@@ -187,6 +199,11 @@ def blames_schemas(failure: ProviderError) -> bool:
     return failure.kind == "bad_request" and bool(_ABOUT_SCHEMAS.search(str(failure)))
 
 
+def blames_content(failure: ProviderError) -> bool:
+    """Whether a content filter refused something in the request."""
+    return failure.kind == "bad_request" and bool(_FILTERED.search(str(failure)))
+
+
 def _details(body: Any, depth: int = 0) -> JsonObject:
     """The error's fields. Its `message` ends with that of any error that it wraps."""
     details = _unwrapped(body)
@@ -253,6 +270,8 @@ def _kind(status: int, details: JsonObject) -> ProviderErrorKind:
         and not _RATE_LIMIT.search(wording)
     ):
         return "context_length"
+    if status == 403 and _FILTERED.search(wording):
+        return "bad_request"
     return _KIND_BY_STATUS.get(status, "server" if status >= 500 else "bad_request")
 
 

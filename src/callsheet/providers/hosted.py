@@ -198,7 +198,7 @@ class _Conversation:
                 log.info("The provider refused its model's call. %s", failure)
                 model = self._backend.codec.settings.model
                 return Reply(stop="invalid", model=model, origin=self._backend.origin)
-            if (reason := self._drop_refused_feature(failure)) is None:
+            if (reason := self._drop_refused_feature(failure, messages)) is None:
                 raise
             listener(Retrying(reason, 1, 0.0))
             return await self.reply(messages, choice, listener)
@@ -211,7 +211,9 @@ class _Conversation:
         calls = tuple(map(self._encoded.restored, reply.calls))
         return reply if calls == reply.calls else replace(reply, calls=calls)
 
-    def _drop_refused_feature(self, failure: ProviderError) -> str | None:
+    def _drop_refused_feature(
+        self, failure: ProviderError, messages: Sequence[Message]
+    ) -> str | None:
         """Drop what the provider refused, if the request can do without it.
 
         Returns the reason to report for the retry, or `None` if there is nothing to drop.
@@ -226,7 +228,7 @@ class _Conversation:
             self._prefix.disable_strict(failure)
             self._reset_writer()
             return "The provider refused the strict schemas"
-        return self._writer.work_around(failure)
+        return self._writer.work_around(failure, messages)
 
     def _refused_field(self, failure: ProviderError) -> str | None:
         """An optional field that was sent, that `failure` names, and that the user did not set."""

@@ -129,10 +129,9 @@ class RefusedFiles:
         """Choose the next files to leave out. Returns whether `numbers` now has any on trial."""
         if self._untried is None:
             self._untried = self._suspects(failure)
-        if self._untried and _may_be_about_files(failure):
-            self._trial = self._untried.pop(0)
-            return True
-        return False
+        is_trying = bool(self._untried) and _may_be_about_files(failure)
+        self._trial = self._untried.pop(0) if is_trying else set()
+        return is_trying
 
     def end_trial(self) -> set[int]:
         """Stop leaving out the files on trial, and return them."""

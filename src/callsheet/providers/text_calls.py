@@ -11,41 +11,51 @@ from callsheet.providers.arguments import argument_text, parse_call
 from callsheet.providers.codec import Settings
 
 _OPEN, _CLOSE = "<tool_call>", "</tool_call>"
-_TAG = r"(?:\w+[:_])?(?:tool_?calls?|function_calls?|tool_use|tool_code)"
+_TAG = r"(?:\w+[:_])?(?:tool_?calls?|function_?calls?|tool_use|tool_code)"
 _MARKUP = re.compile(
     "|".join(
         (
             # Hermes, Qwen, GLM, MiniMax and others. A sentence may mention the tag alone.
             rf"<{_TAG}>\s*(?:[{{\[<]|[\w.-]+\s*[<({{]|[\w.-]*\Z)",
             rf"</{_TAG}>\s*\Z",
-            r"<function(?:=| name=.)[\w.-]|<(?:\w+:)?invoke name=",  # Qwen Coder, Llama; Claude
+            rf"<(?:function=|(?:function|{_TAG}) name=.)[\w.-]",  # Qwen Coder, Llama
+            r"<(?:\w+:)?invoke name=|<use_mcp_tool>\s*<",  # Claude
             r"\[TOOL_(?:CALLS?|REQUEST)\]\s*(?:[{\[]|[\w.-]+\s*[{\[]|[\w.-]*\Z)",  # Mistral
-            r"<[|\uff5c]{1,2}(?:DSML|tool[_\u2581]calls?)",  # DeepSeek, Kimi, Granite, Gemma
+            r"<[|\uff5c]{1,2}(?:DSML|tool[_\u2581](?:calls?|sep))",  # DeepSeek, Kimi, Gemma
             r"<\|(?:python_tag|python_start|start_action|action_start)\|>",  # Llama, Command
             r"<\|open\|>tools|<start_function_call>|\bfunctools\[\{",  # Kimi, Gemma, Phi
             r"<\|(?:tools_prefix|FunctionCallBegin)\|>|✿FUNCTION✿",  # Apertus, Seed, Qwen-Agent
-            r"to=functions\.[\w.-]",  # gpt-oss
+            r"to=(?:functions|multi_tool_use)\.[\w.-]|<\|channel\|>\w+ to=",  # GPT, gpt-oss
         )
     ),
     re.IGNORECASE,
 )
-# Calls with no markup of their own. They count only at the start, and with an offered name.
-_NAME = r"([\w.-]+)"
-_JSON_START = (
-    r'(?:[\[{]\s*|"(?:tool_calls|function|function_call)":\s*|"(?:type|id)":\s*"[\w-]*",\s*)+'
-)
+# Calls with no markup of their own count only with an offered name, which each pattern captures.
+_NAME = r"(?:functions\.|default_api[.:])?([\w.-]+)"
+_NAME_FIELD = rf'"(?:name|tool|function|action|(?:tool|function|recipient)_name)":\s*"{_NAME}"'
+_ARGUMENTS_KEY = r'"(?:arguments|parameters|params|args|(?:tool_|action_)?input)":'
+_WRAPPERS = r'(?:[\[{]\s*|"(?:tool|function)\w*":\s*|"(?:type|id)":\s*"[\w.:-]*",\s*){1,12}'
+_JSON_CALL = (
+    rf"{_WRAPPERS}(?:{_NAME_FIELD},\s*{_ARGUMENTS_KEY}|{_ARGUMENTS_KEY}.*,\s*{_NAME_FIELD})"
+).replace('"', "[\"']")  # some models write a Python dict
 _BARE_CALL = re.compile(
     "|".join(
         (
-            rf'(?:```json\s*|<tools>\s*)?{_JSON_START}"(?:name|tool|tool_name|function|action)":'
-            rf'\s*"{_NAME}",\s*"(?:arguments|parameters|args|(?:tool_|action_)?input)"',
-            rf"\[?{_NAME}\(\w+=|\[{_NAME}\(\)",  # Llama's Python
-            rf"```tool_(?:code|call)\s+(?:print\()?(?:default_api\.)?{_NAME}\(",  # Gemma
-            rf"(?:print\(|call:)?default_api[.:]{_NAME}[({{]",  # Gemini
+            rf"(?:<tools>\s*)?{_JSON_CALL}",
+            rf"\[?{_NAME}\((?:\w+=|\{{|\)(?:[\],]|\Z))",  # Llama's Python
+            rf'{_NAME}(?:\[ARGS\]|\s*\{{\s*["}}])',  # Mistral and GLM without their tokens
+            rf"(?:print\((?=default_api)|call:){_NAME}[({{]",  # Gemini, Gemma
             rf"functions\.{_NAME}:\d|>>>{_NAME}\n",  # Kimi without its tokens; Functionary
             rf"(?:Thought:.*\s+)?Action: *{_NAME}\s+Action Input:",  # ReAct
+            rf'<tool name="{_NAME}"|<{_NAME}(?: \w+="[^"]*")*\s*/>\Z',  # XML that prompts taught
+            rf"\[(?:Tool [Cc]all|Call(?:ing|ed)(?: tool)?):? {_NAME}",  # a gateway's transcript
         )
     )
+)
+_LAST_LINE_CALL = re.compile(_JSON_CALL)
+# A fence around the whole reply, or one that is labelled as a call, does not make it a quotation.
+_FENCED = re.compile(
+    r"```(?:tool_\w+\s+(?:print\()?(.*)|\w*\s+((?:(?!```).)*+)(?:```)?)", re.DOTALL
 )
 _MAY_BE_MARKUP = re.compile(r"[<\[=✿]")  # spares most answers the slower search
 _CODE = re.compile(r"```.*?```|`[^`\n]*`", re.DOTALL)
@@ -93,12 +103,17 @@ class TextCallDetector:
 
 
 def _looks_like_call(text: str, offered: Set[str]) -> bool:
-    """Whether the text has a call's markup outside code, or is a call and nothing else."""
+    """Whether the text has a call's markup outside code, begins with a call, or ends with one."""
     text = text.strip()
+    if fenced := _FENCED.fullmatch(text):
+        text = (fenced[1] or fenced[2] or "").strip()
+        if not (fenced[1] or text.startswith(("{", "[", _OPEN))):
+            return False  # a program may well call a function that has a tool's name
     if _MAY_BE_MARKUP.search(text) and _MARKUP.search(_CODE.sub("`", text)):
         return True
-    if bare := _BARE_CALL.match(text):
-        return not offered.isdisjoint(bare.groups())
+    for bare in (_BARE_CALL.match(text), _LAST_LINE_CALL.match(text, text.rfind("\n") + 1)):
+        if bare and not offered.isdisjoint(bare.groups()):
+            return True
     return text.startswith("{") and _call(text, offered) is not None
 
 

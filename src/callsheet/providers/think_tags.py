@@ -1,6 +1,6 @@
 """Separates the answer from reasoning that a server left in the text, as in `<think>...</think>`.
 
-Only a block at the very start counts. Anywhere else, the tags may be what the answer is about.
+Only blocks at the very start count. Anywhere else, the tags may be what the answer is about.
 """
 
 import re
@@ -14,17 +14,24 @@ _TAGS = {
     "<seed:think>": "</seed:think>",
     "<mm:think>": "</mm:think>",
     "[THINK]": "[/THINK]",
+    "<|begin_of_thought|>": "<|end_of_thought|>",
     "◁think▷": "◁/think▷",
     "<|START_THINKING|>": "<|END_THINKING|>",
     "<|channel>thought": "<channel|>",
     "<|channel|>analysis<|message|>": "<|end|><|start|>assistant<|channel|>final<|message|>",
 }
 _OPENINGS = tuple(_TAGS)
+_BLOCKS = (rf"{re.escape(tag)}.*?(?:{re.escape(end)}|\Z)" for tag, end in _TAGS.items())
+_LEADING_BLOCKS = re.compile(rf"(?:\s*+(?:{'|'.join(_BLOCKS)}))++", re.DOTALL)
 _MOST_HELD = 200  # characters of white space before a tag
-# Nova writes this block unasked. Programs also ask for it and parse it, so it stays beside an
-# answer, but alone it is none.
-_ONLY_THINKING = re.compile(r"<thinking>(?:(?!</thinking>).)*+(?:</thinking>\s*)?", re.DOTALL)
-_LONE_CLOSING = re.compile(r"^</think>|</think>(?=\n\n|\s*\Z)", re.MULTILINE)
+# Nova and others write these blocks unasked. Programs also ask for them and parse them, so one
+# stays beside an answer, but alone it is none.
+_ONLY_THINKING = re.compile(r"<(thinking|reasoning)>(?:(?!</\1>).)*+(?:</\1>\s*)?", re.DOTALL)
+# What is left of an empty reply when the server does not know the model's end token.
+_ONLY_END_TOKENS = re.compile(
+    r"(?:<[|\uff5c][\w\u2581]+[|\uff5c]>|</s>|<end_of_turn>|[\s\u200b])++"
+)
+_LONE_CLOSING = re.compile(r"(?:^|(?<=[.!?。]))</think>|</think>(?=\n\n|\s*\Z)", re.MULTILINE)
 
 
 def answer_in(text: str, *, may_be_open: bool) -> str:
@@ -33,10 +40,12 @@ def answer_in(text: str, *, may_be_open: bool) -> str:
     `may_be_open` allows for a chat template that put `<think>` in the prompt, so that the reply
     has only the closing tag.
     """
-    if (start := text.lstrip()).startswith(_OPENINGS):
-        return start.partition(_closing_for(start))[2].lstrip()
-    if may_be_open and _ONLY_THINKING.fullmatch(start):
+    blocks = _LEADING_BLOCKS.match(text)
+    start = text[blocks.end() if blocks else 0 :].lstrip()
+    if may_be_open and (_ONLY_THINKING.fullmatch(start) or _ONLY_END_TOKENS.fullmatch(start)):
         return ""
+    if blocks:
+        return start
     if may_be_open and "</think>" in text and (closing := _LONE_CLOSING.search(text)):
         before = text[: closing.start()]
         if "<think>" not in before and before.count("```") % 2 == 0:
@@ -55,7 +64,7 @@ class ThinkTagFilter:
         self.is_done = False
         self._held = ""  # what may be the start of a tag
         self._closing = ""
-        self._is_closed = False
+        self._has_reasoned = False
 
     def filter(self, deltas: list[Delta]) -> list[Delta]:
         """The deltas to report in place of these."""
@@ -73,31 +82,33 @@ class ThinkTagFilter:
 
     def _take(self, text: str) -> list[Delta]:
         text, self._held = self._held + text, ""
-        if self._is_closed:
-            self.is_done = bool(answer := text.lstrip())
-            return [TextDelta(answer)] if answer else []
-        if self._closing:
-            return self._take_reasoning(text)
-        if (start := text.lstrip()).startswith(_OPENINGS):
-            opening = next(filter(start.startswith, _OPENINGS))
-            self._closing = _TAGS[opening]
-            return self._take_reasoning(start.removeprefix(opening))
-        if len(text) < _MOST_HELD and any(tag.startswith(start) for tag in _OPENINGS):
+        deltas: list[Delta] = []
+        while text:
+            if self._closing:
+                thoughts, text = self._take_reasoning(text)
+                deltas += thoughts
+            elif (start := text.lstrip()).startswith(_OPENINGS):
+                opening = next(filter(start.startswith, _OPENINGS))
+                self._closing, text = _TAGS[opening], start.removeprefix(opening)
+            else:
+                return deltas + self._take_answer(start if self._has_reasoned else text)
+        return deltas
+
+    def _take_answer(self, text: str) -> list[Delta]:
+        if len(text) < _MOST_HELD and any(tag.startswith(text.lstrip()) for tag in _OPENINGS):
             self._held = text
             return []
         self.is_done = True
         return [TextDelta(text)]
 
-    def _take_reasoning(self, text: str) -> list[Delta]:
+    def _take_reasoning(self, text: str) -> tuple[list[Delta], str]:
+        """The reasoning so far, and any text after its closing tag."""
         thought, closing, rest = text.partition(self._closing)
-        self._is_closed = bool(closing)
-        if not closing:
+        if closing:
+            self._closing, self._has_reasoned = "", True
+        else:
             cuts = range(max(0, len(thought) - len(self._closing)), len(thought) + 1)
             cut = next(n for n in cuts if self._closing.startswith(thought[n:]))
             thought, self._held = thought[:cut], thought[cut:]
         deltas: list[Delta] = [ReasoningDelta(thought)] if thought else []
-        return deltas + self._take(rest) if closing else deltas
-
-
-def _closing_for(text: str) -> str:
-    return _TAGS[next(filter(text.startswith, _OPENINGS))]
+        return deltas, rest

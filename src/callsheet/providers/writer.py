@@ -16,6 +16,7 @@ from callsheet.messages import Message, Prompt, Reply, Results, files_in
 from callsheet.providers.backend import FREE, Choice
 from callsheet.providers.codec import Callers, Codec, Continuing, StrictByMode
 from callsheet.providers.errors import ProviderError
+from callsheet.providers.filtered import FilteredMessages
 from callsheet.providers.media import RefusedFiles, check_first_prompt, fitted
 from callsheet.text import JsonObject, clean_json, digest
 
@@ -115,6 +116,7 @@ class RequestWriter:
         traits = codec.settings.traits
         self._alternates, self._user_after_tool = traits.alternates, traits.user_after_tool
         self._refused = RefusedFiles(origin)
+        self._filtered = FilteredMessages()
         self._rewind()
 
     def _rewind(self) -> None:
@@ -144,22 +146,26 @@ class RequestWriter:
             self._written += 1
         return b"".join((*self._parts, self._closing(choice)))
 
-    def work_around(self, failure: ProviderError) -> str | None:
+    def work_around(self, failure: ProviderError, messages: Sequence[Message]) -> str | None:
         """Change the history so that the provider may accept it, and say what was wrong.
 
         Returns `None` if there is nothing left to try.
         """
+        self._rewind()
         if _ABOUT_ROLES.search(str(failure)) and (self._user_after_tool or not self._alternates):
             self._alternates, self._user_after_tool = True, False
-            self._rewind()
             return "The model needs the user and the assistant to take turns"
-        is_trying = self._refused.try_without(failure)
-        if is_trying or self._refused.end_trial():
-            self._rewind()
-        return "The provider may have refused an image or a document" if is_trying else None
+        if self._refused.try_without(failure):
+            return "The provider may have refused an image or a document"
+        if self._filtered.try_without(failure, messages):
+            return "The provider's content filter may have refused an earlier message"
+        self._refused.end_trial()
+        self._filtered.end_trial()
+        return None
 
     def accepted(self, reply: Reply) -> Reply:
         """The reply to the last body, marked with any files that had to be left out of it."""
+        self._filtered.confirm()
         return self._refused.confirm(reply)
 
     def drop_continuation(self, refusal: str) -> bool:
@@ -183,7 +189,7 @@ class RequestWriter:
             traits = self._codec.settings.traits
             message = fitted(message, traits, self._refused.numbers, self._files)
             self._files += len(files)
-        if not (items := self._items(message)):
+        if not (items := self._items(self._filtered.as_sent(self._written, message))):
             return
         if self._alternates and self._is_users_turn and isinstance(message, Reply):
             items = [*self._codec.prompt(_INVITATION), *items]

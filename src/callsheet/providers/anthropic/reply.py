@@ -61,8 +61,8 @@ class AnthropicDecoder:
         return []
 
     def finish(self, origin: str) -> Reply:
-        is_open = any(not block.ended for block in self._by_index.values())
-        if self._reason is None and (is_open or not self.stopped):
+        # A gateway that loses its upstream may still close the stream in good order.
+        if self._reason is None and (self._by_index or not self.stopped):
             raise aborted("it has no stop reason")
         stop = stop_for(self._reason) if self._reason else "end"
         uses = [block for block in self._blocks if block.is_call and stop not in WITHOUT_CALLS]

@@ -118,7 +118,10 @@ class CallAssembler:
             if partial.continues(before):
                 before.absorb(partial)
             else:
-                before.in_doubt = not partial.name  # the arguments with no name may be its own
+                # Arguments that come next with no name, or with the same one, may be its own.
+                before.in_doubt = not partial.name or (
+                    partial.name == before.name and not is_placeholder(partial.text())
+                )
                 joined.append(partial)
         return joined
 
@@ -223,7 +226,7 @@ class _PartialCall:
         """Whether a fragment with this call's index or id in fact begins a new call."""
         has_other_id = self._has_other_id(fragment) and not self._ids_vary
         if fragment.name and self.name and fragment.name != self.name:
-            return has_other_id or self.has_text  # or else it is more of the name
+            return has_other_id or not self._may_have_more_name(fragment)
         if has_other_id:
             return self.is_closed() or (self.index is None and bool(fragment.name))
         # With no ids at all, a name and a new object are the only sign of a new call.
@@ -250,6 +253,12 @@ class _PartialCall:
 
     def native(self, text: str) -> JsonObject:
         return {"id": self.id, **self._others, "function": {"name": self.name, "arguments": text}}
+
+    def _may_have_more_name(self, fragment: _Fragment) -> bool:
+        """Whether another name could be the rest of this one, as `_all` after `pay` and `{}`."""
+        if not self.has_text or (self.id and not fragment.id):
+            return True  # a server that gave this call an id would give the next one too
+        return bool(self.id) and self.may_be_placeholder and is_placeholder(fragment.text)
 
     def _has_other_id(self, fragment: _Fragment) -> bool:
         return bool(fragment.id and self.id and fragment.id != self.id)

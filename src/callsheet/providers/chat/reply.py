@@ -118,6 +118,8 @@ class ChatDecoder:
             if thinking := _thinking_of(chunks):
                 self._thoughts.append(thinking)
                 deltas.append(ReasoningDelta(clean_text(thinking)))
+        if (older := fields.get("function_call")) and older.get("name"):
+            self._promises_calls = True  # in the API's retired form, to which no result can refer
         for name, value in fields.items():
             if value is None or name == "tool_calls":
                 continue

@@ -91,7 +91,16 @@ def _stop(response: JsonObject) -> Stop:
         return "refusal"
     if reason or response.get("status") == "incomplete":
         return "length"
-    return "pause" if _ends_with_program(response["output"]) else "end"
+    output = response["output"]
+    if _ends_with_program(output):
+        return "pause"
+    messages = [item for item in output if item["type"] == "message"]
+    if messages and not any(map(is_call, output)):
+        if messages[-1].get("status") == "incomplete":
+            return "length"
+        if messages[-1].get("phase") == "commentary":  # it announces a call, and is no answer
+            return "invalid"
+    return "end"
 
 
 def _ends_with_program(output: list[JsonObject]) -> bool:
