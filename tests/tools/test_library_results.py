@@ -3,8 +3,12 @@
 import io
 import json
 import threading
+from collections import UserDict
 from dataclasses import dataclass, field
+from email import message_from_string
+from subprocess import CompletedProcess
 from types import SimpleNamespace
+from xml.etree.ElementTree import fromstring
 from zoneinfo import ZoneInfo
 
 import pytest
@@ -222,3 +226,55 @@ def test_a_matplotlib_figure_is_an_image():
     from matplotlib.figure import Figure
 
     assert [image.media_type for image in simplify(Figure((1, 1)))[1]] == ["image/png"]
+
+
+def test_records_of_other_libraries_keep_their_content():
+    import httpx
+    import msgspec
+    import pandas as pd
+    from pydantic import v1
+
+    class Old(v1.BaseModel):
+        part_id: int = v1.Field(alias="partId")
+
+    class Fast(msgspec.Struct):
+        size: int
+
+    groups = pd.DataFrame({"bin": ["a"]}).groupby("bin")
+    for value, expected in [
+        (Old(partId=1), {"partId": 1}),
+        (Fast(2), {"size": 2}),
+        (groups, {"a": [{"bin": "a"}]}),
+        (message_from_string("Subject: Hi\n\nThe body"), "Subject: Hi\n\nThe body"),
+        (fromstring("<a>b</a>"), "<a>b</a>"),
+        (
+            CompletedProcess(["k-private"], 1, b"o"),
+            {"returncode": 1, "stdout": "o", "stderr": None},
+        ),
+        (httpx.Response(404, text="Gone"), {"status_code": 404, "text": "Gone"}),
+    ]:
+        assert plain(value) == expected
+
+
+def test_a_mapping_that_fails_hides_nothing_else():
+    class Expired(UserDict):
+        def __getitem__(self, key):
+            raise ConnectionError
+
+    assert plain([1, Expired(a=1)]) == [1, "[a value of type Expired, which cannot be shown]"]
+
+
+def test_peewee_and_polars_queries_are_read():
+    import peewee
+    import polars
+
+    def parts():
+        class Part(peewee.Model):
+            name = peewee.CharField()
+
+        Part.bind(peewee.SqliteDatabase(":memory:"))  # each thread would get its own
+        Part.create_table()
+        Part.create(name="bolt")
+        return [Part.select(), polars.LazyFrame({"n": [1, None]})]
+
+    assert read(parts) == [[{"id": 1, "name": "bolt"}], [{"n": 1}, {"n": None}]]

@@ -7,6 +7,7 @@ from typing import Annotated, NotRequired, TypedDict
 import pytest
 from play import play, told
 from pydantic import BaseModel, Field
+from pydantic.json_schema import SkipJsonSchema
 from typing_extensions import Doc, TypeAliasType
 
 from callsheet import Agent, Code, Context, UsageError, tool
@@ -199,3 +200,55 @@ def test_an_answer_inside_a_stray_key_is_corrected(as_text, is_list):
         steps[0] = json.dumps([wrong] if is_list else wrong)
     output = answer(list[Review] if is_list else Review, *steps)
     assert output == ([Review(**right)] if is_list else Review(**right))
+
+
+def test_an_injected_field_of_a_parameters_type_is_refused_too():
+    from fastapi import Depends
+
+    @dataclass
+    class Caller:
+        user: str = Depends(str)
+
+    class Search(BaseModel):
+        user: Annotated[str, Depends(str)] = "me"
+
+    class Outer(TypedDict):
+        searches: list[Search]
+
+    for kind in (Caller, Search, Outer):
+
+        def find(query: kind): ...
+
+        with pytest.raises(UsageError, match="'query' is marked Depends, or has a field"):
+            tool(find)
+
+
+def test_the_model_cannot_set_what_the_schema_hides():
+    class Filter(BaseModel):
+        tenant: SkipJsonSchema[str] = "mine"
+
+    def find(where: Filter, admin: SkipJsonSchema[bool] = False):
+        return f"{where.tenant} {admin}"
+
+    sent = [{"where": {}, "admin": True}, {"where": {"tenant": "yours"}}, {"where": {}}]
+    as_admin, as_other, plain = (told(play([find], call("find", **each)))[0] for each in sent)
+    assert 'unknown parameter "admin"' in as_admin and "tenant" in as_other
+    assert plain == "mine False"
+
+
+def test_a_typer_command_gets_its_real_defaults():
+    import typer
+
+    def purge(
+        folder: str = typer.Argument(..., help="Which one."),
+        force: bool = typer.Option(False),
+        keep: list[str] = typer.Option(default_factory=list),  # noqa: B008
+        days: Annotated[int, typer.Option(help="How old.")] = 7,
+    ):
+        return f"{folder} {force} {keep} {days}"
+
+    schema = tool(purge).parameters
+    assert schema["required"] == ["folder"]
+    described = [each.get("description") for each in schema["properties"].values()]
+    assert described == ["Which one.", None, None, "How old."]
+    assert told(play([purge], call("purge", folder="spam"))) == ["spam False [] 7"]

@@ -1,5 +1,6 @@
 """Annotations that pydantic would refuse or ignore, and markers that other frameworks put there."""
 
+import dataclasses
 import operator
 import re
 import sys
@@ -9,12 +10,14 @@ from contextlib import suppress
 from enum import Enum
 from functools import cache, reduce
 from inspect import Parameter
+from itertools import starmap
 from types import UnionType
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Union, get_args, get_origin
 
 import typing_extensions
 
 from callsheet.text import JsonObject
+from callsheet.tools.lazy_values import class_names
 
 if TYPE_CHECKING:
     from pydantic.json_schema import GenerateJsonSchema
@@ -24,20 +27,53 @@ TYPED_DICT_REMEDY = "Import TypedDict from typing_extensions, as pydantic needs 
 # The classes by which frameworks say "I supply this": FastAPI's `Depends`, `Header` and `Cookie`,
 # LangChain's `InjectedToolArg`, dependency-injector's `Provide`, dishka's `FromDishka` and others.
 _INJECTED = re.compile(
-    r"\w*Depends|Dependency(Kwarg)?|Inject(ed\w*|ableType)?|Provide|_Marker|_FromComponent"
+    r"\w*Depends|Dependency(Kwarg)?|Inject(ed\w*|able(Type)?)?|Provide|_Marker|_FromComponent"
+    r"|Autowired"
 )
 _INJECTED_FIELDS = frozenset({"Header", "Cookie"})
 
 
 def injection_marker(parameter: Parameter) -> str | None:
-    """The name of the marker, as its default or in `Annotated`, that a framework would fill in."""
-    parts = list(_parts(parameter.annotation))
-    markers = [
-        extra for part in parts if get_origin(part) is Annotated for extra in part.__metadata__
-    ]
+    """The name of a marker that a framework would fill in, on it or on a field of its type."""
+    fields = _with_fields(parameter.annotation, parameter.default)
+    return next(filter(None, starmap(_marker_among, fields)), None)
+
+
+def hides_fields(annotation: Any) -> bool:
+    """Whether `SkipJsonSchema` keeps any part of this type from the model."""
+    extras = (extra for parts, _ in _with_fields(annotation, None) for extra in _extras(parts))
+    return any("pydantic.SkipJsonSchema" in class_names(type(extra)) for extra in extras)
+
+
+def _with_fields(annotation: Any, default: Any) -> Iterator[tuple[list[Any], Any]]:
+    """The types inside an annotation, with its default; then the same for each field of those."""
+    pending, seen = [(annotation, default)], set[type]()
+    while pending:
+        annotation, default = pending.pop()
+        yield (parts := list(_parts(annotation))), default
+        for kind in {part for part in parts if isinstance(part, type)} - seen:
+            seen.add(kind)
+            pending += _declared_fields(kind)
+
+
+def _extras(parts: Iterable[Any]) -> list[Any]:
+    return [extra for part in parts if get_origin(part) is Annotated for extra in part.__metadata__]
+
+
+def _declared_fields(kind: Any) -> list[tuple[Any, Any]]:
+    """The annotation and default of each field of a model, a dataclass or a `TypedDict`."""
+    if fields := getattr(kind, "__pydantic_fields__", None):
+        return [(Annotated[f.annotation, f, *f.metadata], f.default) for f in fields.values()]
+    if dataclasses.is_dataclass(kind) or typing_extensions.is_typeddict(kind):
+        return [(hint, getattr(kind, name, None)) for name, hint in _hints(kind).items()]
+    return []
+
+
+def _marker_among(parts: list[Any], default: Any) -> str | None:
+    markers = _extras(parts)
     # A default of the declared type is an ordinary value, whatever its class is called.
-    if not any(kind in parts for kind in type(parameter.default).__mro__[:-1]):
-        markers.append(parameter.default)
+    if not any(kind in parts for kind in type(default).__mro__[:-1]):
+        markers.append(default)
     for marker in markers:
         kind = marker if isinstance(marker, type) else type(marker)
         names = {base.__name__ for base in kind.__mro__}
@@ -47,6 +83,22 @@ def injection_marker(parameter: Parameter) -> str | None:
         ):
             return kind.__name__
     return None
+
+
+def with_real_default(parameter: Parameter) -> Parameter:
+    """The parameter with the default inside `typer.Option(False)`, which itself is truthy."""
+    if not _is_typers(info := parameter.default):
+        return parameter
+    extras, default = [info], parameter.empty if info.default is ... else info.default
+    if info.default_factory:
+        from pydantic import Field
+
+        extras.append(Field(default_factory=info.default_factory))
+    return parameter.replace(annotation=Annotated[parameter.annotation, *extras], default=default)
+
+
+def _is_typers(extra: Any) -> bool:
+    return "typer.ParameterInfo" in class_names(type(extra))
 
 
 def for_pydantic(annotation: Any, twins: dict[type, Any] | None = None) -> Any:
@@ -107,20 +159,25 @@ def sent_as(name: str, field: Any) -> str:
 
 def _with_field_texts(schema: JsonObject, owner: Any) -> JsonObject:
     fields = getattr(owner, "__pydantic_fields__", {})
-    hints: dict[str, Any] = {}
-    with suppress(NameError, TypeError):  # pydantic can resolve more names than `typing` can
-        hints = typing.get_type_hints(owner, include_extras=True)
-    for name, hint in hints.items():
+    for name, hint in _hints(owner).items():
         described = schema.get("properties", {}).get(sent_as(name, fields.get(name)))
-        annotated = (part for part in _parts(hint) if get_origin(part) is Annotated)
-        text = _text_in(extra for part in annotated for extra in part.__metadata__)
+        text = _text_in(_extras(_parts(hint)))
         if text and described is not None and repr(text) not in repr(described):
             described.setdefault("description", text)
     return schema
 
 
+def _hints(owner: Any) -> dict[str, Any]:
+    with suppress(NameError, TypeError):  # pydantic can resolve more names than `typing` can
+        return typing.get_type_hints(owner, include_extras=True)
+    return {}
+
+
 def _text_in(extras: Iterable[Any]) -> str:
-    texts = (getattr(extra, "documentation", extra) for extra in extras)  # as in `Doc("text")`
+    texts = (
+        extra.help if _is_typers(extra) else getattr(extra, "documentation", extra)  # `Doc("text")`
+        for extra in extras
+    )
     return " ".join(text for text in texts if isinstance(text, str))
 
 

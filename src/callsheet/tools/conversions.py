@@ -13,7 +13,7 @@ from decimal import Decimal
 from enum import Enum
 from fractions import Fraction
 from functools import partial
-from operator import attrgetter
+from operator import attrgetter, methodcaller
 from os import PathLike, fspath
 from types import SimpleNamespace
 from typing import Any
@@ -56,12 +56,10 @@ def _converter(kind: type) -> Callable[[Any], Any]:
         return read_lazy
     if names & {"numpy.ndarray", "numpy.generic"}:
         return from_numpy
-    if "PIL.Image" in names:
-        return _encoded
-    if "matplotlib.Figure" in names:
-        return _drawn
     if "pydantic.BaseModel" in names:
-        return _fields
+        return _fields if hasattr(kind, "model_dump") else methodcaller("dict", by_alias=True)  # v1
+    if known := names & _BY_CLASS.keys():
+        return _BY_CLASS[min(known)]
     if any(name.startswith("pandas.") for name in names):
         return partial(from_pandas, otherwise=_from_object)
     return _from_object
@@ -108,6 +106,32 @@ def _encoded(picture: Any) -> bytes:
     else:
         (picture if picture.mode in _PNG_MODES else picture.convert("RGB")).save(buffer, "PNG")
     return buffer.getvalue()
+
+
+def _xml(element: Any) -> str:
+    from xml.etree.ElementTree import tostring
+
+    return tostring(element, encoding="unicode")
+
+
+def _attributes(*names: str) -> Callable[[Any], dict[str, Any]]:
+    return lambda value: {name: getattr(value, name) for name in names}
+
+
+# Classes that the general rules would refuse or misread. A response's headers may hold cookies, and
+# a process's arguments a password, so those are left out.
+_BY_CLASS: dict[str, Callable[[Any], Any]] = {
+    "PIL.Image": _encoded,
+    "matplotlib.Figure": _drawn,
+    "matplotlib.Axes": attrgetter("figure"),
+    "pandas.GroupBy": lambda groups: dict(iter(groups)),
+    "msgspec.Struct": lambda value: _public(_attributes(*value.__struct_fields__)(value)),
+    "email.Message": str,
+    "xml.Element": _xml,
+    "subprocess.CompletedProcess": _attributes("returncode", "stdout", "stderr"),
+    "requests.Response": _attributes("status_code", "text"),
+    "httpx.Response": _attributes("status_code", "text"),
+}
 
 
 def _fields(value: Any) -> Any:

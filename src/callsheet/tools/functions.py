@@ -8,7 +8,7 @@ from types import NoneType, SimpleNamespace, UnionType
 from typing import Annotated, Any, Literal, Union, get_args, get_origin, get_type_hints
 
 from callsheet.errors import UsageError
-from callsheet.tools.annotations import injection_marker
+from callsheet.tools.annotations import injection_marker, with_real_default
 from callsheet.tools.context import Context
 
 SCALARS = (str, int, float, bool, NoneType)
@@ -55,14 +55,15 @@ def open_parameters(function: Callable[..., Any]) -> list[inspect.Parameter]:
         raise UsageError("the model would be asked for `ctx`. Annotate it: `ctx: Context`.")
     module = sys.modules.get(getattr(body, "__module__", ""))
     namespace = getattr(body, "__globals__", getattr(module, "__dict__", {}))
-    resolved = [p.replace(annotation=_annotation(p, namespace)) for p in named]
+    resolved = [with_real_default(p.replace(annotation=_annotation(p, namespace))) for p in named]
     for parameter in resolved:
         # Hiding it would be no safer: the function would get the marker itself, which is truthy.
         if not is_plain(parameter) and (marker := injection_marker(parameter)):
             raise UsageError(
-                f"parameter {parameter.name!r} is marked {marker}, for a framework to fill in. "
-                "That does not happen here, and the model must not choose it. Fix it with "
-                "functools.partial, or wrap the function in one that takes it from `ctx.deps`."
+                f"parameter {parameter.name!r} is marked {marker}, or has a field that is, for a "
+                "framework to fill in. That does not happen here, and the model must not choose "
+                "it. Fix it with functools.partial, or wrap the function in one that takes it "
+                "from `ctx.deps`."
             )
     return resolved
 

@@ -23,7 +23,7 @@ _SLICED_QUERIES = frozenset({"django.QuerySet", "sqlalchemy.Query"})
 _DJANGO_QUERIES = frozenset(
     {"django.QuerySet", "django.BaseManager", "django.RawQuerySet", "django.Page"}
 )
-_LAZY = _SLICED_QUERIES | _DJANGO_QUERIES
+_LAZY = _SLICED_QUERIES | _DJANGO_QUERIES | {"peewee.SelectBase", "polars.LazyFrame"}
 
 
 def per_class(function: Callable[[type], T]) -> Callable[[type], T]:
@@ -55,6 +55,8 @@ def read_lazy(value: Any) -> Any:
         return threads.start(partial(read_lazy, value)).result()
     if "django.BaseManager" in names:
         return read_lazy(value.all())
+    if "polars.LazyFrame" in names:
+        return drain(value.head(MAX_YIELDED + 1).collect().iter_rows(named=True))
     if not _SLICED_QUERIES.isdisjoint(names):
         value = value[: MAX_YIELDED + 1]  # so that the database applies the limit
     return drain(iter(value))
@@ -79,10 +81,12 @@ def reload_expired(row: Any) -> None:
 
 
 def orm_columns(row: Any) -> dict[str, Any] | None:
-    """The loaded columns of a Django or SQLAlchemy row, or `None`. It makes no query."""
+    """The loaded columns of a Django, SQLAlchemy or peewee row, or `None`. It makes no query."""
     if "django.Model" in class_names(type(row)):
         names = [field.attname for field in row._meta.concrete_fields]
         return {name: vars(row)[name] for name in names if name in vars(row)}
+    if "peewee.Model" in class_names(type(row)):
+        return dict(row.__data__)
     if not hasattr(type(row), "__mapper__"):
         return None
     state = sys.modules["sqlalchemy"].inspect(row)

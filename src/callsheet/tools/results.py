@@ -138,7 +138,7 @@ class _Simplifier:
         if kind is list or kind is tuple:
             self._count(len(value))
             return [self.visit(item, depth + 1) for item in value]
-        if kind is dict or isinstance(value, Mapping):
+        if isinstance(value, dict):
             return self._object(value, depth + 1)
         if isinstance(value, set | frozenset):
             self._count(len(value))
@@ -169,6 +169,8 @@ class _Simplifier:
             self._count(value.size)  # refuses it before a copy is made
         self._converting.add(id(value))
         try:
+            if isinstance(value, Mapping):
+                return self._object(value, depth + 1)
             return self.visit(simpler(value), depth + 1)
         except Exception as error:
             if self._strict or not depth or isinstance(error, _PastLimit):

@@ -16,6 +16,7 @@ from callsheet.tools.annotations import (
     TYPED_DICT_REMEDY,
     describing_generator,
     for_pydantic,
+    hides_fields,
     sent_as,
 )
 from callsheet.tools.argument_repair import RepairedArguments
@@ -179,7 +180,7 @@ class TypedSignature(Signature):
         """Validate our own JSON. Repair would refuse a generated field that the schema hides."""
         from pydantic_core import to_json
 
-        if self._defaults:
+        if self._defaults or self._hides_fields:
             cleaned = clean_json(stored)
             if (values := self._accept(to_json(cleaned))) is not None:
                 return Validated(values, cleaned, cleaned)
@@ -200,6 +201,10 @@ class TypedSignature(Signature):
     def _has_iterators(self) -> bool:
         nodes = () if self._is_plain else schema_nodes(self._adapter.core_schema)
         return any(node.get("type") == "generator" for node in nodes)
+
+    @cached_property
+    def _hides_fields(self) -> bool:
+        return any(map(hides_fields, (p.annotation for p in self._parameters.values())))
 
     @cached_property
     def _documentation(self) -> Documentation:
@@ -236,6 +241,10 @@ class TypedSignature(Signature):
                 f"the model cannot supply parameter {', '.join(map(repr, unsupported))}. {cause} "
                 "Use a type that JSON can carry, or pass the value by Context or functools.partial."
             ) from error
+
+    def _as_sent(self, sent: JsonObject) -> dict[str, Any] | None:
+        # pydantic would take a field that the schema hides. Repair refuses it.
+        return None if self._hides_fields else super()._as_sent(sent)
 
     def _accept(self, encoded: bytes) -> dict[str, Any] | None:
         if self._has_iterators:  # these need the checks in `_repair` and `_check`
