@@ -127,7 +127,7 @@ class Toolbox(Closing):
         deps: Any = None,
     ) -> Call:
         """The async form of `call`."""
-        proposal = _proposal(check_run_id(call_id, "call_id"), name, arguments)
+        proposal = proposal_of(check_run_id(call_id, "call_id"), name, arguments)
         return (await self._runner.call(check_run_id(run_id), proposal, deps)).call
 
     def load(self, run_id: str) -> Run:
@@ -213,11 +213,17 @@ class Toolbox(Closing):
         await self._runner.aclose()
 
 
+def runner_of(toolbox: Toolbox) -> DirectRunner:
+    """What runs a toolbox's calls, for the adapters."""
+    return toolbox._runner
+
+
 def _translator(config: RunConfig, view: ToolView, protocol: str) -> Translator:
     return Translator(protocol, view.definitions(), config.provider_tools)
 
 
-def _proposal(call_id: str, name: str, arguments: Mapping[str, Any] | str) -> ToolCall:
+def proposal_of(call_id: str, name: str, arguments: Mapping[str, Any] | str) -> ToolCall:
+    """A call from its arguments as values or as JSON text."""
     if not (isinstance(name, str) and isinstance(arguments, Mapping | str)):
         raise UsageError("call takes a tool's name, and its arguments as a dict or as JSON text.")
     if isinstance(arguments, str):

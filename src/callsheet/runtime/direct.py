@@ -9,7 +9,7 @@ import secrets
 import threading
 import time
 from collections import defaultdict
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from copy import copy
 from dataclasses import replace
@@ -118,26 +118,69 @@ class DirectRunner:
         A call with the id of an earlier one is that call again. So is one with no id, if an
         identical call waits.
         """
+        async with self._sharing(run_id, labels) as shared:
+            async with self._entering(shared, run_id, deps, emit) as session:
+                call = await shared.take_up(session, proposal)
+            return await shared.attend(session, call)
+
+    async def calls(self, run_id: str, proposals: Sequence[ToolCall], deps: Any) -> list[Answer]:
+        """Like `call` for each, but all are recorded, in order, before any of them runs."""
+        async with self._sharing(run_id) as shared:
+            async with self._entering(shared, run_id, deps) as session:
+                calls = [await shared.take_up(session, proposal) for proposal in proposals]
+            work = [asyncio.create_task(shared.attend(session, call)) for call in calls]
+            # The hold must outlast them all, even if one raises.
+            await asyncio.gather(*work, return_exceptions=True)
+            return [task.result() for task in work]
+
+    async def propose(self, run_id: str, proposals: Sequence[ToolCall], deps: Any) -> None:
+        """Record one reply's calls in order, for a caller that will then make them one by one."""
+        async with self._sharing(run_id) as shared, self._entering(shared, run_id, deps) as session:
+            for proposal in proposals:
+                session.awaited.remove((await shared.take_up(session, proposal)).id)
+
+    async def withdraw(self, run_id: str, call_id: str) -> None:
+        """End a call without running it, as its model has been given another answer."""
+        async with self._sharing(run_id) as shared:
+            async with self._entering(shared, run_id) as session:
+                call = await shared.take_up(session, as_sent(session.state, call_id))
+            await shared.withdraw(session, call)
+
+    async def state(self, run_id: str) -> RunState:
+        """The run as it stands, to be read at once and not changed."""
+        async with self._sharing(run_id) as shared, self._entering(shared, run_id) as session:
+            return session.state
+
+    async def aclose(self) -> None:
+        await self.store.aclose()
+
+    @asynccontextmanager
+    async def _sharing(
+        self, run_id: str, labels: Mapping[str, str] | None = None
+    ) -> AsyncIterator["_SharedRun"]:
+        """Count as one of the run's callers. The last to leave lets go of it."""
         key = asyncio.get_running_loop(), run_id
         shared = self._shared.get(key) or _SharedRun(labels, is_independent=self._is_independent)
         self._shared[key] = shared
         shared.callers += 1
         with naming(run_id):
             try:
-                async with shared.entry:
-                    if shared.session is None:
-                        held = self._held(run_id, self.config, None)
-                        shared.session = await shared.hold.enter_async_context(held)
-                    else:
-                        await shared.session.refresh()
-                    session = shared.session.for_caller(await self.config.view(), deps, emit)
-                    call = await shared.take_up(session, proposal)
-                return await shared.attend(session, call)
+                yield shared
             finally:
                 await uninterrupted(self._leave(key, shared))
 
-    async def aclose(self) -> None:
-        await self.store.aclose()
+    @asynccontextmanager
+    async def _entering(
+        self, shared: "_SharedRun", run_id: str, deps: Any = None, emit: Emit | None = None
+    ) -> AsyncIterator[Session]:
+        """Give a caller its session. No other caller enters until the block ends."""
+        async with shared.entry:
+            if shared.session is None:
+                held = self._held(run_id, self.config, None)
+                shared.session = await shared.hold.enter_async_context(held)
+            else:
+                await shared.session.refresh()
+            yield shared.session.for_caller(await self.config.view(), deps, emit)
 
     async def _leave(self, key: tuple[asyncio.AbstractEventLoop, str], run: "_SharedRun") -> None:
         run.callers -= 1
@@ -254,6 +297,12 @@ class _SharedRun:
                 session.record(Delivered(each.id))
         return _answer(session, call, waits_on)
 
+    async def withdraw(self, session: Session, call: CallState) -> None:
+        session.awaited.remove(call.id)
+        async with self._advancing[call.id]:
+            if not call.has_ended:
+                await self._run(session, call, "stop")
+
     def end(self) -> None:
         if self.session and self._is_begun:
             self.session.record(_ending(self.session.state))
@@ -351,6 +400,13 @@ def _earlier(session: Session, proposal: ToolCall) -> CallState | None:
             "each call an id of its own. To change a waiting call, approve it with `arguments=`."
         )
     return known
+
+
+def as_sent(state: RunState, call_id: str) -> ToolCall:
+    """A direct call as its caller made it, which for a deferred tool is through `call_tool`."""
+    reply = state.transcript[state.calls[call_id].turn]
+    assert isinstance(reply, Reply)
+    return reply.calls[0]
 
 
 def _is_same(session: Session, call: CallState, proposal: ToolCall) -> bool:
