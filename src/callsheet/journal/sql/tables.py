@@ -56,6 +56,7 @@ _IS_NEWS = " OR ".join(["body LIKE ?"] * len(_NEWS_PATTERNS))
 _NO_LIMIT = 2**63 - 1
 _NEWEST_FIRST = "ORDER BY created DESC, rowid DESC"
 _PROBED = 2_000  # runs that a search tests one by one
+_TEXT_COST = 10_000  # text has no index, and reading all of it is like looking up this many runs
 
 
 class RunRow(NamedTuple):
@@ -232,6 +233,12 @@ class _Search(NamedTuple):
     def all_at_once(self) -> str:
         return f"id IN (SELECT run_id FROM {self.table} WHERE {self.test})"
 
+    def cost(self, db: Db) -> int:
+        """About how many runs would have to be looked up, if this search led."""
+        if self.table == "texts":
+            return _TEXT_COST
+        return _count(db, f"tags WHERE {self.test}", [self.value], 5 * _TEXT_COST)
+
 
 def tallies(db: Db, wanted: RunFilter, limit: int) -> dict[str, Tally]:
     """The runs that may match, newest first.
@@ -259,10 +266,9 @@ def tallies(db: Db, wanted: RunFilter, limit: int) -> dict[str, Tally]:
         return select(matching, [])
     newest = f"SELECT id, tally, created, rowid FROM {matching} {_NEWEST_FIRST} LIMIT {_PROBED}"
     found = select(f"({newest}) AS newest WHERE TRUE", [each.for_each_run for each in searches])
-    if len(found) == limit:
+    if len(found) == limit or _count(db, matching, values, _PROBED) < _PROBED:
         return found
-    # Text has no index, so it is cheaper to read all of it once than to look it up run by run.
-    searches.sort(key=lambda each: _count_tagged(db, each.value) if each.table == "tags" else -1)
+    searches.sort(key=lambda search: search.cost(db))
     lead, *rest = searches
     return select(matching, [lead.all_at_once, *(each.for_each_run for each in rest)])
 
@@ -291,8 +297,9 @@ def _on_columns(wanted: RunFilter) -> tuple[str, list[object]]:
     return where, values
 
 
-def _count_tagged(db: Db, tag: str) -> int:
-    return int(db.execute("SELECT count(*) FROM tags WHERE tag = ?", (tag,)).fetchone()[0])
+def _count(db: Db, rows: str, values: Sequence[object], most: int) -> int:
+    query = f"SELECT count(*) FROM (SELECT 1 FROM {rows} LIMIT {most}) AS counted"
+    return int(db.execute(query, values).fetchone()[0])
 
 
 def delete_run(db: Db, run_id: str, spent_calls: Set[str]) -> None:
