@@ -67,7 +67,7 @@ async def create_refund(order: str, amount: int):
     return await asyncio.sleep(0.5, {"refund": "R-302"})
 
 
-@tool(origin={"ticket": "ticket", "reply": "reply"})
+@tool(approval=True, origin={"ticket": "ticket", "reply": None})
 def close_ticket(ticket: str, reply: str):
     """Close a ticket, and mail the reply to its customer.
 

@@ -15,9 +15,10 @@ from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 from callsheet.agent import Agent, runner_of
 from callsheet.errors import RunBusy, StoreError, UsageError
 from callsheet.fleet.queue import Queue
-from callsheet.fleet.run_status import QUEUED, is_over, is_queued, progress, queued
+from callsheet.fleet.run_status import is_over, is_queued, progress, queued
 from callsheet.fleet.workflow import ADVANCE, NO_DEPS, STOP, Order, Progress
 from callsheet.journal.records import Assigned, Ended, Resumed
+from callsheet.journal.summary import QUEUED
 from callsheet.policy.doubt import is_transient
 from callsheet.providers.errors import ProviderError
 from callsheet.runtime.calls.arguments import NeedsNewerCode

@@ -9,9 +9,8 @@ from callsheet.fleet.workflow import Progress
 from callsheet.journal.records import Ended
 from callsheet.journal.state import RunState
 from callsheet.journal.storage import Journal
+from callsheet.journal.summary import QUEUED
 from callsheet.runtime.runner import calls_for_more
-
-QUEUED = "queued for a worker"
 
 _SOONEST_SECONDS = 0.1
 

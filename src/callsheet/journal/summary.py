@@ -28,6 +28,8 @@ from callsheet.text import clean_text
 
 Status: TypeAlias = Literal["done", "waiting", "stopped", "running"]
 
+QUEUED = "queued for a worker"  # how the reason begins when a fleet has yet to take a run up
+
 _PROMPT_CHARS = 200
 _SEARCHED_CHARS = 10_000  # of each prompt, and of each reply's arguments
 

@@ -5,7 +5,7 @@ from typing import NamedTuple, assert_never
 
 from callsheet.journal.calls import CallState, Phase
 from callsheet.journal.records import Decided, Finished
-from callsheet.journal.summary import RunSummary
+from callsheet.journal.summary import QUEUED, RunSummary
 from callsheet.viewer.display import one_line
 from callsheet.viewer.stored_runs import StoredRun
 
@@ -68,6 +68,8 @@ def run_status(run: RunSummary) -> Status:
         return Status("crashed", "Its process ended in the middle of it.", run.updated)
     if run.status == "waiting" and not run.pending:
         return Status("ready", "Nothing is left to decide. It goes on when it is resumed.")
+    if run.reason and run.reason.startswith(QUEUED):
+        return Status("queued", f"It is {run.reason}.")
     if run.status == "stopped":
         return Status("stopped", f"Stopped: {run.reason}." if run.reason else "")
     return Status(run.status)

@@ -8,7 +8,7 @@ const BADGES = {
   done: ["green", "The run came to its end. Some of its calls may have failed."],
   stopped: ["grey", "A person, a limit or an error ended the run early. It can be resumed."],
   crashed: ["red", "The run's process ended in the middle of it. Resume it or stop it."],
-  queued: ["grey", "The model asked for the call, and its turn has not come."],
+  queued: ["grey", "A call whose turn has not come, or a run that waits for a fleet's worker."],
   "needs approval": ["amber", "The call runs only if a person approves it."],
   approved: ["green", "A person approved the call."],
   edited: ["blue", "A reviewer changed the call's arguments."],

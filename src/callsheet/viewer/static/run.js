@@ -21,7 +21,7 @@ import { marksOf } from "./runs.js";
 import { waterfallOf } from "./waterfall.js";
 
 const VIEWS = { "": "Waterfall", conversation: "Conversation" };
-const STOPPABLE = ["running", "waiting", "ready"]; // a crashed run has its own card for that
+const STOPPABLE = ["running", "waiting", "ready", "queued"]; // a crashed run has a card for that
 
 export function runView({ id, view = "", page: asked }) {
   const [element, top, list, stop] = [
