@@ -81,6 +81,8 @@ class RepairedArguments:
     def _visit_object(self, value: JsonObject, shape: JsonObject, path: Path) -> JsonObject:
         properties, required = shape.get("properties", {}), shape.get("required", ())
         closed = (self._nested or not path) and is_closed(shape)
+        if self._nested and shape.get("properties") == {}:  # a class whose fields are all hidden
+            closed = not shape.get("additionalProperties")
         kept = {}
         for key, item in value.items():
             here = (*path, key)
