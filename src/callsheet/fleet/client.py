@@ -229,5 +229,15 @@ class Fleet:
                 await self._queue.wake(run_id)
 
 
+def agent_of(fleet: Fleet) -> Agent:
+    """The agent behind a fleet, for the chat app."""
+    return fleet._agent
+
+
+async def wake(fleet: Fleet, run_id: str, deps: Any) -> None:
+    """Have a worker act on what is in a run's journal. Unlike `resume`, this undoes no stop."""
+    await fleet._hand_to_a_worker(Order(run_id, submission.encode_deps(deps)))
+
+
 def _id_of(run: Run | str) -> str:
     return run.id if isinstance(run, Run) else check_run_id(run)

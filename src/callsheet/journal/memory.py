@@ -9,6 +9,7 @@ from callsheet.journal.records import News, Record
 from callsheet.journal.state import RunState
 from callsheet.journal.storage import (
     Claim,
+    Extent,
     Journal,
     Judge,
     Lease,
@@ -62,6 +63,10 @@ class MemoryStorage:
 
     async def load(self, run_id: str) -> Journal | None:
         return await self.read(run_id)
+
+    async def extents(self, run_ids: Sequence[str]) -> dict[str, Extent]:
+        lengths = {run_id: len(self._journals.get(run_id, ())) for run_id in run_ids}
+        return {run: Extent(n, run in self._leased) for run, n in lengths.items() if n}
 
     def watch(self, run_id: str, callback: Callable[[], None] | None) -> None:
         if callback:

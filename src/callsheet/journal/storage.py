@@ -53,6 +53,13 @@ class Journal:
 Judge: TypeAlias = Callable[[Journal], News | None]
 
 
+class Extent(NamedTuple):
+    """How many records a run has, and whether some process holds its lease."""
+
+    length: int
+    is_running: bool
+
+
 class Claim(NamedTuple):
     """The call that has a `once=` key. Its own journal says what became of it.
 
@@ -118,6 +125,10 @@ class Storage(Protocol):
 
     async def load(self, run_id: str) -> Journal | None:
         """Like `read`, but from the run's checkpoint on, if it has one."""
+        ...
+
+    async def extents(self, run_ids: Sequence[str]) -> dict[str, Extent]:
+        """The extent of each of the runs that exists, without reading any record."""
         ...
 
     def watch(self, run_id: str, callback: Callable[[], None] | None) -> None:

@@ -45,7 +45,7 @@ async def load_or_create(
 async def submit(host: Host, conversation: Conversation, submission: Submission) -> None:
     """Record what is new in a request, and wake the run. All of it is checked before any is."""
     labels = conversation.state.labels
-    prompt = _new_prompt(conversation, submission)
+    prompt = await _new_prompt(conversation, submission)
     results = _awaited_results(conversation, submission)
     decisions = [(each, *await _authorize(conversation, each)) for each in submission.decisions]
     for decision, call, reviewer in decisions:
@@ -65,18 +65,19 @@ async def submit(host: Host, conversation: Conversation, submission: Submission)
         await host.retry(conversation.id, labels)
 
 
-def _new_prompt(conversation: Conversation, submission: Submission) -> Prompt | None:
+async def _new_prompt(conversation: Conversation, submission: Submission) -> Prompt | None:
     """The message to store, unless the journal has it already."""
     if (message := submission.message) is None:
         return None
-    stored = conversation.user_messages()
-    if message.id not in stored:
+    if (stored := await conversation.find_message(message.id)) is None:
         if len(conversation.state.inbox) >= bodies.MAX_UNREAD_MESSAGES:
             raise HTTPException(429, "Too many messages are waiting for an answer. Try later.")
         return message.prompt()
-    if message.is_edit_of(stored[message.id].prompt):
+    if message.is_edit_of(stored.prompt):
         raise HTTPException(409, "A message cannot be changed. Send a new one.")
-    is_answered = message.id != list(stored)[-1] or conversation.status in ("done", "waiting")
+    last = await conversation.last_message()
+    is_last = last is not None and last.id == stored.id
+    is_answered = not is_last or conversation.status in ("done", "waiting")
     if submission.is_retry and is_answered:
         raise HTTPException(409, "An answer cannot be replaced. Send a new message.")
     return None

@@ -1,16 +1,17 @@
 """The AG-UI protocol: its run input, its messages and its events.
 
-A stream begins with a snapshot of the history, which is how a client gets what it missed.
+A client that has missed something is first sent a snapshot of the history, as the protocol has no
+other way to correct a message.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Literal
 
 from callsheet.messages import Image, Part
 from callsheet.text import JsonObject
 from callsheet.web import bodies
 from callsheet.web.bodies import Body, BrowserResult, Decision, LastMessage, Submission
-from callsheet.web.conversation import FAILED, Conversation, ShownCall, UserMessage
+from callsheet.web.conversation import FAILED, Conversation, ShownCall, Step, UserMessage
 from callsheet.web.cursor import (
     CallChanged,
     Change,
@@ -63,10 +64,15 @@ class _Content(Body):
         return "\n\n".join(part.text for part in self.parts if part.type == "text")
 
 
+class _Call(Body):
+    id: str
+
+
 class _Message(Body):
     id: str
     role: str
     content: Any = None  # its shape depends on the role
+    tool_calls: list[_Call] | None = None
     tool_call_id: str | None = None
     error: str | None = None
 
@@ -108,7 +114,7 @@ class RunInput(Body):
         )
         return Submission(self.thread_id, message, decisions, results)
 
-    def encoder(self, conversation: Conversation) -> "EventStream":
+    async def encoder(self, conversation: Conversation) -> "EventStream":
         return EventStream(conversation, self)
 
 
@@ -130,9 +136,15 @@ class EventStream:
         self._open_calls: list[str] = []  # those whose arguments are being written
         self._reasoned_at: int | None = None  # the position of the last reasoning sent
         self._said: set[str] | None = None  # the user's messages that the client has
+        if _is_up_to_date(conversation, request.messages):
+            self._said = {request.messages[-1].id}
 
     def begin(self) -> Iterator[JsonObject]:
         yield {"type": "RUN_STARTED", **self._ids}
+
+    async def prepare(self) -> None:
+        if self._said is None:
+            await self._conversation.read_archive()
 
     def update(self) -> Iterator[JsonObject]:
         if self._said is None:
@@ -179,7 +191,9 @@ class EventStream:
 
     def _snapshot(self) -> JsonObject:
         conversation, position = self._conversation, self._cursor.position
-        messages = messages_of(conversation, position)
+        entries = conversation.entries()
+        sent = (e for e in entries if isinstance(e, UserMessage) or e.position < position)
+        messages = messages_of(conversation, sent)
         self._said = {message["id"] for message in messages}
         draft = conversation.follower.live.drafts.get(position)
         if self._reasoned_at == position or (draft and draft.reasoning):
@@ -255,14 +269,35 @@ class EventStream:
         return {"messageId": f"{'reply' if kind == 'text' else kind}-{self._cursor.position}"}
 
 
-def messages_of(conversation: Conversation, before: int | None = None) -> list[JsonObject]:
-    """The history, without the replies from the position `before` on."""
+def _is_up_to_date(conversation: Conversation, held: list[_Message]) -> bool:
+    """Whether a client has seen the last answer whole, and adds only a new text to it."""
+    state, position = conversation.state, len(conversation.state.transcript) - 1
+    if len(held) < 2 or position < 0 or conversation.status == "running" or state.inbox:
+        return False
+    answer, question, last = held[-2], held[-1], conversation.entry_at(position)
+    calls = {call.id for message in held for call in message.tool_calls or ()}
+    unanswered = calls - {message.tool_call_id for message in held}
+    return (
+        isinstance(last, Step)
+        and not last.reply.calls
+        and (answer.id, answer.content) == (f"reply-{position}", last.reply.text)
+        and unanswered == {call.id for call in state.open_calls()}
+        # A snapshot puts a link in place of an upload, which would otherwise be sent every time.
+        and (question.role, type(question.content)) == ("user", str)
+        and question.id not in state.message_ids
+    )
+
+
+def messages_of(
+    conversation: Conversation, entries: Iterable[UserMessage | Step]
+) -> list[JsonObject]:
+    """The history, as the messages that the streams have built in the client."""
     messages: list[JsonObject] = []
-    for entry in conversation.entries():
+    for entry in entries:
         if isinstance(entry, UserMessage):
             content = _user_content(conversation, entry)
             messages.append({"id": entry.id, "role": "user", "content": content})
-        elif before is None or entry.position < before:
+        else:
             calls = [conversation.show(call) for call in conversation.calls_of(entry)]
             reply: JsonObject = {"id": f"reply-{entry.position}", "role": "assistant"}
             if entry.reply.text:

@@ -3,7 +3,7 @@
 A stream is one assistant message: all that the model does between two of the user's messages.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Literal
 
 from pydantic import Field
@@ -88,12 +88,12 @@ class ChatRequest(Body):
         decisions = [bodies.validated(Decision, part.approval) for part in answered]
         return Submission(self.id, None, decisions, results)
 
-    def encoder(self, conversation: Conversation) -> "MessageStream":
+    async def encoder(self, conversation: Conversation) -> "MessageStream":
         subject = self.subject
         if subject.role == "user":
             return MessageStream(conversation, subject.id)
         question = subject.id.removesuffix(_ANSWER)
-        if question not in conversation.user_messages():
+        if not await conversation.find_message(question):
             raise HTTPException(400, "The last message is neither the user's nor the server's.")
         steps = sum(part.type == "step-start" for part in subject.parts)
         return MessageStream(conversation, question, steps_held=steps)
@@ -123,8 +123,10 @@ class MessageStream:
     def begin(self) -> Iterator[JsonObject]:
         yield {"type": "start", "messageId": self._question + _ANSWER}
 
+    async def prepare(self) -> None:
+        self._cursor = self._cursor or await self._find_answer()
+
     def update(self) -> Iterator[JsonObject]:
-        self._cursor = self._cursor or self._find_answer()
         for change in self._cursor.changes() if self._cursor else ():
             yield from self._chunks(change)
 
@@ -146,10 +148,10 @@ class MessageStream:
     def fail(self) -> Iterator[JsonObject]:
         yield {"type": "error", "errorText": FAILED}
 
-    def _find_answer(self) -> Cursor | None:
+    async def _find_answer(self) -> Cursor | None:
         """A cursor after what the client holds, once the run has read the question."""
         conversation = self._conversation
-        question = conversation.user_messages().get(self._question)
+        question = await conversation.find_message(self._question)
         if question is None or question.position is None:
             return None
         held: list[Step] = []
@@ -219,10 +221,12 @@ class MessageStream:
             self._open = None
 
 
-def messages_of(conversation: Conversation) -> list[JsonObject]:
+def messages_of(
+    conversation: Conversation, entries: Iterable[UserMessage | Step]
+) -> list[JsonObject]:
     """The history, as the `UIMessage`s that the streams have built in the client."""
     messages: list[JsonObject] = []
-    for entry in conversation.entries():
+    for entry in entries:
         if isinstance(entry, UserMessage):
             parts = list(_user_parts(conversation, entry))
             messages.append({"id": entry.id, "role": "user", "parts": parts})

@@ -1,6 +1,7 @@
 """`ChatApp`: the routes, and the one check of who is calling that stands before them all."""
 
 import re
+import sys
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Mapping
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
@@ -63,7 +64,8 @@ class ChatApp:
             `Fleet`, whose workers advance them.
         identify: Gives the labels of a request's caller, or `None` to refuse it. A conversation
             gets the labels of whoever begins it. A caller reaches those that have all of theirs.
-        deps: Builds a run's deps from its labels, each time that it is taken up.
+        deps: Builds a run's deps from its labels, each time that it is taken up. With a `Fleet`
+            it gives a small JSON value, for the workers' factory.
         may_decide: Given `(request, run, call)`, whether the caller may approve or deny the call:
             `True`, or their name for the record. Without it, nobody may.
         browser_tools: The names of the tools that raise `Pending` for the browser to give their
@@ -157,7 +159,7 @@ class ChatApp:
         submission = body.submission()
         conversation = self._conversation(caller, submission.conversation_id)
         await actions.load_or_create(self._host, conversation, caller.labels, submission)
-        encoder = body.encoder(conversation)  # first, so that it sees all that the request causes
+        encoder = await body.encoder(conversation)  # first, to see all that the request causes
         await actions.submit(self._host, conversation, submission)
         return streams.respond(self._host, conversation, encoder)
 
@@ -165,23 +167,30 @@ class ChatApp:
         """Replay the last answer even if it is whole, since the client may have missed its end."""
         with suppress(NotFound):  # the SDK also asks about a chat that has not begun
             conversation = await self._load(caller)
-            if questions := list(conversation.user_messages()):
-                encoder = ai_sdk.MessageStream(conversation, questions[-1])
+            if question := await conversation.last_message():
+                encoder = ai_sdk.MessageStream(conversation, question.id)
                 return streams.respond(self._host, conversation, encoder)
         return Response(status_code=204)
 
     async def _messages(self, caller: _Caller) -> Response:
-        wanted = caller.request.query_params.get("format", "ai-sdk")
+        query = caller.request.query_params
+        wanted, limit = query.get("format", "ai-sdk"), query.get("limit")
         if wanted not in ("ai-sdk", "ag-ui"):
             raise HTTPException(400, "format is ai-sdk or ag-ui.")
-        conversation = await self._load(caller)
+        if limit is not None and not re.fullmatch("[1-9][0-9]{0,8}", limit):
+            raise HTTPException(400, "limit is a number of the user's messages, 1 or more.")
+        conversation, before = await self._load(caller), None
+        if query.get("before") and not (before := await conversation.find_message(query["before"])):
+            raise HTTPException(400, "before is the id of one of the user's messages.")
+        page = await conversation.page(int(limit) if limit else None, before)
         await conversation.ask_who_decides()
-        messages = ag_ui.messages_of if wanted == "ag-ui" else ai_sdk.messages_of
-        return _json({"status": conversation.status, "messages": messages(conversation)})
+        messages_of = ag_ui.messages_of if wanted == "ag-ui" else ai_sdk.messages_of
+        messages = messages_of(conversation, page.entries)
+        return _json({"status": conversation.status, "messages": messages, "next": page.next})
 
     async def _file(self, caller: _Caller) -> Response:
         request, conversation = caller.request, await self._load(caller)
-        message = conversation.user_messages().get(request.query_params.get("message", ""))
+        message = await conversation.find_message(request.query_params.get("message", ""))
         parts = dict(enumerate(message.prompt.parts if message else ()))
         file = parts.get(request.path_params["index"], "")
         if isinstance(file, str):
@@ -199,10 +208,10 @@ class ChatApp:
         if text and len(text) > _QUERY_CHARS:
             raise HTTPException(400, f"text may have at most {_QUERY_CHARS:,} characters.")
         runs, following = await self._page(caller, text=text)
-        return _json({"conversations": list(map(_listed, runs)), "next": following})
+        return _json({"conversations": list(map(self._listed, runs)), "next": following})
 
     async def _approvals(self, caller: _Caller) -> Response:
-        runs, following = await self._page(caller, has_pending=True)
+        runs, following = await self._page(caller, waits_for="approval")
         approvals: list[JsonObject] = []
         for run in runs:
             with suppress(NotFound):  # it has just been deleted
@@ -211,7 +220,7 @@ class ChatApp:
                 approvals += [
                     {
                         "id": call.approval_id,
-                        "conversation": _listed(run),
+                        "conversation": self._listed(run),
                         "tool": call.name,
                         "arguments": call.arguments,
                         "reason": call.reason,
@@ -240,6 +249,18 @@ class ChatApp:
         matching = RunFilter(before=before, labels=caller.labels, **wanted)
         runs = await self._host.store.runs(matching, _PAGE + 1)
         return runs[:_PAGE], runs[_PAGE - 1].id if len(runs) > _PAGE else None
+
+    def _listed(self, run: RunSummary) -> JsonObject:
+        is_running = self._host.will_go_on(run)
+        return {
+            "id": run.id,
+            "title": run.prompt,
+            "status": "running" if is_running else shown_status(run.status, run.reason),
+            "pending": run.pending,
+            "created": run.created,
+            "updated": run.updated,
+            "labels": {name: value for name, value in run.labels.items() if name != APP_LABEL},
+        }
 
     async def _load(self, caller: _Caller, run_id: str | None = None) -> Conversation:
         conversation = self._conversation(caller, run_id or caller.request.path_params["id"])
@@ -273,19 +294,13 @@ class ChatApp:
 def _host_for(agent: "Agent | Fleet", labels: Labels, deps: Callable[[Labels], Any] | None) -> Host:
     if isinstance(agent, Agent):
         return InProcess(agent, labels, deps)
+    if "callsheet.fleet" in sys.modules:  # whoever has a fleet has imported it, and Temporal
+        from callsheet.fleet import Fleet
+        from callsheet.web.fleet_host import OnFleet
+
+        if isinstance(agent, Fleet):
+            return OnFleet(agent, labels, deps)
     raise UsageError(f"ChatApp takes an Agent or a Fleet, not a {type(agent).__name__}.")
-
-
-def _listed(run: RunSummary) -> JsonObject:
-    return {
-        "id": run.id,
-        "title": run.prompt,
-        "status": "running" if run.crashed else shown_status(run.status, run.reason),
-        "pending": run.pending,
-        "created": run.created,
-        "updated": run.updated,
-        "labels": {name: value for name, value in run.labels.items() if name != APP_LABEL},
-    }
 
 
 def _json(body: JsonObject, status: int = 200) -> Response:

@@ -4,11 +4,12 @@ That leaves out the instructions, the runtime's own messages to the model, the t
 unmasked values, and the calls inside a script or a sub-agent unless they have to wait.
 """
 
-from collections.abc import Awaitable, Callable, Collection, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Iterator
 from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias
 from urllib.parse import quote
 
+from callsheet.concurrency.threads import in_thread
 from callsheet.journal.calls import CallState, Phase, stored_content
 from callsheet.journal.state import RunState
 from callsheet.messages import File, Prompt, Reply
@@ -31,6 +32,8 @@ CallStatus: TypeAlias = Literal[
 ]
 
 FAILED = "The assistant could not finish its answer. Try again."
+
+_UNSENT = "message-"  # begins the id of a prompt that was given to `resume`, and so has none
 
 _ERRORS: dict[CallStatus, str] = {
     "error": "The call failed.",
@@ -55,6 +58,14 @@ class Step:
 
     position: int
     reply: Reply
+
+
+@dataclass(frozen=True, slots=True)
+class Page:
+    """A part of the history, and the id of its first message if there is more before that."""
+
+    entries: list[UserMessage | Step]
+    next: str | None
 
 
 @dataclass(frozen=True, slots=True)
@@ -134,18 +145,57 @@ class Conversation:
         if isinstance(message, Reply):
             return Step(position, message)
         if isinstance(message, Prompt) and message.origins is None:
-            message_id = self.state.prompt_ids.get(position) or f"message-{position}"
+            message_id = self.state.prompt_ids.get(position) or f"{_UNSENT}{position}"
             return UserMessage(message_id, message, position)
         return None
 
-    def entries(self) -> Iterator[UserMessage | Step]:
-        """The whole conversation, in order, ending with the messages that are still unread."""
-        yield from filter(None, map(self.entry_at, range(len(self.state.transcript))))
-        for message_id, prompt in self.state.inbox.items():
-            yield UserMessage(message_id, prompt, None)
+    def entries(self, start: int = 0, end: int | None = None) -> Iterator[UserMessage | Step]:
+        """Those between two positions. With no `end`, the messages that are unread come last."""
+        positions = range(len(self.state.transcript))[start:end]
+        yield from filter(None, map(self.entry_at, positions))
+        if end is None:
+            yield from self._unread()
 
-    def user_messages(self) -> dict[str, UserMessage]:
-        return {entry.id: entry for entry in self.entries() if isinstance(entry, UserMessage)}
+    async def read_archive(self) -> None:
+        """Fetch what lies before the run's checkpoint, or its first use would block the server."""
+        if self.state.transcript.offset:
+            await in_thread(self.state.transcript.older)
+
+    async def latest_messages(self) -> AsyncIterator[UserMessage]:
+        """The user's messages, newest first. Only as much of the history is read as is taken."""
+        unread, length = self._unread(), len(self.state.transcript)
+        for message in reversed(unread):
+            yield message
+        for position in reversed(range(length)):
+            if position == self.state.transcript.offset - 1:
+                await self.read_archive()
+            if isinstance(entry := self.entry_at(position), UserMessage):
+                yield entry
+
+    async def find_message(self, message_id: str) -> UserMessage | None:
+        if message_id in self.state.message_ids or message_id.startswith(_UNSENT):
+            async for message in self.latest_messages():
+                if message.id == message_id:
+                    return message
+        return None
+
+    async def last_message(self) -> UserMessage | None:
+        return await anext(self.latest_messages(), None)
+
+    async def page(self, limit: int | None, before: UserMessage | None) -> Page:
+        """The user's last `limit` messages before one, with their answers."""
+        end = len(self.state.transcript)
+        if before and before.position is not None:
+            end = before.position
+        first, count = None, 0
+        async for message in self.latest_messages():
+            count += message.position is not None and message.position < end
+            if count == limit:
+                first = message
+                break
+        start = (first and first.position) or 0
+        entries = list(self.entries(start, end if before else None))
+        return Page(entries, first.id if first and start else None)
 
     def calls_of(self, step: Step) -> Iterator[CallState]:
         """A reply's calls. Those of a `history` that the run was given are not its own."""
@@ -201,6 +251,9 @@ class Conversation:
         for index, part in enumerate(message.prompt.parts):
             path = f"{self._url}/files/{index}?message={quote(message.id, safe='')}"
             yield part if isinstance(part, str) else (part, path)
+
+    def _unread(self) -> list[UserMessage]:
+        return [UserMessage(key, prompt, None) for key, prompt in self.state.inbox.items()]
 
     def _held(self) -> list[CallState]:
         return [call for call in self.state.pending if call.phase is Phase.AWAITING_APPROVAL]

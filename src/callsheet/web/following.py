@@ -1,15 +1,14 @@
 """One request's hold on the latest state of a run, whichever process advances it."""
 
 import asyncio
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 
 from callsheet.journal.records import Record
 from callsheet.journal.state import RunState
+from callsheet.journal.storage import Extent
 from callsheet.web.hosts import Host, Labels
 
 KEEP_ALIVE_SECONDS = 15.0
-
-_FIRST_PAUSE, _LONGEST_PAUSE = 0.05, 0.5
 
 
 class NotFound(Exception):
@@ -33,22 +32,23 @@ class Follower:
         self._caller = caller
         self._failures = self.live.failures
         self._changed = self.live.changed
-        self._records: list[Record] = []
-        self._pause = _FIRST_PAUSE
+        self._extent = Extent(0, is_running=False)  # as it was read
+        self._last: Record | None = None
 
     async def load(self) -> None:
         """Read the journal, and wake the run if it has work that nobody is doing."""
         live = self.live
         self._changed, was_advancing = live.changed, live.is_advancing
-        is_running = await self._read()
+        await self._read()
         self._use(self._recorded)
-        self.is_active = is_running or was_advancing or live.is_advancing or self._changed.is_set()
+        is_advancing = was_advancing or live.is_advancing or self._changed.is_set()
+        self.is_active = self._extent.is_running or is_advancing
         self.is_stuck = False
-        if not self.is_active and self._host.is_due(self.state, self._records):
+        if not self.is_active and self._host.is_due(self.state):
             self.is_stuck = live.failures > self._failures
             self.is_active = not self.is_stuck
             if self.is_active:
-                self._host.wake(self.run_id, self.state.labels)
+                self._host.attend_to(self.run_id, self.state)
 
     async def refresh(self) -> None:
         """As `load`, but with no query while this process has the run."""
@@ -60,10 +60,11 @@ class Follower:
 
     async def wait(self) -> None:
         """Return when the run may have changed. Only a poll shows what another process does."""
-        seconds = KEEP_ALIVE_SECONDS if self.live.is_advancing else self._pause
-        self._pause = min(2 * self._pause, _LONGEST_PAUSE)
-        with suppress(TimeoutError):
-            async with asyncio.timeout(seconds):
+        with suppress(TimeoutError), ExitStack() as stack:
+            if not self.live.is_advancing:
+                poller = self._host.poller
+                stack.enter_context(poller.watching(self.run_id, self._extent, self.live.notify))
+            async with asyncio.timeout(KEEP_ALIVE_SECONDS):
                 await self._changed.wait()
 
     def _use(self, state: RunState) -> None:
@@ -71,18 +72,18 @@ class Follower:
             raise NotFound
         self.state = state
 
-    async def _read(self) -> bool:
-        """Fold in the new records, and say whether some process holds the run."""
-        # One record is read again, since a database that crashes can lose the last unsynced ones.
-        known = self._records
-        journal = await self._host.store.read(self.run_id, max(len(known) - 1, 0))
-        if known and not (journal and journal.records[0].at == known[-1].at):
-            self._recorded, self._records = RunState(), []
-            return await self._read()
-        if journal is None:
+    async def _read(self) -> None:
+        """Fold in the new records. The first read begins at the run's checkpoint."""
+        store, last = self._host.store, self._last
+        # One record is read again: a database that crashes can lose the last unsynced ones, and
+        # a deleted run's id can become someone else's.
+        journal = await store.read(self.run_id, self._extent.length - 1) if last else None
+        if last and journal and journal.records[0].at == last.at:
+            for record in journal.records[1:]:
+                self._recorded.apply(record)
+        elif journal := await store.load(self.run_id):
+            self._recorded = journal.state
+        else:
             raise NotFound
-        for record in journal.records[1:] if known else journal.records:
-            self._recorded.apply(record)
-            self._records.append(record)
-            self._pause = _FIRST_PAUSE
-        return journal.is_running
+        self._extent = Extent(journal.end, journal.is_running)
+        self._last = journal.records[-1] if journal.records else None

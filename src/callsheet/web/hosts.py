@@ -7,28 +7,28 @@ import math
 import time
 import traceback
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Coroutine, Sequence
+from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from dataclasses import replace
-from itertools import takewhile
 from typing import Any, TypeAlias
 from weakref import WeakValueDictionary
 
 from callsheet.agent import Agent, runner_of
 from callsheet.concurrency.callbacks import call_slow
 from callsheet.errors import RunBusy, UsageError
-from callsheet.journal.records import News, Record, Resumed, StopRequested
+from callsheet.journal.records import Resumed
 from callsheet.journal.state import RunState
-from callsheet.journal.summary import RunFilter
+from callsheet.journal.summary import RunFilter, RunSummary
 from callsheet.policy.scrub.scrubber import ScrubberChain
 from callsheet.runtime.loop import STOPPED
 from callsheet.runtime.session import Session
 from callsheet.text import printable
 from callsheet.web.live import LiveRun
+from callsheet.web.polling import Poller
 
 Labels: TypeAlias = dict[str, str]
 
-SWEEP_SECONDS = 2.0
+SWEEP_SECONDS = 1.0
 SHUTDOWN_SECONDS = 10.0
 
 _RETRY_SECONDS = 60.0
@@ -46,11 +46,13 @@ class Host(ABC):
         if self.runner.store is None:
             raise UsageError("A chat keeps its history in a store. Give the agent a `store=`.")
         self.store = self.runner.store
+        self.poller = Poller(self.store)
         self._deps = deps
         self._live: WeakValueDictionary[str, LiveRun] = WeakValueDictionary()
         self._tasks: set[asyncio.Task[None]] = set()
         self._sweeper: asyncio.Task[None] | None = None
         self._skipped: dict[str, float] = {}  # the runs that sweeps leave alone, and until when
+        self._listed: set[str] | None = None  # by the last sweep
         self._is_closing = False
 
     @abstractmethod
@@ -62,8 +64,16 @@ class Host(ABC):
         """Have a run end as stopped."""
 
     @abstractmethod
-    def is_due(self, state: RunState, records: Sequence[Record]) -> bool:
+    def is_due(self, state: RunState) -> bool:
         """Whether a run that no process holds has work to do."""
+
+    @abstractmethod
+    def will_go_on(self, run: RunSummary) -> bool:
+        """Whether a run that is listed as stopped only waits for a process."""
+
+    @abstractmethod
+    def attend_to(self, run_id: str, state: RunState) -> None:
+        """Wake a run that may have work to do, and that nobody was found to be advancing."""
 
     @abstractmethod
     async def _advance(self, run_id: str, labels: Labels, live: LiveRun) -> None:
@@ -108,6 +118,9 @@ class Host(ABC):
         masked = ScrubberChain(self.runner.config.scrubbers).text(trace)
         logging.getLogger("callsheet").error("%s\n%s", printable(what), printable(masked))
 
+    def _skip(self, run_id: str, seconds: float = _RETRY_SECONDS) -> None:
+        self._skipped[run_id] = time.monotonic() + seconds
+
     async def _deps_for(self, labels: Labels) -> Any:
         return await call_slow(self._deps, dict(labels)) if self._deps else None
 
@@ -121,7 +134,7 @@ class Host(ABC):
                     pass  # whoever has the run reads its news
                 except Exception as error:
                     live.failures += 1
-                    self._skipped[run_id] = time.monotonic() + _RETRY_SECONDS
+                    self._skip(run_id)
                     self.log_failure(f"Conversation {run_id} failed.", error)
         finally:
             live.is_advancing = False
@@ -146,16 +159,19 @@ class Host(ABC):
         listed = dict.fromkeys(await self._unattended(limit))
         now = time.monotonic()
         self._skipped = {run: t for run, t in self._skipped.items() if run in listed and t > now}
+        # The server that stored some news is about to take its run, and only there can the reply
+        # stream. So, except at the start, a run is left alone until two sweeps have listed it.
+        earlier, self._listed = self._listed, set(listed)
         for run_id in listed:
-            if run_id in self._skipped or self.live(run_id).is_advancing:
+            is_new = earlier is not None and run_id not in earlier
+            if is_new or run_id in self._skipped or self.live(run_id).is_advancing:
                 continue
-            journal = await self.store.read(run_id)
+            journal = await self.store.load(run_id)
             if journal and not journal.is_running:
-                labels = RunState(journal.records[:1]).labels
-                if self.labels.items() <= labels.items():
-                    self.wake(run_id, labels)
+                if self.labels.items() <= journal.state.labels.items():
+                    self.attend_to(run_id, journal.state)
                 else:
-                    self._skipped[run_id] = math.inf  # it belongs to another agent
+                    self._skip(run_id, math.inf)  # it belongs to another agent
 
     async def _unattended(self, limit: int) -> list[str]:
         return await self.store.decided(limit, any_status=True)
@@ -174,15 +190,20 @@ class InProcess(Host):
     async def stop(self, run_id: str) -> None:
         await self.agent.astop(run_id)
 
-    def is_due(self, state: RunState, records: Sequence[Record]) -> bool:
-        news = takewhile(lambda record: isinstance(record, News), reversed(records))
-        if state.ended is None or any(not isinstance(each, StopRequested) for each in news):
+    def is_due(self, state: RunState) -> bool:
+        if state.ended is None or state.has_new_input:
             return True
         if state.ended.status == "stopped":
             # After a failure or a limit, only something that came later is a reason to go on.
             return state.ended.reason == STOPPED and state.spoke_since_stop and bool(state.inbox)
         now = time.time()
         return bool(state.inbox) or any((call.deadline or now) < now for call in state.pending)
+
+    def will_go_on(self, run: RunSummary) -> bool:
+        return run.crashed
+
+    def attend_to(self, run_id: str, state: RunState) -> None:
+        self.wake(run_id, state.labels)
 
     async def _advance(self, run_id: str, labels: Labels, live: LiveRun) -> None:
         view, deps = await self.runner.config.view(), await self._deps_for(labels)
@@ -201,7 +222,7 @@ class InProcess(Host):
 
     async def _advance_held(self, session: Session) -> None:
         # Asked under the lease, or a wake that came late could undo a stop.
-        ended, is_due = session.state.ended, self.is_due(session.state, session.lease.records)
+        ended, is_due = session.state.ended, self.is_due(session.state)
         if ended and ended.status != "waiting" and not is_due:
             session.record(replace(ended))  # any write marks the run's news as seen
             return

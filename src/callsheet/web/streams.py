@@ -26,6 +26,10 @@ class Encoder(Protocol):
 
     def begin(self) -> Iterator[JsonObject]: ...
 
+    async def prepare(self) -> None:
+        """Read what the next `update` needs of the history."""
+        ...
+
     def update(self) -> Iterator[JsonObject]:
         """The events for what has changed in the conversation."""
         ...
@@ -56,6 +60,7 @@ async def _frames(host: Host, conversation: Conversation, encoder: Encoder) -> A
         yield _framed(encoder.begin())
         while True:
             await follower.refresh()
+            await encoder.prepare()
             await conversation.ask_who_decides()
             frames = _framed(encoder.update())
             if encoder.is_complete or not follower.is_active:

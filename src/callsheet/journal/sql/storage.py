@@ -20,6 +20,7 @@ from callsheet.journal.sql.reading import Reader, Stored, is_checkpoint_due
 from callsheet.journal.sql.watcher import Watcher
 from callsheet.journal.storage import (
     Claim,
+    Extent,
     Journal,
     Judge,
     Lease,
@@ -70,6 +71,9 @@ class SQLStorage:
 
     async def load(self, run_id: str) -> Journal | None:
         return await self._reader.load(check_run_id(run_id))
+
+    async def extents(self, run_ids: Sequence[str]) -> dict[str, Extent]:
+        return await self.off_loop(self._extents, run_ids)
 
     def watch(self, run_id: str, callback: Callable[[], None] | None) -> None:
         self._watcher.watch(run_id, callback)
@@ -152,6 +156,11 @@ class SQLStorage:
                     return False
             tables.append(db, run_id, row._replace(decisions=row.decisions + 1), [entry])
         return True
+
+    def _extents(self, run_ids: Sequence[str]) -> dict[str, Extent]:
+        with self.engine.connected() as db:
+            held, lengths = self.engine.held(db, run_ids), tables.lengths(db, run_ids)
+        return {run_id: Extent(length, run_id in held) for run_id, length in lengths.items()}
 
     def _decided(self, limit: int, any_status: bool) -> list[str]:
         with self.engine.connected(create=True) as db:  # a worker asks before there is any run

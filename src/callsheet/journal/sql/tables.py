@@ -50,6 +50,7 @@ FORMAT_2 = (
 # A statement, or a function for what SQL alone cannot do.
 MigrationStep: TypeAlias = str | Callable[[Db], None]
 
+_IDS_PER_QUERY = 500
 _ROWS_PER_INSERT = 400
 _NEWS_PATTERNS = [f'{{"$kind":"{kind.__name__}"%' for kind in get_args(News)]
 _IS_NEWS = " OR ".join(["body LIKE ?"] * len(_NEWS_PATTERNS))
@@ -125,6 +126,16 @@ def run(db: Db, run_id: str) -> RunRow | None:
     query = "SELECT epoch, decisions, seen, tally, length, created FROM runs WHERE id = ?"
     row = db.execute(query, (run_id,)).fetchone()
     return RunRow(*row) if row else None
+
+
+def lengths(db: Db, run_ids: Sequence[str]) -> dict[str, int]:
+    """How many records each of the runs has, for those that exist."""
+    found: dict[str, int] = {}
+    for start in range(0, len(run_ids), _IDS_PER_QUERY):
+        batch = run_ids[start : start + _IDS_PER_QUERY]
+        query = f"SELECT id, length FROM runs WHERE id IN ({', '.join('?' * len(batch))})"
+        found.update(db.execute(query, batch).fetchall())
+    return found
 
 
 def set_epoch(db: Db, run_id: str, epoch: int) -> None:
