@@ -55,6 +55,16 @@ async def test_the_next_owner_gets_every_record_in_order(storage):
     await lease.release()
 
 
+async def test_extents_tell_which_runs_have_grown_or_changed_hands(storage):
+    await keep(storage, "free", r.Began("n"))
+    lease = await hold(storage, "held", r.Began("n"), proposed("a"))
+    asked = ["free", *(f"missing {number}" for number in range(600)), "held"]
+    assert await storage.extents(asked) == {"free": (1, False), "held": (2, True)}
+    await lease.release()
+    await storage.decide("free", lambda _: r.Sent("m", Prompt("Hi")))
+    assert await storage.extents(asked) == {"free": (2, False), "held": (2, False)}
+
+
 async def test_new_and_old_runs_are_not_mistaken_for_each_other(storage):
     await keep(storage, "one", r.Began("n"))
     await keep(storage, "empty")
