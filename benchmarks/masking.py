@@ -18,6 +18,7 @@ MASK = "[REDACTED]"
 SMALL_RESULT = {"id": "A-17", "item": "Desk lamp", "paid": 40, "status": "delivered"}
 # Texts made of nothing but what the rules look for.
 HOSTILE = ["key=", "token='", "<secret>", "--token ", "secrets:{'", "secrets:\n ", "curl -u ", "a@"]
+HOSTILE += ["redis-cli ", 'name="password">']
 HOSTILE_CHARS = 50_000
 
 scrubber = Scrubber()

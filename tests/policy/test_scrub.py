@@ -71,6 +71,11 @@ LEAKS = [
     ('["vault", "--token", "§", "status"]', "0a1b" * 4),
     ("curl -s -u bob:§ https://x.test", "hunter"),
     ("mysql -u root -p§ shop", "hunter"),
+    ("docker login -u bob -p § registry.test", "hunter"),
+    ("redis-cli -a '§' ping now", "hunter"),
+    ("sshpass -p § ssh -p 2222 db", "hunter"),
+    ('<property name="db.password">§</property>', "0a1b" * 4),
+    ("define('DB_PASSWORD', '§');", "0a1b" * 4),
     ("İİİ password=§", "hunter"),
     ("a § b", JWT),
     ("a\n§\nb", PEM),
@@ -120,6 +125,8 @@ HARMLESS = [
     "Pass --password to log in. The --secret flag is gone. Use --password --verbose.",
     "Run login <user> <password> and wait. <Key>photos/a1b2c3.jpg</Key><password></password>",
     "docker run -u 1000:1000 mysql -p 3306:3306",
+    "docker login -p $TOKEN && docker run -p 8080:80; sshpass -e ssh -p 2222 db",
+    '<string name="password">Password</string> rename("password", "field_12")',
     "Set-Cookie is a header. Authorization: approved",
 ]
 

@@ -12,6 +12,7 @@ from callsheet.policy.origin import Provenance
 from callsheet.text import JsonObject, digest
 from callsheet.tools.arguments import as_arguments
 from callsheet.tools.tool import Tool
+from callsheet.tools.wording import quote
 
 _NAMED_PATHS = 5
 
@@ -34,10 +35,11 @@ def taint_reason(tool: Tool, taint: Taint) -> str | None:
 def explained(reason: str, tool: Tool, taint: Taint, provenance: Provenance) -> str:
     """A reason from `taint_reason`, with where each argument came from and how to hold fewer."""
     sentences = [reason]
+    # Paths are quoted, as the model chooses some of their keys, and could word one as a source.
     if provenance.unknown:
-        paths = ", ".join(provenance.unknown[:_NAMED_PATHS])
+        paths = ", ".join(map(quote, provenance.unknown[:_NAMED_PATHS]))
         sentences.append(f"The user did not write its {paths}, and no result vouched for that")
-    if sources := [f"{path} from {source}" for path, source in provenance.sources.items()]:
+    if sources := [f"{quote(path)} from {source}" for path, source in provenance.sources.items()]:
         sentences.append(f"It has {'; '.join(sources)}")
     if provenance.unknown is None:
         sentences.append(_how_to_declare(tool, taint.untrusted or ""))
@@ -47,7 +49,7 @@ def explained(reason: str, tool: Tool, taint: Taint, provenance: Provenance) -> 
 def _how_to_declare(tool: Tool, source: str) -> str:
     """The declarations that would replace the defaults behind a hold."""
     ways = ['effect="read" if the tool only reads'] if tool.options.effect == "write" else []
-    ways += ["origin= for its arguments", f"untrusted=False on {source} if that is safe"]
+    ways += ["origin= for its arguments", "untrusted=False on a tool or Document that is safe"]
     advice = f"To be asked less, declare {', or '.join(ways)}"
     if tool.namespace or "." in source:  # as every tool of an MCP server has
         advice += '. For an MCP server, use trusted="hints" or overrides='

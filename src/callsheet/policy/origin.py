@@ -11,6 +11,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -29,6 +30,9 @@ _EXPLAINED_PATHS = 30
 _EXPLAINED_VALUES = 10  # of one path
 _PATH_CHARS = 60
 _SHORTEST_REFORMATTED = 5  # fewer letters and digits turn up in any result by chance
+# An id, a number or an address inside a longer value. Plain words are in any result by chance.
+_PART = re.compile(r"(?<![\w.@-])(?=[\w.@-]{0,40}[\d@])\w[\w.@-]{3,}\w")
+_EXPLAINED_PARTS = 10  # of one value
 
 _USER = "the user"
 _NOWHERE = "nowhere"
@@ -126,11 +130,20 @@ def _received(state: RunState, call: CallState) -> list[tuple["_Index", int]]:
 
 
 def _source(received: list[tuple["_Index", int]], text: str) -> str:
+    """A URL or a message that nobody gave whole may still carry something out of a result."""
+    if source := _source_of_whole(received, text):
+        return source
+    parts = (part[0] for part in islice(_PART.finditer(text), _EXPLAINED_PARTS))
+    sources = (_source_of_whole(received, part) for part in parts if part != text)
+    return next((f"{each}, in part" for each in sources if each not in (None, _USER)), _NOWHERE)
+
+
+def _source_of_whole(received: list[tuple["_Index", int]], text: str) -> str | None:
     if any(index.knows(Value("", text), before=turn) for index, turn in received):
         return _USER
     # The caller's first, as a sub-agent's results may only echo what it was given.
     sources = (index.source(text, before=turn) for index, turn in reversed(received))
-    return next(filter(None, sources), _NOWHERE)
+    return next(filter(None, sources), None)
 
 
 def _path_of(value: Value) -> str:

@@ -44,7 +44,8 @@ _VALUE_FIELD = (
 )
 # What comes before the name, in those that need it.
 _LABEL = rf"(?i:name|key)(?:{_QUOTE})? ?[:=>] ?(?:{_QUOTE})?[\w./ -]*+\Z"
-_OPENS_PAIR = rf"[\[,]{_BLANK}[\[(]{_BLANK}b?{_QUOTE}\Z"
+_SETTER = "define|setenv|putenv|setProperty|setHeader"
+_OPENS_PAIR = rf"(?:[\[,]{_BLANK}[\[(]|(?:{_SETTER})\(){_BLANK}b?{_QUOTE}\Z"
 _OPENS_TAG = r"<(?:\w+:)?\Z"
 
 # The members of a sensitive object, up to the separator. The first that is nested ends them.
@@ -127,6 +128,8 @@ def _values(text: str, name: str, end: int, before: str) -> Iterator[Span]:
         yield from _quoted_values(text, second_of_pair(kind), _match(_AFTER, text, item.end()))
     elif compiled(_LABEL).search(before, len(before) - LONGEST_NAME):
         yield from _element(kind, compiled(_VALUE_ELEMENT).match(text, end))
+        # As in <property name="password">. A form's label is written the same way.
+        yield from _element(second_of_pair(kind), compiled(_QUOTE + _ELEMENT).match(text, end))
         if field := compiled(_VALUE_FIELD).match(text, end):
             before = text[max(0, field.end() - _LOOKAHEAD) : field.end() - len("value")]
             yield from _assigned(text, kind, _match(_SEPARATOR, text, field.end()), before)

@@ -42,6 +42,11 @@ _BEARER = r"Bearer (?=[\w.~+/-]{0,40}\d)([\w.~+/-]{16,}+=*)"
 _ARGUMENT = r"""(?![$<{])([^\s\\"']+)"""
 _CURL_USER = r"""curl [^\n]{0,200}?(?<= )(?:-u|--user) [\\"']{0,2}[\w.@-]{0,64}+:""" + _ARGUMENT
 _MYSQL_PASSWORD = r"""mysql\w{0,5} [^\n|&;]{0,200}?(?<= )-p[\\"']{0,2}+""" + _ARGUMENT
+# A short flag says nothing by itself, so it counts only after a program that is known to use it so.
+_SHORT_FLAG = r"""{} (?:[^\n|&;]{{0,200}}? )??{} (?!-)[\\"']{{0,2}}+"""
+_DOCKER_PASSWORD = _SHORT_FLAG.format("docker login", "-p") + _ARGUMENT
+_REDIS_PASSWORD = _SHORT_FLAG.format("redis-cli", "-a") + _ARGUMENT
+_SSH_PASSWORD = r"""sshpass -p ?[\\"']{0,2}+""" + _ARGUMENT
 _WEBHOOK = r"hooks\.slack\.com/services/([\w/]{20,})"
 # Each pattern, after a part of it that is quick to look for.
 _EMBEDDED = (
@@ -51,6 +56,9 @@ _EMBEDDED = (
     ("hooks.", _WEBHOOK),
     ("curl ", _CURL_USER),
     ("mysql", _MYSQL_PASSWORD),
+    ("docker login", _DOCKER_PASSWORD),
+    ("redis-cli", _REDIS_PASSWORD),
+    ("sshpass", _SSH_PASSWORD),
 )
 
 _EMAIL = r"(?u:(?<![\w.%+-])[\w.%+-]++@(?:[\w-]{1,63}+\.){1,8}[^\W\d_]{2,24})"
