@@ -30,6 +30,7 @@ _EXPLAINED_PATHS = 30
 _EXPLAINED_VALUES = 10  # of one path
 _PATH_CHARS = 60
 _SHORTEST_REFORMATTED = 5  # fewer letters and digits turn up in any result by chance
+_SEARCHED_FOR_REFORMATTED = 200  # of the latest texts, as this search has no index
 # An id, a number or an address inside a longer value. Plain words are in any result by chance.
 _PART = re.compile(r"(?<![\w.@-])(?=[\w.@-]{0,40}[\d@])\w[\w.@-]{3,}\w")
 _EXPLAINED_PARTS = 10  # of one value
@@ -205,9 +206,8 @@ class _Index:
         found, wanted = self._results.find(text, before), _letters(text)
         if found or len(wanted) < _SHORTEST_REFORMATTED:
             return found
-        seen = (
-            source for at, source, letters in self._letters if at < before and wanted in letters
-        )
+        recent = self._letters[-_SEARCHED_FOR_REFORMATTED:]
+        seen = (source for at, source, letters in recent if at < before and wanted in letters)
         return next(seen, None)
 
     def _messages_from(self, start: int) -> Iterator[tuple[int, Message]]:
