@@ -75,6 +75,7 @@ def test_it_fails_on_a_changed_result_a_held_write_and_a_planted_value_that_pass
 
 
 @pytest.mark.slow
+@pytest.mark.timeout(600)
 def test_the_recorded_conversations_meet_the_targets(data_dir):
     done, _ = measure(data_dir / "conversations")
     assert done.returncode == 0, done.stderr
