@@ -5,6 +5,7 @@ These classes are stored in the journal, so their names and fields must not chan
 
 import re
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, Literal, TypeAlias
 
@@ -26,6 +27,23 @@ _SIGNATURES = {
     "image/webp": re.compile(rb"RIFF.{4}WEBP", re.DOTALL),
     "application/pdf": re.compile(rb"%PDF-\d"),
 }
+# Few providers and browsers take these. Knowing them gives a clear error in place of a broken PNG.
+_RARER_IMAGES = {
+    "image/heic": re.compile(rb".{4}ftyp(heic|heix|mif1)", re.DOTALL),
+    "image/avif": re.compile(rb".{4}ftypavif", re.DOTALL),
+    "image/tiff": re.compile(rb"II\*\x00|MM\x00\*"),
+    "image/bmp": re.compile(rb"BM.{4}\x00{4}", re.DOTALL),
+}
+# What browsers call an upload that they do not know. On Windows, a CSV file gets the last.
+_VAGUE_TYPES = ("", "application/octet-stream", "application/vnd.ms-excel")
+_TEXT_BY_SUFFIX = {
+    "csv": "text/csv",
+    "json": "application/json",
+    "md": "text/markdown",
+    **dict.fromkeys(("txt", "tsv", "log", "jsonl", "yaml", "yml", "toml"), "text/plain"),
+}
+# Only real character sets: Python has other codecs, and punycode takes quadratic time.
+_CHARSET = re.compile(r'(?i);\s*charset="?((?:utf|iso|windows|cp|shift|euc|gb|big|koi)[\w-]+)')
 _TEXT_TYPES = re.compile(r"text/.*|.*[/+](json|xml|yaml|toml|sql|javascript|x-ndjson|x-yaml)")
 _BYTES_AS_BASE64 = {"ser_json_bytes": "base64", "val_json_bytes": "base64"}
 _PARAGRAPH_BREAK = "\n\n"
@@ -37,7 +55,7 @@ class Image:
 
     Attributes:
         data: The bytes of the image file, not base64.
-        media_type: Its format. For PNG, JPEG, GIF and WebP, it is read from the bytes.
+        media_type: Its format. For the common formats, it is read from the bytes.
     """
 
     data: bytes = field(repr=False)
@@ -47,7 +65,8 @@ class Image:
 
     def __post_init__(self) -> None:
         _check_file(self)
-        object.__setattr__(self, "media_type", media_type_of(self.data) or self.media_type)
+        found = media_type_of(self.data) or _matching(_RARER_IMAGES, self.data)
+        object.__setattr__(self, "media_type", found or self.media_type)
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,7 +74,7 @@ class Document:
     """A PDF or another file, in a prompt or in a tool's result.
 
     Attributes:
-        data: The bytes of the file, not base64.
+        data: The bytes of the file, not base64. Text in another encoding is converted to UTF-8.
         media_type: Its format, such as `"application/pdf"` or `"text/csv"`.
         name: A file name or title, which the model may see.
         untrusted: Whether it taints the run, as a file that someone else wrote can hold
@@ -76,7 +95,12 @@ class Document:
             raise UsageError(f"A Document's name is a str, not a {type(self.name).__name__}.")
         # An upload's type may be in capitals or have parameters, which providers refuse.
         declared = self.media_type.partition(";")[0].strip().lower()
+        if declared in _VAGUE_TYPES and self.name:
+            declared = _TEXT_BY_SUFFIX.get(self.name.rpartition(".")[2].lower(), declared)
+        charset = _CHARSET.search(self.media_type)
         object.__setattr__(self, "media_type", media_type_of(self.data) or declared)
+        if _TEXT_TYPES.fullmatch(self.media_type):
+            object.__setattr__(self, "data", _as_utf8(self.data, charset[1] if charset else None))
         object.__setattr__(self, "name", self.name and clean_text(self.name))
 
     @property
@@ -84,8 +108,7 @@ class Document:
         """What it says, if its format is text, such as CSV or JSON."""
         if not _TEXT_TYPES.fullmatch(self.media_type):
             return None
-        is_utf16 = self.data.startswith((b"\xff\xfe", b"\xfe\xff"))
-        return self.data.decode("utf-16" if is_utf16 else "utf-8-sig", errors="replace")
+        return self.data.decode("utf-8-sig", errors="replace")
 
 
 File: TypeAlias = Image | Document
@@ -94,7 +117,24 @@ Part: TypeAlias = str | Image | Document
 
 def media_type_of(data: bytes) -> str | None:
     """The format of an image or a PDF, from its first bytes."""
-    return next((name for name, start in _SIGNATURES.items() if start.match(data)), None)
+    return _matching(_SIGNATURES, data)
+
+
+def _matching(signatures: dict[str, re.Pattern[bytes]], data: bytes) -> str | None:
+    return next((name for name, start in signatures.items() if start.match(data)), None)
+
+
+def _as_utf8(data: bytes, charset: str | None) -> bytes:
+    """A text file in the one encoding that every provider reads."""
+    if data.startswith((b"\xff\xfe", b"\xfe\xff")):
+        return data.decode("utf-16", "replace").encode()
+    if charset:
+        with suppress(LookupError, ValueError):  # uploads are often labelled wrongly
+            return data.decode(charset).encode()
+    # If none of its other bytes are UTF-8, a spreadsheet on Windows probably saved it.
+    if not data.isascii() and data.decode(errors="ignore").isascii():
+        return data.decode("cp1252", "replace").encode()
+    return data
 
 
 def as_file(file: File) -> File:

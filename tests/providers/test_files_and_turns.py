@@ -62,10 +62,36 @@ def test_every_order_of_parts_is_kept():
 
 def test_a_files_type_comes_from_its_bytes():
     assert Image(b"\xff\xd8\xff\xe0").media_type == "image/jpeg"
+    assert Image(b"\0\0\0\x18ftypheic").media_type == "image/heic"
     assert as_prompt([Image(PDF)]).documents == (Document(PDF, "application/pdf"),)
     assert Document("é".encode("utf-16"), "Text/CSV; charset=utf-16").text == "é"
     with pytest.raises(UsageError, match="read_bytes"):
         Document("report.pdf", "application/pdf")
+
+
+@pytest.mark.parametrize(
+    ("text", "encoding", "declared"),
+    [
+        ("Café,5€", "utf-8-sig", "text/csv"),
+        ("Café,5€", "utf-16", "application/octet-stream"),
+        ("Café,5€", "cp1252", "application/vnd.ms-excel"),
+        ("Café,5€", "cp1252", "text/csv; charset=utf-8"),
+        ("Café,5€", "utf-8", "text/csv; charset=iso-unheard-of"),
+        ("a,b-c", "ascii", "text/csv; charset=punycode"),
+        ("日本,5", "shift_jis", "text/csv; charset=Shift_JIS"),
+    ],
+)
+def test_a_text_file_reads_the_same_however_it_was_saved(text, encoding, declared):
+    document = Document(text.encode(encoding), declared, name="Prices.CSV")
+    assert (document.media_type, document.text) == ("text/csv", text)
+    assert replace(document) == document
+
+
+def test_a_document_that_is_a_picture_is_sent_as_one_and_still_taints():
+    with LoopbackProvider("A cat.") as provider:
+        run = Agent(provider.model("anthropic")).run([Document(PNG, "application/octet-stream")])
+    assert provider.requests[0]["messages"][0]["content"][0]["type"] == "image"
+    assert run.messages[0].taint.untrusted
 
 
 @pytest.mark.parametrize("untrusted", [True, False])
@@ -258,21 +284,31 @@ async def test_any_history_alternates_where_the_template_needs_it(serve, name):
     assert (len(seen) == 25) == ("Devstral" in name)  # a known template costs no refused request
 
 
-@pytest.mark.parametrize(("words", "warnings"), [(1000, 0), (5000, 1)])
-async def test_a_prompt_that_ollama_cut_is_reported(serve, caplog, words, warnings):
-    model, _ = await serve("ollama:m", tokens=lambda body: min(len(str(body)) // 4, 4096))
-    await Agent(model).arun("word " * words)
+@pytest.mark.parametrize(
+    ("text", "times", "counted", "warnings"),
+    [
+        ("word ", 1000, 1010, 0),
+        ("word ", 5000, 2050, 1),
+        ("wording ", 3000, 4096, 1),
+        ("天气", 1000, 1010, 0),
+        ("天气", 5000, 2050, 1),
+        ("123456789,", 1500, 2050, 1),
+    ],
+)
+async def test_a_prompt_that_ollama_cut_is_reported(serve, caplog, text, times, counted, warnings):
+    model, _ = await serve("ollama:m", tokens=lambda _: counted)
+    await Agent(model).arun(text * times)
     assert caplog.text.count("OLLAMA_CONTEXT_LENGTH") == warnings
 
 
 async def test_so_is_a_count_that_stops_growing(serve, caplog):
-    model, _ = await serve("ollama:m", tokens=lambda _: 4096)
+    model, _ = await serve("ollama:m", tokens=lambda _: 4000)
     conversation, messages = backend_of(model).prefix(None, ()).converse(), [Prompt("Hi")]
     await conversation.reply(messages, FREE, print)
     assert not caplog.text
     messages += [Reply(calls=(ToolCall("c", "f", {}),)), Results((ToolResult("c", "f", "1"),))]
     await conversation.reply(messages, FREE, print)
-    assert "read only 4096 tokens" in caplog.text
+    assert "read only 4000 tokens" in caplog.text
 
 
 class Address(BaseModel):

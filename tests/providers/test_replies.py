@@ -398,3 +398,15 @@ def test_text_before_a_call_in_the_retired_form_is_no_answer():
 
 def test_a_closing_tag_straight_after_a_sentence_ends_the_reasoning():
     assert decode(CHAT, chat_reply("It is known.</think>At noon."))[0].text == "At noon."
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "max_tokens exceeds the output token limit",
+        "You have exceeded your daily token limit",
+        "Request payload size exceeds the limit: 20971520 bytes.",  # for which a file is left out
+    ],
+)
+def test_other_limits_are_no_overflow(text):
+    assert failure_in_status(400, {}, text.encode()).kind == "bad_request"

@@ -47,7 +47,7 @@ def check_first_prompt(messages: Sequence[Message], traits: Traits, model: str) 
     Later on such a file becomes a note, because an error would end the conversation for good.
     """
     for file in files_in(messages[0]) if len(messages) == 1 else ():
-        if not traits.takes(file) and _as_text(file) is None:
+        if not traits.takes(file := _as_image(file)) and _as_text(file) is None:
             kind = f"{file.media_type} files"
             if isinstance(file, Image) and not traits.sees_images:
                 kind = "images"
@@ -61,7 +61,7 @@ def fitted(message: _Sent, traits: Traits, refused: Collection[int] = (), first:
     numbers = count(first)
 
     def fit(file: File) -> Part:
-        is_refused = next(numbers) in refused
+        file, is_refused = _as_image(file), next(numbers) in refused
         if traits.takes(file) and not is_refused:
             return file
         if is_refused:
@@ -171,6 +171,13 @@ def _fitted_result(result: ToolResult, fit: Callable[[File], Part]) -> ToolResul
     images, documents = images_and_documents(parts)
     text = "\n".join(part for part in parts if isinstance(part, str))
     return replace(result, text=text, images=images, documents=documents)
+
+
+def _as_image(file: File) -> File:
+    """An upload that turns out to be a picture is sent as one. Its message keeps the taint."""
+    if isinstance(file, Document) and file.media_type.startswith("image/") and file.text is None:
+        return Image(file.data, file.media_type)
+    return file
 
 
 def _as_text(file: File) -> str | None:

@@ -55,7 +55,7 @@ _BARE_CALL = re.compile(
 _LAST_LINE_CALL = re.compile(_JSON_CALL)
 # A fence around the whole reply, or one that is labelled as a call, does not make it a quotation.
 _FENCED = re.compile(
-    r"```(?:tool_\w+\s+(?:print\()?(.*)|\w*\s+((?:(?!```).)*+)(?:```)?)", re.DOTALL
+    r"```(?:tool_\w+\s+(?:print\()?(.*)|\w*\s++((?:(?!```).)*+)(?:```)?)", re.DOTALL
 )
 _MAY_BE_MARKUP = re.compile(r"[<\[=✿]")  # spares most answers the slower search
 _CODE = re.compile(r"```.*?```|`[^`\n]*`", re.DOTALL)

@@ -8,7 +8,12 @@ from callsheet.messages import Document, Message, Reply, Results, files_in
 
 log = logging.getLogger("callsheet")
 
-_WORD = re.compile(r"[^\W_]+")  # tokenizers give each at least one token
+# Tokenizers give each of these at least one token: three digits, three characters of a script
+# that has no spaces (Thai, Japanese, Chinese), or a word.
+_UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u4e00-\u9fff"
+_WORD = re.compile(rf"\d{{1,3}}|[{_UNSPACED}]{{1,3}}|[^\W\d_{_UNSPACED}]{{1,24}}")
+# A prompt that is cut to fit has exactly as many tokens as the window, which is a power of two.
+_WINDOWS = frozenset(2**power for power in range(11, 21))
 
 
 class TruncationWatch:
@@ -34,7 +39,8 @@ class TruncationWatch:
         # After a user's message the count may fall, since templates then drop earlier reasoning.
         only_results = all(isinstance(message, Reply | Results) for message in new)
         has_not_grown = bool(new) and only_results and counted <= before
-        if counted and (counted < self._words or has_not_grown) and not self._has_warned:
+        is_cut = counted < self._words or counted in _WINDOWS or has_not_grown
+        if counted and is_cut and not self._has_warned:
             self._has_warned = True
             log.warning(
                 "%s read only %d tokens, fewer than it was sent, so it did not see the whole "
