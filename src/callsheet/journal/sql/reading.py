@@ -144,17 +144,18 @@ class Reader:
             return stored._replace(is_running=bool(was_held or self._engine.held(db, [run_id])))
 
     def _decode(self, stored: Stored) -> Journal:
-        checkpoint = None
-        if stored.checkpoint:
-            # Not `stored` itself, which the state would then keep in memory.
-            archive = partial(self._read_archive, stored.run_id, stored.created, stored.start)
-            with suppress(StoreError):
-                checkpoint = unpack(stored.checkpoint, stored.files, archive)
-            checkpoint = checkpoint or archive()
         records = [decode(body, Record, stored.files) for body in stored.bodies]
+        if not stored.checkpoint:
+            return Journal(records, stored.is_running, start=stored.start)
+        # Not `stored` itself, which the state would then keep in memory.
+        earlier = partial(self._read_earlier, stored.run_id, stored.created, stored.start)
+        try:
+            checkpoint = unpack(stored.checkpoint, stored.files, lambda: RunState(earlier()))
+        except StoreError:
+            return Journal([*earlier(), *records], stored.is_running)
         return Journal(records, stored.is_running, checkpoint, stored.start)
 
-    def _read_archive(self, run_id: str, created: float, length: int) -> RunState:
+    def _read_earlier(self, run_id: str, created: float, length: int) -> list[Record]:
         """This blocks, as it is asked for by properties such as `Run.calls`."""
         stored = self._engine.start(partial(self._fetch_unheld, run_id, 0)).result()
         if stored is None or stored.created != created:
@@ -162,7 +163,7 @@ class Reader:
                 f"Run {run_id!r} has been deleted, and its older calls and messages with it. "
                 "To keep them, `load` the run before deleting it."
             )
-        return RunState(decode(body, Record, stored.files) for body in stored.bodies[:length])
+        return [decode(body, Record, stored.files) for body in stored.bodies[:length]]
 
     def _save(self, stored: Stored, body: str, files: Files) -> None:
         with self._engine.transaction(stored.run_id, sync=False) as db:
