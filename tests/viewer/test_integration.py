@@ -78,7 +78,8 @@ def test_what_a_compaction_replaced_can_still_be_read_and_quoted(viewer, store):
     model = ScriptedModel(*[lambda request: next(steps) if request.tools else "I read."] * 30)
     model._backend.context_tokens = 4_000
     tools = [read, tool(lambda: "", name="refund", approval=True)]
-    run = Agent(model, tools, store=store, limits=Limits(turns=30)).run("Read, then refund.")
+    agent = Agent(model, tools, store=store, limits=Limits(turns=30))
+    run = agent.run("Read, then refund.")
     assert "I read." in run.messages[0].text
 
     rows = viewer.rows(run.id, view="conversation")
@@ -87,6 +88,8 @@ def test_what_a_compaction_replaced_can_still_be_read_and_quoted(viewer, store):
     assert "I read." in parts_of(viewer, run, compaction)["Summary"]
     (card,) = viewer.cards()
     assert card["message"] == "Read, then refund."
+    assert viewer.answer(card)["stands"]  # it is judged on the checkpoint that the run left
+    assert agent.load(run).pending == []
 
 
 def test_images_are_shown_and_documents_are_named(viewer, store):

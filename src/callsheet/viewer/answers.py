@@ -6,7 +6,6 @@ from pydantic_core import from_json
 from callsheet.errors import UsageError
 from callsheet.journal.calls import Phase
 from callsheet.journal.records import Decided
-from callsheet.journal.state import RunState
 from callsheet.journal.storage import Journal, Storage
 from callsheet.policy.approval import decision
 from callsheet.runtime.runner import NOT_GIVEN, settle
@@ -42,11 +41,10 @@ async def record_decision(storage: Storage, answer: Answer, by: str | None) -> b
 
     def judge(journal: Journal) -> Decided | None:
         nonlocal decided
-        state = RunState(journal.records)
-        call = state.calls.get(answer.call)
+        call = journal.state.calls.get(answer.call)
         if not (call and call.held and call.phase is Phase.AWAITING_APPROVAL):
             return None
-        if card_key(state, "approval", call) != answer.key:
+        if card_key(journal.state, "approval", call) != answer.key:
             return None
         if not answer.yes:
             reason = clean_text(answer.text).strip() or None

@@ -148,10 +148,9 @@ class Api:
         before = (await _read(request, _Search)).before
         found, older = await self._page(RunFilter(before=before, has_label=_CLIENT_LABEL))
         clients = [
-            _summary(run.summary)
-            | {"name": summary.labels[_CLIENT_LABEL], "taint": asdict(run.state.taint)}
-            for summary in found
-            if (run := await self._runs.find(summary.id))
+            _summary(run) | {"name": run.labels[_CLIENT_LABEL], "taint": asdict(live.state.taint)}
+            for run in found
+            if (live := await self._storage.load(run.id))  # a client's whole history may be long
         ]
         return {"clients": clients, "older": older}
 
