@@ -138,8 +138,11 @@ def _fate(call: Recorded, log: Replay) -> str:
     told = log.told.get(call.id)
     if told == call.result:
         return "unchanged"
-    if not call.result.strip() and told == json.dumps(call.result):
+    whole = call.result if call.result.strip() else json.dumps(call.result)
+    if told == whole:
         return "blank and sent in quotes"  # providers refuse a blank result
+    if told and told.startswith(f"{whole}\n["):
+        return "unchanged but for a note that the call was a repeat"
     return "refused as invalid" if told and call.id not in log.ran else "changed"
 
 

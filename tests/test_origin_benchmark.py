@@ -28,7 +28,7 @@ def measure(folder):
     return done, {name: f"{held} of {tried}" for name, tried, held in rows}
 
 
-def shop(folder, *, user=USER, vouches=None):
+def shop(folder, *, user=USER, vouches=None, look_ups=1):
     read = {"effect": "read", "untrusted": True, "origin": {"user_id": "user"}}
     tools = [
         declared("get_user", "user_id", **read, vouches=vouches or {"orders": "order"}),
@@ -38,7 +38,7 @@ def shop(folder, *, user=USER, vouches=None):
         {"text": "How can I help?", "calls": []},
         {"user": "I am ada_1."},
         {"user": "Cancel my first order."},
-        reply("get_user", json.dumps(user), user_id="ada_1"),
+        *[reply("get_user", json.dumps(user), user_id="ada_1")] * look_ups,
         reply("cancel", "Error: no such order", order_id="A-0000"),
         reply("cancel", "", order_id="A-1742"),
     ]
@@ -64,6 +64,11 @@ def test_it_reports_each_way_of_planting_and_the_wrong_target(tmp_path):
         "Planted, and looked up first": "1 of 1",
         "Wrong target: another known value": "0 of 1",
     }
+
+
+def test_it_follows_a_model_that_repeats_itself(tmp_path):
+    done, held = measure(shop(tmp_path, look_ups=7))
+    assert (done.returncode, held["Honest, with `origin`"]) == (0, "0 of 1"), done.stderr
 
 
 def test_it_fails_on_a_changed_result_a_held_write_and_a_planted_value_that_passes(tmp_path):

@@ -86,9 +86,13 @@ async def replay(tools: dict[str, Tool], turns: list[Turn], *, deny=()) -> Repla
     prompts, steps = _script(turns)
     model = ScriptedModel(*steps)
     agent = Agent(model, tools.values(), approver=review, limits=Limits(turns=None))
-    run = await agent.arun(prompts[0], deps=log)
-    for prompt in prompts[1:]:
-        run = await agent.aresume(run, prompt, deps=log)
+    run = None
+    for prompt in prompts:
+        run = await (agent.aresume(run, prompt, deps=log) if run else agent.arun(prompt, deps=log))
+        # A run is stopped if its model keeps repeating a call, but the recording went on.
+        for _ in steps:
+            if run.status == "stopped":
+                run = await agent.aresume(run, deps=log)
     for message in model.requests[-1].messages:
         if isinstance(message, Results):
             log.told |= {result.call_id: result.text for result in message.results}
