@@ -87,7 +87,8 @@ def anchors_of(page):
 
 
 def broken_links(page):
-    for link in re.findall(r"\]\((?!https?:)([^)\s]+)\)", prose_of(page)):
+    without_code = re.sub(r"`[^`\n]*`", "", prose_of(page))
+    for link in re.findall(r"\]\((?!https?:)([^)\s]+)\)", without_code):
         path, _, anchor = link.partition("#")
         target = page.parent / path if path else page
         if not target.exists() or (anchor and anchor not in anchors_of(target)):
