@@ -27,6 +27,7 @@ from callsheet import Agent, Model
 from callsheet.web import ChatApp
 
 WORDS_A_SECOND = 2
+OPENING_AT_ONCE = 50
 
 
 def serve(descriptor, provider, store):
@@ -92,16 +93,20 @@ class Provider:
 
 
 async def read(request, opened, mark):
-    """A stream's text, if it finishes. `opened` is released at its first chunk of type `mark`."""
-    text, last, is_open = "", None, False
-    async with request as response:
-        async for line in response.content:
-            if line.startswith(b"data: {"):
-                last = json.loads(line[6:])
-                text += last.get("delta", "")
-                if last["type"] == mark and not is_open:
-                    is_open = True
-                    opened.release()
+    """A stream's text, if it finishes. `opened` is set at its first chunk of type `mark`."""
+    text, last = "", None
+    try:
+        async with request as response:
+            async for line in response.content:
+                if line.startswith(b"data: {"):
+                    last = json.loads(line[6:])
+                    text += last.get("delta", "")
+                    if last["type"] == mark:
+                        opened.set()
+    except aiohttp.ClientError:
+        return None
+    finally:
+        opened.set()
     return text if last == {"type": "finish", "finishReason": "stop"} else None
 
 
@@ -117,11 +122,16 @@ def reconnect(session, server, user):
 
 async def open_all(session, server, users, request, mark):
     """Open a stream for each user. Returns their readers, and the CPU and memory that this took."""
-    cpu, memory, opened = server.cpu, server.memory, asyncio.Semaphore(0)
-    readers = [asyncio.create_task(read(request(session, server, u), opened, mark)) for u in users]
-    async with asyncio.timeout(300):
-        for _ in users:
-            await opened.acquire()
+    cpu, memory, room = server.cpu, server.memory, asyncio.Semaphore(OPENING_AT_ONCE)
+
+    async def open_one(user):
+        async with room, asyncio.timeout(120):
+            opened = asyncio.Event()
+            reader = asyncio.create_task(read(request(session, server, user), opened, mark))
+            await opened.wait()
+        return reader
+
+    readers = await asyncio.gather(*map(open_one, users))
     return readers, server.cpu - cpu, server.memory - memory
 
 
@@ -132,6 +142,7 @@ async def measure(streams, words, hold, store):
         app.router.add_post("/v1/chat/completions", provider.reply)
         await (runner := web.AppRunner(app)).setup()
         stack.push_async_callback(runner.cleanup)
+        stack.callback(provider.go.set)  # or a failure would leave the replies waiting
         await web.TCPSite(runner, "127.0.0.1", 0, backlog=4096).start()
         url = f"http://127.0.0.1:{runner.addresses[0][1]}/v1"
         servers = first, second = [stack.enter_context(server(url, store)) for _ in range(2)]
@@ -142,7 +153,7 @@ async def measure(streams, words, hold, store):
         provider.go.set()
         words, provider.words = provider.words, []
         for number, each in enumerate(servers):
-            await read(chat(session, each, f"warm-{os.getpid()}-{number}"), None, None)
+            await read(chat(session, each, f"warm-{os.getpid()}-{number}"), asyncio.Event(), None)
         provider.go.clear()
         provider.words, provider.requests = words, 0
 
@@ -153,7 +164,7 @@ async def measure(streams, words, hold, store):
         before = [each.cpu for each in servers]
         await asyncio.sleep(hold)
         idle = [each.cpu for each in servers]
-        assert not any(reader.done() for readers, _, _ in opened for reader in readers)
+        held = [sum(not reader.done() for reader in readers) for readers, _, _ in opened]
         provider.go.set()
         texts = [await asyncio.gather(*readers) for readers, _, _ in opened]
         after = [each.cpu for each in servers]
@@ -161,7 +172,8 @@ async def measure(streams, words, hold, store):
     whole = [user + "".join(words) for user in users]
     lost = [sum(got != want for got, want in zip(each, whole, strict=True)) for each in texts]
     rows = {
-        f"Streams lost or wrong, of {streams:,}": [str(count) for count in lost],
+        "Streams open at once": [f"{count:,}" for count in held],
+        "Streams lost or wrong": [str(count) for count in lost],
         "Memory of an open stream": [f"{size / streams / 1e3:.0f} KB" for _, _, size in opened],
         "CPU to open one": [f"{cpu / streams * 1e3:.1f} ms" for _, cpu, _ in opened],
         "CPU for each second that it is silent": [
@@ -177,7 +189,7 @@ async def measure(streams, words, hold, store):
     for name, cells in rows.items():
         print(f"| {name} | {' | '.join(cells)} |")
     print(f"\nRequests to the model: {provider.requests:,}")
-    return not any(lost) and provider.requests == streams
+    return not any(lost) and held == [streams] * 2 and provider.requests == streams
 
 
 def main():

@@ -5,7 +5,7 @@ const ask = clientFor("manager");
 let drawn;
 
 async function requestView({ id, conversation, tool, arguments: input }) {
-  const { messages } = await (await ask(`${conversation.id}/messages`)).json();
+  const { messages } = await (await ask(`${conversation.id}/messages?limit=10`)).json();
   const problem = element("span", { className: "error", role: "alert" });
   const decide = (approved) => async () => {
     try {
@@ -38,6 +38,9 @@ async function refresh() {
   const state = JSON.stringify(approvals);
   if (state === drawn) return;
   $("#requests").replaceChildren(...(await Promise.all(approvals.map(requestView))));
+  for (const excerpt of document.querySelectorAll(".excerpt")) {
+    excerpt.scrollTop = excerpt.scrollHeight; // the customer's last words may be "never mind"
+  }
   $("#empty").hidden = approvals.length > 0;
   drawn = state;
 }

@@ -32,7 +32,7 @@ class OnFleet(Host):
         return needs_worker(state)
 
     def will_go_on(self, run: RunSummary) -> bool:
-        return run.crashed or (run.reason or "").startswith(QUEUED)
+        return super().will_go_on(run) or (run.reason or "").startswith(QUEUED)
 
     def attend_to(self, run_id: str, state: RunState) -> None:
         # A run stays due for as long as no worker is free, and once is enough to tell Temporal.

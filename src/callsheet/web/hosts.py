@@ -20,7 +20,7 @@ from callsheet.journal.records import Resumed
 from callsheet.journal.state import RunState
 from callsheet.journal.summary import RunFilter, RunSummary
 from callsheet.policy.scrub.scrubber import ScrubberChain
-from callsheet.runtime.loop import STOPPED
+from callsheet.runtime.loop import NO_MESSAGE, STOPPED
 from callsheet.runtime.session import Session
 from callsheet.text import printable
 from callsheet.web.live import LiveRun
@@ -68,10 +68,6 @@ class Host(ABC):
         """Whether a run that no process holds has work to do."""
 
     @abstractmethod
-    def will_go_on(self, run: RunSummary) -> bool:
-        """Whether a run that is listed as stopped only waits for a process."""
-
-    @abstractmethod
     def attend_to(self, run_id: str, state: RunState) -> None:
         """Wake a run that may have work to do, and that nobody was found to be advancing."""
 
@@ -98,6 +94,10 @@ class Host(ABC):
             for task in tasks:
                 task.cancel()
             await asyncio.wait(tasks)
+
+    def will_go_on(self, run: RunSummary) -> bool:
+        """Whether a run that is listed as stopped only waits for a process."""
+        return run.crashed or (run.reason == NO_MESSAGE and bool(run.prompt))
 
     def live(self, run_id: str) -> LiveRun:
         """The same object for all who have it at one time."""
@@ -198,9 +198,6 @@ class InProcess(Host):
             return state.ended.reason == STOPPED and state.spoke_since_stop and bool(state.inbox)
         now = time.time()
         return bool(state.inbox) or any((call.deadline or now) < now for call in state.pending)
-
-    def will_go_on(self, run: RunSummary) -> bool:
-        return run.crashed
 
     def attend_to(self, run_id: str, state: RunState) -> None:
         self.wake(run_id, state.labels)
