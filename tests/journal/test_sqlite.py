@@ -3,7 +3,7 @@
 import asyncio
 import os
 import sqlite3
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 
 import pytest
@@ -12,7 +12,7 @@ from callsheet import Agent
 from callsheet.errors import StoreError, UsageError
 from callsheet.journal.opening import open_storage
 from callsheet.journal.records import Began
-from callsheet.journal.sqlite import file
+from callsheet.journal.sqlite import file, wal
 from callsheet.store import Store
 from callsheet.testing import ScriptedModel, call
 
@@ -138,6 +138,47 @@ async def test_a_cancelled_wait_for_the_file_blocks_no_loop_and_keeps_no_lock(st
     with pytest.raises(asyncio.CancelledError):
         await taking
     await (await storage.acquire("one", new=True)).release()
+
+
+async def commit_pages(lease, commits):
+    for _ in range(commits):
+        lease.append(Began("n" * 100_000))
+        await lease.commit()
+
+
+async def test_a_checkpoint_keeps_writers_out_and_the_log_small(storage, path, monkeypatch):
+    """A commit during a checkpoint is what sets off SQLite's WAL-reset bug."""
+    monkeypatch.setattr(wal, "LIMIT_BYTES", 500_000)
+    lease, could_write = await storage.acquire("one", new=True), []
+
+    def try_to_write(statement):
+        if "wal_checkpoint" in statement:
+            with closing(sqlite3.connect(path, timeout=0)) as other:
+                could_write.append(False)
+                with suppress(sqlite3.OperationalError):
+                    other.execute("BEGIN IMMEDIATE")
+                    could_write[-1] = True
+
+    connection = storage.engine._connection
+    connection.set_trace_callback(try_to_write)
+    await commit_pages(lease, 30)
+    assert 3 <= len(could_write) <= 10 and not any(could_write)
+    assert connection.execute("PRAGMA wal_autocheckpoint").fetchone() == (0,)
+    assert Path(f"{path}-wal").stat().st_size < 700_000  # noqa: ASYNC240
+    await lease.release()
+
+
+async def test_a_long_reader_holds_up_no_commit(storage, path, monkeypatch):
+    monkeypatch.setattr(wal, "LIMIT_BYTES", 200_000)
+    lease = await storage.acquire("one", new=True)
+    await commit_pages(lease, 1)
+    with closing(sqlite3.connect(path)) as backup:
+        backup.execute("BEGIN")
+        assert backup.execute("SELECT count(*) FROM records").fetchone() == (1,)
+        async with asyncio.timeout(file.BUSY_SECONDS):
+            await commit_pages(lease, 5)
+    await lease.release()
+    assert len((await storage.read("one")).records) == 6
 
 
 @pytest.mark.parametrize("spec", ["mysql://me:hunter2@db/x", "", ":memory:", 7])

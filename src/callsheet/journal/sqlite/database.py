@@ -14,8 +14,9 @@ from weakref import WeakSet
 
 from callsheet.journal.sql.engine import Db, Hold
 from callsheet.journal.sql.lanes import Lanes
+from callsheet.journal.sqlite import wal
 from callsheet.journal.sqlite.failures import explained
-from callsheet.journal.sqlite.file import connect, transaction
+from callsheet.journal.sqlite.file import connect, open_file, transaction
 from callsheet.journal.sqlite.locks import locks
 
 T = TypeVar("T")
@@ -25,6 +26,7 @@ class Database:
     def __init__(self, path: Path) -> None:
         self._path = path
         self._lock_file = Path(f"{path}-locks")
+        self._log = Path(f"{path}-wal")
         self._connection: sqlite3.Connection | None = None
         self.reset()
         _databases.add(self)
@@ -45,8 +47,12 @@ class Database:
 
     @contextmanager
     def transaction(self, run_id: str, *, sync: bool, create: bool = False) -> Iterator[Db]:
-        with self.connected(create=create) as db, transaction(db, sync=sync):
-            yield db
+        with self.connected(create=create) as db:
+            # Before and not after, so that its failure is never taken for that of a commit.
+            if wal.is_checkpoint_due(self._log):
+                wal.checkpoint(db, partial(open_file, self._path))
+            with transaction(db, sync=sync):
+                yield db
 
     def take(self, run_id: str, *, create: bool) -> Hold | None:
         with self.connected(create=create):  # so that no lock file is made beside a bad store

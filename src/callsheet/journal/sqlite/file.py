@@ -17,6 +17,7 @@ from callsheet.journal.sql.tables import (
     migrate,
     retally,
 )
+from callsheet.journal.sqlite import wal
 from callsheet.journal.sqlite.failures import NEWER, NOT_OURS, primary_code, refusal
 
 BUSY_SECONDS = 10.0
@@ -67,13 +68,7 @@ def connect(path: Path, *, create: bool) -> sqlite3.Connection:
             path.touch(mode=0o600, exist_ok=False)  # SQLite gives its sidecars the same mode
         elif not path.exists():
             raise _no_store(path)
-    connection = _Connection(
-        f"{path.as_uri()}?mode=rw",
-        timeout=BUSY_SECONDS,
-        isolation_level=None,
-        check_same_thread=False,
-        uri=True,
-    )
+    connection = open_file(path)
     with ExitStack() as on_failure:
         on_failure.callback(connection.close)
         if (version := _version(connection, path)) == 0:
@@ -83,9 +78,21 @@ def connect(path: Path, *, create: bool) -> sqlite3.Connection:
         if version < len(_MIGRATIONS):
             _migrate(connection, path)
         _use_wal(connection)
+        wal.configure(connection)
         connection.execute("PRAGMA fullfsync = ON")  # macOS syncs no further than the drive's cache
         on_failure.pop_all()
     return connection
+
+
+def open_file(path: Path) -> sqlite3.Connection:
+    """A bare connection, which neither checks the file nor makes it."""
+    return _Connection(
+        f"{path.as_uri()}?mode=rw",
+        timeout=BUSY_SECONDS,
+        isolation_level=None,
+        check_same_thread=False,
+        uri=True,
+    )
 
 
 @contextmanager
