@@ -1,9 +1,9 @@
-"""Real PostgreSQL and Temporal servers on loopback, in scratch folders, for tests and trials.
+"""Real PostgreSQL, PgBouncer and Temporal on loopback, in scratch folders, for tests and trials.
 
     python scripts/servers.py
 
-starts both, prints where they are, and stops them at Ctrl-C. Programs are looked for in the conda
-prefix that CALLSHEET_SERVERS names, on PATH, and in Debian's folder.
+starts PostgreSQL and Temporal, prints where they are, and stops them at Ctrl-C. Programs are looked
+for in the conda prefix that CALLSHEET_SERVERS names, on PATH, and in Debian's folders.
 """
 
 import os
@@ -28,6 +28,7 @@ class MissingProgram(Exception):
 def find(program: str, package: str) -> Path:
     prefix = os.environ.get("CALLSHEET_SERVERS")
     debian = sorted(Path("/usr/lib/postgresql").glob("*/bin"), reverse=True)
+    debian.append(Path("/usr/sbin"))
     folders = [*([Path(prefix, "bin")] if prefix else []), *os.get_exec_path(), *debian]
     if found := shutil.which(program, path=os.pathsep.join(map(str, folders))):
         return Path(found).resolve()
@@ -52,6 +53,8 @@ class _Server:
         with ExitStack() as stack:
             scratch = tempfile.TemporaryDirectory(prefix="callsheet-server-")
             self.folder = Path(stack.enter_context(scratch))
+            if self._account:
+                shutil.chown(self.folder, self._account["user"])
             self._prepare()
             self.start()
             self._scratch = stack.pop_all()
@@ -106,14 +109,12 @@ class Postgres(_Server):
     def __init__(self) -> None:
         super().__init__()
         self._programs = find("initdb", "postgresql from Debian or conda-forge").parent
+        self.is_ready = self._programs / "pg_isready"
         self.stop_signal = signal.SIGQUIT  # no checkpoint, so unsynced commits are really lost
         self.url = f"postgresql://postgres@127.0.0.1:{self.port}/postgres"
-        if os.geteuid() == 0:  # PostgreSQL refuses to run as root
-            self._account = {"user": "postgres" if _has_user("postgres") else "nobody"}
+        self._account = _unprivileged()
 
     def _prepare(self) -> None:
-        if self._account:
-            shutil.chown(self.folder, self._account["user"])
         options = ["--username=postgres", "--auth=trust", "--encoding=UTF8", "--no-locale"]
         subprocess.run(
             [self._programs / "initdb", "--no-sync", *options, "data"],
@@ -128,7 +129,44 @@ class Postgres(_Server):
         return [self._programs / "postgres", "-D", "data", *listen]
 
     def _health_check(self) -> list[str | Path]:
-        return [self._programs / "pg_isready", "--dbname", self.url]
+        return [self.is_ready, "--dbname", self.url]
+
+
+class PgBouncer(_Server):
+    """A pooler in transaction mode, in front of each of a server's databases."""
+
+    def __init__(self, postgres: Postgres) -> None:
+        super().__init__()
+        self._program = find("pgbouncer", "pgbouncer from Debian")
+        self._postgres = postgres
+        self._account = _unprivileged()
+        self.stop_signal = signal.SIGKILL
+
+    def in_front_of(self, url: str) -> str:
+        return url.replace(f":{self._postgres.port}/", f":{self.port}/")
+
+    def _prepare(self) -> None:
+        settings = [
+            "[databases]",
+            f"* = host=127.0.0.1 port={self._postgres.port} user=postgres",
+            "[pgbouncer]",
+            "listen_addr = 127.0.0.1",
+            f"listen_port = {self.port}",
+            "unix_socket_dir =",
+            "auth_type = any",
+            "pool_mode = transaction",
+            "default_pool_size = 3",  # fewer than one store has connections
+            "server_round_robin = 1",  # so that a client seldom gets the same session twice
+            "server_login_retry = 1",
+            "query_wait_timeout = 8",  # for which it keeps a client waiting if the server is down
+        ]
+        (self.folder / "pgbouncer.ini").write_text("\n".join(settings) + "\n")
+
+    def _command(self) -> list[str | Path]:
+        return [self._program, "pgbouncer.ini"]
+
+    def _health_check(self) -> list[str | Path]:
+        return [self._postgres.is_ready, "--dbname", self.in_front_of(self._postgres.url)]
 
 
 class Temporal(_Server):
@@ -150,10 +188,14 @@ class Temporal(_Server):
         return [self._program, *describe, "--address", self.address, "--command-timeout", "5s"]
 
 
-def _has_user(name: str) -> bool:
+def _unprivileged() -> dict[str, Any]:
+    """PostgreSQL and PgBouncer refuse to run as root."""
     import pwd
 
-    return any(user.pw_name == name for user in pwd.getpwall())
+    if os.geteuid() != 0:
+        return {}
+    has_own = any(user.pw_name == "postgres" for user in pwd.getpwall())
+    return {"user": "postgres" if has_own else "nobody"}
 
 
 def main() -> None:

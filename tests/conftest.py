@@ -35,11 +35,11 @@ def short_grace(monkeypatch):
     monkeypatch.setattr("callsheet.runtime.calls.batch.GRACE_SECONDS", 0.5)
 
 
-def _server(name):
+def _server(name, *arguments):
     """With CALLSHEET_REQUIRE_SERVERS set, as in CI, a missing program is a failure."""
     servers = runpy.run_path(str(Path(__file__).parents[1] / "scripts" / "servers.py"))
     try:
-        return servers[name]()
+        return servers[name](*arguments)
     except servers["MissingProgram"] as error:
         (pytest.fail if os.environ.get("CALLSHEET_REQUIRE_SERVERS") else pytest.skip)(str(error))
 
@@ -47,6 +47,12 @@ def _server(name):
 @pytest.fixture(scope="session")
 def postgres():
     with _server("Postgres") as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def pgbouncer(postgres):
+    with _server("PgBouncer", postgres) as server:
         yield server
 
 
@@ -70,3 +76,9 @@ def postgres_url(postgres):
     yield f"{postgres.url.rpartition('/')[0]}/{name}"
     with psycopg.connect(postgres.url, autocommit=True) as connection:
         connection.execute(f"DROP DATABASE {name} (FORCE)")
+
+
+@pytest.fixture
+def pooled_url(pgbouncer, postgres_url):
+    """The same database, through a pooler in transaction mode."""
+    return pgbouncer.in_front_of(postgres_url)

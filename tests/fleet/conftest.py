@@ -2,6 +2,7 @@
 
 import asyncio
 from contextlib import asynccontextmanager
+from functools import partial
 from uuid import uuid4
 
 import pytest
@@ -31,11 +32,11 @@ def impatient(monkeypatch):
 class Site:
     """An agent, its queue and its client."""
 
-    def __init__(self, address, store, *steps, tools=(), **options):
+    def __init__(self, address, *steps, store, tools=(), queue=None, **options):
         self.effects, self.entered, self.leave = [], asyncio.Event(), asyncio.Event()
-        self.model = ScriptedModel(*steps)
+        self.store, self.model = store, ScriptedModel(*steps)
         self.agent = Agent(self.model, [*self._tools(), *tools], store=store, **options)
-        self.queue = Queue(self.agent, address, uuid4().hex)
+        self.queue = Queue(self.agent, address, queue or uuid4().hex)
         self.fleet = Fleet(self.agent, temporal=address, queue=self.queue.name)
 
     def _tools(self):
@@ -80,10 +81,10 @@ class Site:
 @pytest.fixture
 async def site(temporal, tmp_path):
     async with Store(tmp_path / "runs.db") as store:
-        yield lambda *steps, **options: Site(temporal.address, store, *steps, **options)
+        yield partial(Site, temporal.address, store=store)
 
 
 @pytest.fixture
 async def pg_site(temporal, postgres_url):
     async with Store(postgres_url) as store:
-        yield lambda *steps, **options: Site(temporal.address, store, *steps, **options)
+        yield partial(Site, temporal.address, store=store)

@@ -17,7 +17,9 @@ from callsheet.messages import Prompt, Reply, ToolCall, Usage
 BINDING = r.Binding("pay", 1, {})
 
 
-@pytest.fixture(params=["memory", "path", "postgres_url"])
+@pytest.fixture(
+    params=["memory", "path", "postgres_url", pytest.param("pooled_url", marks=pytest.mark.slow)]
+)
 async def storage(request):
     kind = request.param
     storage = MemoryStorage() if kind == "memory" else open_storage(request.getfixturevalue(kind))

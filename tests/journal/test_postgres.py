@@ -1,10 +1,11 @@
-"""A real server, with real processes that die and freeze."""
+"""A real server, directly and through a pooler in transaction mode, and real processes."""
 
 import asyncio
 import signal
 import sys
 import traceback
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, suppress
 
 import pytest
 
@@ -13,7 +14,7 @@ from callsheet.errors import RunBusy, StoreError, UsageError
 from callsheet.journal.opening import open_storage
 from callsheet.journal.postgres.urls import without_password
 from callsheet.journal.records import Began, Decided, Resumed
-from callsheet.journal.storage import Claim
+from callsheet.journal.storage import Claim, StoreDown
 from callsheet.journal.summary import RunFilter
 from callsheet.store import Store
 from callsheet.testing import ScriptedModel, call
@@ -31,11 +32,16 @@ HASTY = """
 from callsheet.journal.postgres import connections, presence
 presence.LAPSE_SECONDS = connections.STALL_SECONDS = 1
 """
+POOLED = pytest.param("pooled_url", marks=pytest.mark.slow)
 
 
-@pytest.fixture
-def url(postgres_url):
-    return postgres_url
+direct = pytest.mark.parametrize("url", ["postgres_url"], indirect=True)
+pooled = pytest.mark.parametrize("url", [POOLED], indirect=True)
+
+
+@pytest.fixture(params=["postgres_url", POOLED])
+def url(request):
+    return request.getfixturevalue(request.param)
 
 
 @pytest.fixture
@@ -64,6 +70,7 @@ async def until_stopped(storage):
             await asyncio.sleep(0.02)
 
 
+@direct
 @pytest.mark.parametrize("then", ["pause()", "if os.fork(): pause()\nsys.stdin.read()"])
 async def test_a_killed_owners_run_is_free_even_if_its_child_lives(spawn, storage, url, then):
     owner = spawn(OWNER + then, url)
@@ -72,6 +79,95 @@ async def test_a_killed_owners_run_is_free_even_if_its_child_lives(spawn, storag
     owner.kill()
     await until_stopped(storage)
     await (await storage.acquire("one", new=False)).release()
+
+
+@pooled
+async def test_behind_a_pooler_a_killed_owner_keeps_its_run_until_it_lapses(spawn, storage, url):
+    owner = spawn(OWNER + "pause()", url)
+    owner.kill()
+    owner.wait()
+    with pytest.raises(RunBusy):
+        await storage.acquire("one", new=False)
+    sql(
+        url,
+        f"UPDATE callsheet.owners SET expires = expires - '{presence.LAPSE_SECONDS} s'::interval",
+    )
+    await (await storage.acquire("one", new=False)).release()
+
+
+@pooled
+async def test_nothing_is_left_in_a_poolers_sessions(storage, url):
+    def sessions():
+        with ExitStack() as stack:  # three open transactions have all of the pool
+            others = [stack.enter_context(psycopg.connect(url)) for _ in range(3)]
+            settings = {row[:2] for other in others for row in other.execute("SHOW ALL")}
+        return {row for row in settings if row[0] != "application_name"}  # the pooler's concern
+
+    before, lease = sessions(), await begin(storage)
+    await storage.decide("one", lambda _: Decided("a", 1, True))
+    lease.append(Resumed())
+    await lease.commit()
+    assert sessions() == before
+    here = "database = (SELECT oid FROM pg_database WHERE datname = current_database())"
+    assert sql(url, f"SELECT * FROM pg_locks WHERE locktype = 'advisory' AND {here}") == []
+    await lease.release()
+
+
+@pooled
+async def test_after_a_poolers_restart_a_process_frees_the_runs_that_it_lost(storage, pgbouncer):
+    lease = await begin(storage)
+    pgbouncer.restart()
+    await (await begin(storage, "two")).release()
+    assert not (await storage.read("one")).is_running
+    lease.append(Resumed())
+    with pytest.raises(StoreError, match="has lost run"):
+        await lease.release()
+
+
+async def test_an_owner_that_lapsed_unawares_records_nothing_and_is_not_renewed(storage, url):
+    """A machine that was suspended has not seen the time pass."""
+    lease = await begin(storage)
+    sql(url, "UPDATE callsheet.owners SET expires = now()")
+    lease.append(Resumed())
+    with pytest.raises(StoreError, match="has lost run"):
+        await lease.commit()
+    again = await storage.acquire("one", new=False)
+    assert len(again.records) == 1
+    with pytest.raises(StoreError, match="has lost run"):
+        await lease.release()
+    assert (await storage.read("one")).is_running
+    await again.release()
+
+
+async def test_a_renewal_that_is_answered_after_the_lapse_ends_the_owner(storage):
+    lease, owner = await begin(storage), storage.engine._presence
+    owner._renewed -= presence.LAPSE_SECONDS
+    with pytest.raises(psycopg.OperationalError), owner._mutex:
+        owner._renew()
+    assert not owner.is_recent
+    await lease.release()
+
+
+async def test_a_transaction_has_our_settings_whatever_the_databases_are(storage, postgres_url):
+    name = postgres_url.rpartition("/")[2]
+    sql(postgres_url, f"ALTER DATABASE {name} SET synchronous_commit = off")
+    sql(postgres_url, f"ALTER DATABASE {name} SET default_transaction_isolation = serializable")
+    with storage.engine.transaction("one", sync=True, create=True) as db:
+        assert db.execute("SHOW synchronous_commit").fetchone() == ("on",)
+        assert db.execute("SHOW transaction_isolation").fetchone() == ("read committed",)
+
+
+async def test_only_a_server_that_has_answered_is_said_to_be_down(storage, url, monkeypatch):
+    def refuse(**_):
+        raise psycopg.OperationalError("connection refused")
+
+    await (await begin(storage)).release()
+    await storage.aclose()
+    monkeypatch.setattr(connections._Driver, "connect", refuse)
+    for source, kind in ((storage, StoreDown), (open_storage(url), StoreError)):
+        with pytest.raises(StoreError) as caught:
+            await source.read("one")
+        assert caught.type is kind
 
 
 async def test_a_forked_child_uses_the_store_and_leaves_its_parents_run_alone(spawn, url):
@@ -95,7 +191,7 @@ async def test_a_frozen_owner_lapses_and_then_records_nothing(spawn, storage, ur
     if is_taken:
         await (await storage.acquire("one", new=False)).release()
     owner.send_signal(signal.SIGCONT)
-    assert "StoreError: This process has lost run 'one'" in owner.communicate("\n")[1]
+    assert "This process has lost run 'one'" in owner.communicate("\n")[1]
     assert len((await storage.read("one")).records) == 1
 
 
@@ -111,7 +207,7 @@ run(storage.decide("one", lambda _: Decided("stale", 1, True)))
     frozen.send_signal(signal.SIGSTOP)
     await storage.decide("one", lambda _: Decided("fresh", 1, True))
     frozen.send_signal(signal.SIGCONT)
-    assert "StoreError" in frozen.communicate("\n")[1]
+    assert "cannot be reached" in frozen.communicate("\n")[1]
     assert [record.call_id for record in (await storage.read("one")).records[1:]] == ["fresh"]
 
 
@@ -123,14 +219,21 @@ async def test_a_quiet_owner_keeps_its_run(storage, monkeypatch):
     await lease.release()
 
 
-async def test_a_commit_that_is_answered_after_the_lapse_allows_no_write(storage):
-    lease = await begin(storage)
-    storage.engine._presence._heard -= presence.LAPSE_SECONDS
+async def test_a_commit_that_is_answered_after_the_lapse_allows_no_write(storage, monkeypatch):
+    lease, execute = await begin(storage), connections.Connection.execute
+
+    def freeze(connection, statement, values=()):
+        if statement == "COMMIT":
+            storage.engine._presence._renewed -= presence.LAPSE_SECONDS
+        return execute(connection, statement, values)
+
+    monkeypatch.setattr(connections.Connection, "execute", freeze)
     lease.append(Resumed())
     with pytest.raises(StoreError, match="has lost run"):
         await lease.release()
 
 
+@direct
 async def test_a_thousand_live_runs_share_five_connections(storage, url):
     leases = await asyncio.gather(*(begin(storage, str(number)) for number in range(1000)))
     assert len(await storage.runs(RunFilter("running"), 2000)) == 1000
@@ -140,6 +243,22 @@ async def test_a_thousand_live_runs_share_five_connections(storage, url):
     assert await storage.runs(RunFilter("running"), 1) == []
 
 
+@pooled
+async def test_a_crash_of_the_server_fences_owners_whose_pooler_stays_up(storage, postgres):
+    lease = await begin(storage)
+    postgres.restart()
+    journal = None
+    while not journal:  # the pooler takes a moment to try the server again
+        await asyncio.sleep(0.1)
+        with suppress(StoreDown):
+            journal = await storage.read("one")
+    assert not journal.is_running
+    lease.append(Resumed())
+    with pytest.raises(StoreError, match="has lost run"):
+        await lease.release()
+
+
+@direct
 async def test_a_crash_of_the_server_fences_owners_and_keeps_what_was_synced(
     storage, postgres, url
 ):
@@ -163,6 +282,7 @@ async def test_a_crash_of_the_server_fences_owners_and_keeps_what_was_synced(
     await lease.release()
 
 
+@direct
 async def test_dead_connections_are_replaced_unnoticed(storage, url):
     await asyncio.gather(*[(await begin(storage, run_id)).release() for run_id in "abc"])
     others = "datname = current_database() AND pid <> pg_backend_pid()"

@@ -94,7 +94,8 @@ class BufferedLease:
     def _flush(self, sync: bool) -> None:
         with self._flushing:
             if self._failure:
-                raise StoreError(str(self._failure)) from self._failure
+                kind = type(self._failure) if isinstance(self._failure, StoreError) else StoreError
+                raise kind(str(self._failure)) from self._failure
             if not self._is_behind(sync):
                 return
             entries = self._buffer[:]

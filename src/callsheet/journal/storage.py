@@ -20,7 +20,7 @@ class NoSuchCall(UsageError):
 
 
 class StoreDown(StoreError):
-    """The store's server has answered before and does not now, as during a restart."""
+    """The store's server has answered before and contact was lost, as during a restart."""
 
 
 @dataclass(frozen=True)

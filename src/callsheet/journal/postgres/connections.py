@@ -1,8 +1,12 @@
-"""Connections to the server: how they are set up, and what their failures mean."""
+"""Connections to the server: how they are set up, and what their failures mean.
+
+A pooler may give each transaction another session, and ours to another program afterwards. So
+nothing here outlasts a transaction: no setting, and no prepared statement.
+"""
 
 import os
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from typing import Any
 from weakref import WeakSet
 
@@ -12,10 +16,11 @@ from psycopg.conninfo import conninfo_to_dict
 
 from callsheet.errors import StoreError, UsageError
 from callsheet.journal.postgres.urls import is_unambiguous, without_password
+from callsheet.journal.storage import StoreDown
 
 STALL_SECONDS = 5.0  # the server ends a transaction whose client has been silent for this long
 
-_OLDEST_SERVER = 14  # the first with `idle_session_timeout`
+_OLDEST_SERVER = 14
 
 # The URL may set these otherwise. They bound the wait for a server that has vanished.
 _DEFAULTS = {
@@ -28,26 +33,30 @@ _DEFAULTS = {
 
 # A frozen client stalls a transaction either by sending nothing or by reading nothing.
 _SETTINGS = """
-    SET search_path = callsheet;
-    SET default_transaction_isolation = 'read committed';
-    SET idle_in_transaction_session_timeout = ?;
-    SET tcp_user_timeout = ?;
-    SET lock_timeout = '20s';
-    SELECT set_config('synchronous_commit', 'on', false)
-    WHERE current_setting('synchronous_commit') = 'off'
+    SET TRANSACTION ISOLATION LEVEL READ COMMITTED;
+    SELECT set_config('search_path', 'callsheet', true), set_config('lock_timeout', '20s', true),
+        set_config('idle_in_transaction_session_timeout', '{stall}s', true),
+        set_config('tcp_user_timeout', '{stall}s', true);
 """
 
+# The log is flushed in order, so a synced commit also saves all that it could have read.
+BEGIN_SYNCED = """BEGIN;
+    SELECT set_config('synchronous_commit', 'on', true)
+    WHERE current_setting('synchronous_commit') = 'off';
+"""
+BEGIN_UNSYNCED = "BEGIN; SET LOCAL synchronous_commit = off;"
+
+_UNREACHABLE = (
+    "cannot be reached, and what was last sent may or may not be stored. Check the server and "
+    "the URL, then load or resume the run"
+)
 _TROUBLES = (
     (errors.DiskFull, "cannot grow, as its disk is full. Free some space, then resume the run"),
     (errors.LockNotAvailable, "is locked by another program. End its transaction, then try again"),
     (errors.ReadOnlySqlTransaction, "is read-only. Give the URL of the primary server"),
     (errors.InsufficientPrivilege, "is closed to this role. Grant it the schema `callsheet`"),
     (errors.ProgramLimitExceeded, "cannot hold so long a value. Use a shorter run id"),
-    (
-        psycopg.OperationalError | errors.IdleInTransactionSessionTimeout,
-        "cannot be reached, and what was last sent may or may not be stored. Check the server and "
-        "the URL, then load or resume the run",
-    ),
+    (psycopg.OperationalError | errors.IdleInTransactionSessionTimeout, _UNREACHABLE),
     (psycopg.Error, "cannot be used. Check the server's log"),
 )
 
@@ -69,11 +78,20 @@ class Connection:
         return self._driver.closed
 
     @property
+    def pid(self) -> int:
+        """The id of the server's process, as told to this client when it connected."""
+        return self._driver.info.backend_pid
+
+    @property
     def is_idle(self) -> bool:
         return self._driver.pgconn.transaction_status == psycopg.pq.TransactionStatus.IDLE
 
     def execute(self, statement: str, values: Sequence[Any] = (), /) -> psycopg.Cursor[Any]:
-        return psycopg.ClientCursor(self._driver).execute(statement.replace("?", "%s"), values)
+        """The result is that of the last statement, if there are several."""
+        if self.is_idle:  # a message is one transaction, or the start of one
+            statement = _SETTINGS.format(stall=STALL_SECONDS) + statement
+        cursor = psycopg.ClientCursor(self._driver)
+        return cursor.execute(statement.replace("?", "%s"), values).set_result(-1)
 
     def close(self) -> None:
         self._driver.close()
@@ -97,22 +115,18 @@ class Server:
                 "and percent-encode any @, /, ?, & or % inside its parts."
             )
         self._parameters = parameters
+        self._has_answered = False
 
     def connect(self) -> Connection:
         driver = _Driver.connect(**self._parameters, autocommit=True, prepare_threshold=None)
-        connection = Connection(driver)
-        with ExitStack() as on_failure:
-            on_failure.callback(connection.close)
-            if driver.info.server_version < _OLDEST_SERVER * 10_000:
-                raise self.refusal(
-                    f"is on too old a server. Use PostgreSQL {_OLDEST_SERVER} or later"
-                )
-            connection.execute(_SETTINGS, [round(STALL_SECONDS * 1000)] * 2)
-            on_failure.pop_all()
-        return connection
+        if driver.info.server_version < _OLDEST_SERVER * 10_000:
+            driver.close()
+            raise self.refusal(f"is on too old a server. Use PostgreSQL {_OLDEST_SERVER} or later")
+        self._has_answered = True
+        return Connection(driver)
 
-    def refusal(self, trouble: str) -> StoreError:
-        return StoreError(f"The store at {self.name} {trouble}.")
+    def refusal(self, trouble: str, kind: type[StoreError] = StoreError) -> StoreError:
+        return kind(f"The store at {self.name} {trouble}.")
 
     @contextmanager
     def explained(self) -> Iterator[None]:
@@ -122,7 +136,9 @@ class Server:
         except psycopg.Error as error:
             trouble = next(text for kind, text in _TROUBLES if isinstance(error, kind))
             detail = str(error).partition("\n")[0]
-            raise self.refusal(f"{trouble} ({detail})") from None
+            # One that has never answered is more likely a wrong URL, and not worth waiting for.
+            kind = StoreDown if trouble == _UNREACHABLE and self._has_answered else StoreError
+            raise self.refusal(f"{trouble} ({detail})", kind) from None
 
 
 def _parsed(url: str) -> dict[str, Any] | None:

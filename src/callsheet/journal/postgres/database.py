@@ -11,11 +11,11 @@ from weakref import WeakSet
 
 import psycopg
 
-from callsheet.errors import StoreError
 from callsheet.journal.postgres import presence, schema
-from callsheet.journal.postgres.connections import Connection, Server
+from callsheet.journal.postgres.connections import BEGIN_SYNCED, BEGIN_UNSYNCED, Connection, Server
 from callsheet.journal.sql.engine import Db, Hold
 from callsheet.journal.sql.lanes import Lanes
+from callsheet.journal.storage import StoreDown
 
 T = TypeVar("T")
 
@@ -47,8 +47,7 @@ class Database:
 
     @contextmanager
     def transaction(self, run_id: str, *, sync: bool, create: bool = False) -> Iterator[Db]:
-        # The log is flushed in order, so a synced commit also saves all that it could have read.
-        begin = "BEGIN;" if sync else "BEGIN; SET LOCAL synchronous_commit = off;"
+        begin = BEGIN_SYNCED if sync else BEGIN_UNSYNCED
         lock = "SELECT pg_advisory_xact_lock(?, hashtext(?))"
         with self._borrowed(begin + lock, (_LOCK_CLASS, run_id), create) as db:
             yield db
@@ -56,13 +55,13 @@ class Database:
 
     def take(self, run_id: str, *, create: bool) -> Hold | None:
         with self._server.explained(), self._arriving:
-            if owner := self._presence:
+            if (owner := self._presence) and owner.is_recent:
                 try:
                     return self._take(owner, run_id)
                 except psycopg.Error:
                     if owner.is_recent:
                         raise
-            self._presence = presence.Presence(self._connect(create))
+            self._presence = presence.Presence(self._connect(create), ended=owner)
             return self._take(self._presence, run_id)
 
     def held(self, db: Db, run_ids: Sequence[str]) -> set[str]:
@@ -129,7 +128,7 @@ class _Hold:
     def transaction(self, *, sync: bool) -> Iterator[Db]:
         with self.database.transaction(self.run_id, sync=sync) as db:
             # Even if nobody took the run: after a restart, its last records may be gone.
-            if not self.owner.is_present(db):
+            if not self.owner.holds(db, self.run_id):
                 raise self._lapsed()
             yield db
         # A write starts on this answer, which may have waited in a process that was frozen.
@@ -139,8 +138,8 @@ class _Hold:
     def let_go(self) -> None:
         self.owner.let_go(self.run_id)
 
-    def _lapsed(self) -> StoreError:
-        return StoreError(
+    def _lapsed(self) -> StoreDown:
+        return StoreDown(
             f"This process has lost run {self.run_id!r}, as it was out of touch with the store or "
             "the server restarted, and may record no more of it. Load or resume the run."
         )

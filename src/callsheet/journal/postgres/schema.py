@@ -3,7 +3,7 @@
 from itertools import chain
 
 from callsheet.errors import UsageError
-from callsheet.journal.postgres.connections import Connection, Server
+from callsheet.journal.postgres.connections import BEGIN_SYNCED, Connection, Server
 from callsheet.journal.sql.tables import (
     DECIDED_INDEX,
     FORMAT_2,
@@ -35,7 +35,15 @@ _MIGRATIONS: tuple[tuple[MigrationStep, ...], ...] = (
         *INDEXES,
         DECIDED_INDEX,
     ),
-    (*FORMAT_2, retally),
+    (
+        # First, so that a process of 0.1.0 that is still connected can take no run from here on.
+        "ALTER TABLE holds RENAME owner TO owner_id",
+        """CREATE UNLOGGED TABLE owners (
+            id bigint PRIMARY KEY, expires timestamptz NOT NULL, is_direct boolean NOT NULL
+        )""",
+        *FORMAT_2,
+        retally,
+    ),
 )
 
 
@@ -46,15 +54,15 @@ def prepare(db: Connection, server: Server, *, create: bool) -> None:
         return
     if version == 0 and not create:
         raise UsageError(f"There is no store at {server.name}, and so no run. Check the URL.")
-    # Locked before the transaction begins, which is when a session learns of others' new tables.
-    db.execute("SET idle_session_timeout = '5s'; SELECT pg_advisory_lock(?, 0)", (_LOCK_CLASS,))
-    db.execute("BEGIN")
+    db.execute(BEGIN_SYNCED + "SELECT pg_advisory_xact_lock(?, 0)", (_LOCK_CLASS,))
+    # An upgrade is all or nothing, so it alone has to decode runs inside its transaction.
+    db.execute("SET LOCAL idle_in_transaction_session_timeout = '2min'")
     # IF NOT EXISTS would ask for the right to create it even so.
-    if db.execute("SELECT 1 WHERE to_regnamespace('callsheet') IS NULL").rowcount:
+    if not db.execute("SELECT FROM pg_namespace WHERE nspname = 'callsheet'").rowcount:
         db.execute("CREATE SCHEMA callsheet")
     migrate(db, chain(*_MIGRATIONS[_version(db, server) :]))
     db.execute("UPDATE callsheet_version SET version = ?", (len(_MIGRATIONS),))
-    db.execute("COMMIT; SELECT pg_advisory_unlock_all(); RESET idle_session_timeout")
+    db.execute("COMMIT")
 
 
 def _version(db: Connection, server: Server) -> int:

@@ -1,6 +1,6 @@
 """Copying runs from one store to another, each in one transaction."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence, Set
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -64,38 +64,42 @@ def _pack(engine: Engine, run_id: str, report: CopyReport) -> _Parcel | None:
         if engine.held(db, [run_id]):
             report.running.append(run_id)
             return None
-        row = tables.run(db, run_id)
-        return row and _Parcel(run_id, row, _entries(db, run_id), tables.claims_of(db, run_id))
+        if not (row := tables.run(db, run_id)):
+            return None
+        records, claims = tables.records(db, run_id), tables.claims_of(db, run_id)
+    return _Parcel(run_id, row, [Entry.of(record) for record in records.decoded()], claims)
 
 
 def _unpack(engine: Engine, parcel: _Parcel, report: CopyReport) -> None:
-    run_id, row, entries, claims = parcel
-    with engine.transaction(run_id, sync=True, create=True) as db:
-        there = _entries(db, run_id)
+    run_id, entries = parcel.run_id, parcel.entries
+    while True:
+        with engine.connected(create=True) as db:
+            row, records = tables.run(db, run_id), tables.records(db, run_id)
+        there = [Entry.of(record) for record in records.decoded()]
         if not _agree(there, entries):
-            report.different.append(run_id)
-        elif len(there) >= len(entries):
-            report.present.append(run_id)
-        elif engine.held(db, [run_id]):
-            report.running.append(run_id)
-        else:
-            start = tables.run(db, run_id) or tables.add_run(db, run_id, 0, entries[0].record.at)
-            tables.append(db, run_id, row._replace(tally=start.tally), entries[len(there) :])
+            return report.different.append(run_id)
+        if len(there) >= len(entries):
+            return report.present.append(run_id)
+        failed = _failed_holders(engine, parcel.claims, parcel)
+        with engine.transaction(run_id, sync=True) as db:
+            if engine.held(db, [run_id]):
+                return report.running.append(run_id)
+            if tables.run(db, run_id) != row:  # it has changed since it was compared
+                continue
+            start = row or tables.add_run(db, run_id, 0, entries[0].record.at)
+            tables.append(db, run_id, parcel.row._replace(tally=start.tally), entries[len(there) :])
             tables.set_epoch(db, run_id, 0)  # its last owner no longer knows it
-            refused = [key for key in claims if not _carry(db, key, claims[key])]
-            report.copied.append(run_id)
-            if refused:
-                report.contested.append(run_id)
+            carried = [_carry(db, key, claim, failed) for key, claim in parcel.claims.items()]
+        if not all(carried):
+            report.contested.append(run_id)
+        return report.copied.append(run_id)
 
 
 def _adopt_orphan(engine: Engine, key: str, claim: Claim, report: CopyReport) -> None:
-    with engine.transaction(claim.run_id, sync=True, create=True) as db:
-        if not _carry(db, key, claim) and claim.run_id not in report.contested:
+    failed = _failed_holders(engine, [key], None)
+    with engine.transaction(claim.run_id, sync=True) as db:
+        if not _carry(db, key, claim, failed) and claim.run_id not in report.contested:
             report.contested.append(claim.run_id)
-
-
-def _entries(db: Db, run_id: str) -> list[Entry]:
-    return [Entry.of(record) for record in tables.records(db, run_id)]
 
 
 def _agree(one: Sequence[Entry], other: Sequence[Entry]) -> bool:
@@ -103,14 +107,25 @@ def _agree(one: Sequence[Entry], other: Sequence[Entry]) -> bool:
     return all(mine.text == theirs.text for mine, theirs in zip(one, other, strict=False))
 
 
-def _carry(db: Db, key: str, claim: Claim) -> bool:
+def _carry(db: Db, key: str, claim: Claim, failed: Set[Claim]) -> bool:
     """Give the key to the claim, unless a call of another run has it for good."""
     holder = tables.claimant(db, key)
-    if holder is None or _has_failed(db, holder):
+    if holder is None or holder in failed:
         return tables.swap_claim(db, key, claim, holder)
     return holder.run_id == claim.run_id
 
 
-def _has_failed(db: Db, holder: Claim) -> bool:
-    call = RunState(tables.records(db, holder.run_id)).calls.get(holder.call_id)
+def _failed_holders(engine: Engine, keys: Iterable[str], parcel: _Parcel | None) -> set[Claim]:
+    """The target's claims on these keys whose calls have failed, or will have with `parcel`."""
+    with engine.connected(create=True) as db:
+        holders = {holder for key in keys if (holder := tables.claimant(db, key))}
+        journals = {run_id: tables.records(db, run_id) for run_id in {h.run_id for h in holders}}
+    states = {run_id: RunState(records.decoded()) for run_id, records in journals.items()}
+    if parcel and parcel.run_id in states:
+        states[parcel.run_id] = RunState(entry.record for entry in parcel.entries)
+    return {holder for holder in holders if _has_failed(states[holder.run_id], holder.call_id)}
+
+
+def _has_failed(state: RunState, call_id: str) -> bool:
+    call = state.calls.get(call_id)
     return call is not None and call.finished is not None and not call.is_spent

@@ -196,13 +196,18 @@ class SQLStorage:
         ]
 
     def _delete(self, run_id: str) -> None:
-        # Whoever takes the run after this test waits for the transaction, and finds no run.
-        with self.engine.transaction(run_id, sync=True) as db:
-            if self.engine.held(db, [run_id]):
-                raise still_running(run_id)
-            if not (records := tables.records(db, run_id)):
-                raise no_such_run(run_id)
-            tables.delete_run(db, run_id, spent_calls(records))
+        while True:
+            with self.engine.connected() as db:
+                read, bodies = tables.run(db, run_id), tables.bodies(db, run_id)
+            spent = spent_calls(tables.Encoded(bodies, files=None).decoded())
+            # Whoever takes the run after this test waits for the transaction, and finds no run.
+            with self.engine.transaction(run_id, sync=True) as db:
+                if self.engine.held(db, [run_id]):
+                    raise still_running(run_id)
+                if not (row := tables.run(db, run_id)):
+                    raise no_such_run(run_id)
+                if row == read:
+                    return tables.delete_run(db, run_id, spent)
 
     def _claimant(self, key: str) -> Claim | None:
         with self.engine.connected(create=True) as db:
@@ -266,9 +271,10 @@ class _Writer:
                 row = tables.add_run(db, self.run_id, self.epoch, entries[0].record.at)
             if row is None or row.epoch != self.epoch:
                 raise taken_over(self.run_id)
-            self._read_news(db, row)
+            news = self._fetch_news(db, row)
             tables.append(db, self.run_id, row._replace(seen=self.taken), entries)
         self.is_stored = True
+        self._keep(news)
 
     def poll(self) -> None:
         with self.engine.connected() as db:
@@ -276,7 +282,8 @@ class _Writer:
         if row and row.decisions > self.found:
             # Again in a transaction, so that the count and the records agree.
             with self.engine.transaction(self.run_id, sync=False) as db:
-                self._read_news(db, tables.run(db, self.run_id))
+                news = self._fetch_news(db, tables.run(db, self.run_id))
+            self._keep(news)
 
     def take_news(self) -> Sequence[News]:
         news = [self.news.popleft() for _ in range(len(self.news))]
@@ -286,7 +293,14 @@ class _Writer:
     def let_go(self) -> None:
         self.hold.let_go()
 
-    def _read_news(self, db: Db, row: tables.RunRow | None) -> None:
-        if row and row.decisions > self.found:
-            self.news += tables.last_news(db, self.run_id, row.decisions - self.found)
-            self.found = row.decisions
+    def _fetch_news(self, db: Db, row: tables.RunRow | None) -> tables.Encoded:
+        if not row or (count := row.decisions - self.found) <= 0:
+            return tables.Encoded([], None)
+        if row.epoch != self.epoch:  # a later owner's records may be among them
+            return tables.last_news(db, self.run_id, count)
+        # Not chosen by kind, so that news of a newer version's kind is refused and not missed.
+        return tables.records(db, self.run_id, row.length - count)
+
+    def _keep(self, news: tables.Encoded) -> None:
+        self.news += news.decoded(News)
+        self.found += len(news.bodies)

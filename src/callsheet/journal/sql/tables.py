@@ -31,6 +31,8 @@ INDEXES = (
 )
 DECIDED_INDEX = f"CREATE INDEX decided_runs ON runs (status, created) WHERE {IS_DECIDED}"
 FORMAT_2 = (
+    # This makes each commit of 0.1.0 fail, which checks the version only as it connects.
+    "ALTER TABLE runs RENAME commits TO writes",
     "ALTER TABLE runs ADD length INTEGER NOT NULL DEFAULT 0",
     "UPDATE runs SET length = (SELECT count(*) FROM records WHERE run_id = runs.id)",
     """CREATE TABLE files (
@@ -69,10 +71,19 @@ class RunRow(NamedTuple):
     created: float
 
 
-def records(db: Db, run_id: str, start: int = 0) -> list[Record]:
+class Encoded(NamedTuple):
+    """Records as fetched. Decode them after the transaction, which a server ends if it stalls."""
+
+    bodies: list[str]
+    files: Files | None
+
+    def decoded(self, kind: Any = Record) -> list[Any]:
+        return [decode(body, kind, self.files) for body in self.bodies]
+
+
+def records(db: Db, run_id: str, start: int = 0) -> Encoded:
     texts = bodies(db, run_id, start)
-    found = files(db, run_id, texts)
-    return [decode(text, Record, found) for text in texts]
+    return Encoded(texts, files(db, run_id, texts))
 
 
 def bodies(db: Db, run_id: str, start: int = 0) -> list[str]:
@@ -110,7 +121,7 @@ def add_files(db: Db, run_id: str, added: Files) -> None:
             db.execute("INSERT INTO files VALUES (?, ?, ?)", (run_id, name, data))
 
 
-def last_news(db: Db, run_id: str, count: int) -> list[News]:
+def last_news(db: Db, run_id: str, count: int) -> Encoded:
     """The run's latest news, oldest first."""
     rows = db.execute(
         f"SELECT body FROM records WHERE run_id = ? AND ({_IS_NEWS})"
@@ -118,8 +129,7 @@ def last_news(db: Db, run_id: str, count: int) -> list[News]:
         (run_id, *_NEWS_PATTERNS, count),
     )
     texts = [body for (body,) in reversed(rows.fetchall())]
-    found = files(db, run_id, texts)
-    return [decode(text, News, found) for text in texts]
+    return Encoded(texts, files(db, run_id, texts))
 
 
 def run(db: Db, run_id: str) -> RunRow | None:
@@ -145,7 +155,7 @@ def set_epoch(db: Db, run_id: str, epoch: int) -> None:
 def add_run(db: Db, run_id: str, epoch: int, created: float) -> RunRow:
     row = RunRow(epoch, 0, 0, encode(Tally(created)), 0, created)
     db.execute(
-        "INSERT INTO runs (id, epoch, commits, created, status, is_open, tally)"
+        "INSERT INTO runs (id, epoch, writes, created, status, is_open, tally)"
         " VALUES (?, ?, 0, ?, 'stopped', TRUE, ?)",
         (run_id, epoch, created, row.tally),
     )
@@ -163,9 +173,9 @@ def append(db: Db, run_id: str, row: RunRow, entries: Sequence[Entry]) -> None:
     tally.add(entry.record for entry in entries)
     _retag(db, run_id, tags, tally.tags)
     status, _ = status_of(tally.ended, is_running=False)
-    # Nothing is synced for a transaction that changes nothing; `commits` always changes.
+    # Nothing is synced for a transaction that changes nothing; `writes` always changes.
     db.execute(
-        "UPDATE runs SET commits = commits + 1, status = ?, is_open = ?, tally = ?,"
+        "UPDATE runs SET writes = writes + 1, status = ?, is_open = ?, tally = ?,"
         " decisions = ?, seen = ?, length = length + ? WHERE id = ?",
         (status, not tally.ended, encode(tally), row.decisions, row.seen, len(entries), run_id),
     )
@@ -204,7 +214,7 @@ def retally(db: Db) -> None:
     """Work out each run's tally, tags and texts anew, for a version whose tally holds more."""
     for run_id, created in db.execute("SELECT id, created FROM runs").fetchall():
         with suppress(StoreError):  # one damaged run must not lock its owner out of the others
-            tally, journal = Tally(created), records(db, run_id)
+            tally, journal = Tally(created), records(db, run_id).decoded()
             tally.add(journal)
             db.execute("UPDATE runs SET tally = ? WHERE id = ?", (encode(tally), run_id))
             _unindex(db, run_id)
