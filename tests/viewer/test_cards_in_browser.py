@@ -1,6 +1,8 @@
 """The inbox and its cards, in headless Chromium."""
 
 import re
+import sqlite3
+from contextlib import closing
 
 import pytest
 from console import export, hold, kill_a_run, pay
@@ -201,6 +203,19 @@ def test_an_expired_request_says_so_and_can_be_dismissed(store, visit):
     press(page, "Dismiss")
     page.locator(".verdict").wait_for()
     assert agent.load(run).pending == []
+
+
+def test_a_run_that_cannot_be_read_is_named_and_hides_no_other(store, folder, visit):
+    hold(store, "ada", run_id="damaged")
+    hold(store, "eve")
+    change = "UPDATE records SET body = replace(body, ?, ?) WHERE run_id = 'damaged'"
+    with closing(sqlite3.connect(folder / "runs.db", isolation_level=None)) as db:
+        db.execute(change, ('"Held"', '"FromTheFuture"'))
+        page = visit("inbox")
+        expect(page.get_by_text("Run damaged needs you, but cannot be read.")).to_be_visible()
+        expect(page.get_by_label("to", exact=True)).to_have_value("eve")
+        db.execute(change, ('"FromTheFuture"', '"Held"'))
+    expect(page.locator(".request")).to_have_count(2)
 
 
 def test_an_edit_outlasts_following_a_link(store, visit):

@@ -211,6 +211,13 @@ def test_every_request_of_one_run_can_be_reached(viewer, store):
     assert [card["fields"][0]["text"] for card in cards] == [*map(str, range(13))]
 
 
+def test_a_search_for_a_runs_id_gives_it_first_unless_another_filter_rules_it_out(viewer, store):
+    hold(store, "ada", run_id="t-1")
+    hold(store, "ada", text="As in t-1.", run_id="t-2", labels={"tenant": "acme"})
+    for search, found in (({}, ["t-1", "t-2"]), ({"label": "tenant"}, ["t-2"])):
+        assert [run["id"] for run in viewer.get("runs", text="t-1", **search)["runs"]] == found
+
+
 def test_a_huge_result_is_cut(viewer, store):
     _, run = hold(store, "ada", text="word " * 40_000)
     parts = dict(viewer.get("detail", id=run.id, step=f"call:{run.calls[0].id}")["parts"])

@@ -118,8 +118,8 @@ class Api:
         """A page of the runs that match a search, newest first. Its text may be a run's id."""
         asked = await _read(request, _Search)
         runs, older = await self._page(wanted := asked.filter())
-        if not (runs or asked.before) and (named := await self._named(wanted.text or "")):
-            runs = [named]
+        if not asked.before and (named := await self._named(wanted)):
+            runs = [named, *(run for run in runs if run.id != named.id)]
         return {"runs": [_summary(run) for run in runs], "older": older}
 
     async def run(self, request: web.Request) -> JsonObject:
@@ -201,11 +201,13 @@ class Api:
         runs = found[:_LISTED_RUNS]
         return runs, runs[-1].id if len(found) > len(runs) else None
 
-    async def _named(self, text: str) -> RunSummary | None:
+    async def _named(self, wanted: RunFilter) -> RunSummary | None:
+        """The run whose id is a search's text, if it matches the rest of the search."""
         try:
-            return (await self._runs.get(text)).summary
+            run = await self._runs.get(wanted.text or "")
         except UsageError:  # no run has that id, or it is not an id at all
             return None
+        return run.summary if run.matches(wanted) else None
 
 
 async def _read(request: web.Request, kind: type[Input]) -> Input:

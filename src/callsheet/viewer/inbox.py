@@ -4,7 +4,8 @@ import sys
 from collections.abc import Iterable
 from dataclasses import replace
 
-from callsheet.journal.storage import Storage
+from callsheet.errors import StoreError
+from callsheet.journal.storage import Storage, StoreDown
 from callsheet.journal.summary import RunFilter, RunSummary
 from callsheet.text import JsonObject
 from callsheet.viewer.cards import Need, open_cards
@@ -33,9 +34,16 @@ async def inbox(
         # The next page begins before that instant, so all runs of that instant go on this one.
         if found[len(listed)].created == older:
             listed = await _any_of(storage, [replace(f, since=older) for f in filters], sys.maxsize)
-    page: JsonObject = {"cards": [], "more": [], "older": older}
+    page: JsonObject = {"cards": [], "more": [], "unreadable": [], "older": older}
     for summary in listed:
-        if run := await runs.find(summary.id):  # it may have been deleted since
+        try:
+            run = await runs.find(summary.id)
+        except StoreDown:
+            raise
+        except StoreError as error:  # one damaged run must not hide what the others need
+            page["unreadable"].append({"run": summary.id, "error": str(error)})
+            continue
+        if run:  # it may have been deleted since
             for name, items in cards_of(run, need).items():
                 page[name] += items
     return page

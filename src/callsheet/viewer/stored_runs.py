@@ -7,7 +7,7 @@ from callsheet.journal.calls import CallState
 from callsheet.journal.records import CallRecord, Decided, Record, Settled
 from callsheet.journal.state import RunState
 from callsheet.journal.storage import Storage, no_such_run
-from callsheet.journal.summary import RunSummary, Tally
+from callsheet.journal.summary import RunFilter, RunSummary, Tally
 from callsheet.policy.origin import sources_of
 from callsheet.tools.origin import leaves
 
@@ -36,6 +36,10 @@ class StoredRun:
     def summary(self) -> RunSummary:
         """The run's row in a list of runs."""
         return self._tally.summary(self.id, is_running=self.is_live)
+
+    def matches(self, wanted: RunFilter) -> bool:
+        """Whether the run matches a filter, apart from its `text` and its `before`."""
+        return self._tally.matches(wanted, is_running=self.is_live)
 
     def extend(self, records: Iterable[Record]) -> None:
         """Take in the journal's next records."""

@@ -17,12 +17,17 @@ export function inboxView({ need = "", until, run, skip }) {
   const isFirstPage = !(until || run);
 
   function update(data) {
+    const { unreadable = [] } = data;
     list.update(data);
     render(
       element,
       tabs(NEEDS, need, (other) => link("inbox", { need: other })),
       list.element,
+      unreadable.map((each) =>
+        h("p.problem", null, `Run ${each.run} needs you, but cannot be read. ${each.error}`),
+      ),
       list.isEmpty() &&
+        !unreadable.length &&
         empty(isFirstPage && !need ? "Nothing needs you." : "Nothing here needs you."),
       moreLinks(data.more, need),
       pager({
