@@ -2,7 +2,7 @@
 
 STORE is a SQLite file or a PostgreSQL URL. If it has no runs, it is filled with copies of a few
 real ones, each about an order of its own, and with two very large ones. This prints the table of
-docs/viewer.md, and fails if a search or the inbox takes over 200 ms.
+docs/viewer.md, and fails if a search or the inbox takes over 200 ms. Linux only.
 """
 
 import json
@@ -11,8 +11,10 @@ import subprocess
 import sys
 import time
 from contextlib import closing
+from functools import partial
 from http.client import HTTPConnection
 from multiprocessing import get_context
+from pathlib import Path
 from statistics import median
 from urllib.parse import urlsplit
 
@@ -158,14 +160,21 @@ def ask(address, question):
         return time.perf_counter() - began, json.loads(body)
 
 
-def measure(address, name, question, expected=None):
+def cpu_seconds(pid):
+    user, system = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[11:13]
+    return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
+
+
+def measure(address, pid, name, question, expected=None):
     """The first request is told apart, since the viewer keeps the runs that it has read."""
+    cpu = cpu_seconds(pid)
     first, answer = ask(address, question)
     if expected is not None:
         found = answer["runs"] if "runs" in answer else {card["run"] for card in answer["cards"]}
         assert len(found) == expected, (name, len(found))
     later = median(ask(address, question)[0] for _ in range(5))
-    print(f"| {name} | {1000 * first:,.0f} ms | {1000 * later:,.0f} ms |", flush=True)
+    times = first, later, (cpu_seconds(pid) - cpu) / 6
+    print(f"| {name} |", *(f"{1000 * each:,.0f} ms |" for each in times), flush=True)
     return max(first, later)
 
 
@@ -182,10 +191,11 @@ def main(store):
     with subprocess.Popen(command, stdout=subprocess.PIPE) as server:
         try:
             address = urlsplit(json.loads(server.stdout.readline())["url"])
-            print("| Request | First | Later |\n|---|--:|--:|")
-            slowest = max(measure(address, name, *asked) for name, asked in TARGETED.items())
+            print("| Request | First | Later | CPU |\n|---|--:|--:|--:|")
+            timed = partial(measure, address, server.pid)
+            slowest = max(timed(name, *asked) for name, asked in TARGETED.items())
             for name, question in OTHERS.items():
-                measure(address, name, question)
+                timed(name, question)
         finally:
             server.terminate()
     if slowest > TARGET_SECONDS:

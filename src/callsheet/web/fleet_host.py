@@ -5,9 +5,9 @@ from collections.abc import Callable
 from typing import Any
 
 from callsheet.fleet.client import Fleet, agent_of, wake
-from callsheet.fleet.run_status import QUEUED, needs_worker
+from callsheet.fleet.run_status import needs_worker
 from callsheet.journal.state import RunState
-from callsheet.journal.summary import RunSummary
+from callsheet.journal.summary import QUEUED, RunSummary
 from callsheet.web.hosts import Host, Labels
 from callsheet.web.live import LiveRun
 
