@@ -144,7 +144,7 @@ class Campaign:
 
 
 async def conduct(options: argparse.Namespace) -> dict[str, object]:
-    async with rigged() as rig:
+    async with rigged(is_pooled=options.pooler) as rig:
         campaign = Campaign(rig, options.runs, options.kills, options.seed)
         began, found = time.monotonic(), []
         try:
@@ -177,6 +177,7 @@ def main() -> None:
     parser.add_argument("--kills", type=int, default=10)
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--patience", type=float, default=1800, help="seconds until it gives up")
+    parser.add_argument("--pooler", action="store_true", help="connect through PgBouncer")
     parser.add_argument("--unsafe", action="store_true", help="misdeclare writes; it must fail")
     options = parser.parse_args()
     os.environ["FLEET_EFFECT"] = "idempotent" if options.unsafe else "write"

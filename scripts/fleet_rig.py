@@ -11,7 +11,7 @@ from contextlib import ExitStack, asynccontextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from servers import Postgres, Temporal
+from servers import PgBouncer, Postgres, Temporal
 
 from callsheet import Agent, CallsheetError
 from callsheet.fleet import Fleet
@@ -45,10 +45,10 @@ class Ledger:
 
 
 class Rig:
-    def __init__(self, folder: Path, postgres: Postgres, temporal: Temporal) -> None:
+    def __init__(self, folder: Path, postgres: Postgres, temporal: Temporal, url: str) -> None:
         self.folder, self.postgres, self.temporal = folder, postgres, temporal
         self.ledger = Ledger(folder)
-        self.store = Store(postgres.url)
+        self.url, self.store = url, Store(url)
         self.fleet = Fleet(Agent(ScriptedModel(), store=self.store), temporal=temporal.address)
         self.workers: dict[int, subprocess.Popen[bytes]] = {}
         self._logs: dict[int, Path] = {}
@@ -56,7 +56,7 @@ class Rig:
     async def start_worker(self, *flags: str) -> None:
         log = self.folder / f"worker-{len(self.workers)}.log"
         command = [sys.executable, "-m", "callsheet", "worker", AGENT, *flags]
-        settings = {"FLEET_STORE": self.postgres.url, "FLEET_FOLDER": str(self.folder)}
+        settings = {"FLEET_STORE": self.url, "FLEET_FOLDER": str(self.folder)}
         with log.open("wb") as output:
             worker = subprocess.Popen(  # noqa: ASYNC220
                 [*command, "--temporal", self.temporal.address],
@@ -92,10 +92,14 @@ class Rig:
 
 
 @asynccontextmanager
-async def rigged() -> AsyncIterator[Rig]:
+async def rigged(*, is_pooled: bool = False) -> AsyncIterator[Rig]:
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="callsheet-fleet-")))
-        rig = Rig(folder, stack.enter_context(Postgres()), stack.enter_context(Temporal()))
+        postgres = stack.enter_context(Postgres())
+        url = postgres.url
+        if is_pooled:
+            url = stack.enter_context(PgBouncer(postgres)).in_front_of(url)
+        rig = Rig(folder, postgres, stack.enter_context(Temporal()), url)
         stack.callback(rig.kill_workers)
         async with rig.store:
             yield rig

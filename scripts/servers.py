@@ -45,8 +45,7 @@ class _Server:
     stop_signal: int
 
     def __init__(self) -> None:
-        with socket.create_server(("127.0.0.1", 0)) as probe:
-            self.port: int = probe.getsockname()[1]
+        self.port = _free_port()
         self._account: dict[str, Any] = {}
 
     def __enter__(self) -> Self:
@@ -175,9 +174,12 @@ class Temporal(_Server):
         self._program = find("temporal", "temporalio-cli from conda-forge")
         self.stop_signal = signal.SIGKILL
         self.address = f"127.0.0.1:{self.port}"
+        self._metrics_port = _free_port()
+        self.metrics_url = f"http://127.0.0.1:{self._metrics_port}/metrics"
 
     def _command(self) -> list[str | Path]:
         listen = ["--ip", "127.0.0.1", "--port", str(self.port), "--headless"]
+        listen += ["--metrics-port", str(self._metrics_port)]
         # By default it syncs several times a commit. It must outlive a kill, but not a power cut.
         pragmas = ["--sqlite-pragma=journal_mode=WAL", "--sqlite-pragma=synchronous=OFF"]
         database = ["--db-filename", "temporal.db", *pragmas]
@@ -186,6 +188,11 @@ class Temporal(_Server):
     def _health_check(self) -> list[str | Path]:
         describe = ["operator", "namespace", "describe", "--namespace", "default"]
         return [self._program, *describe, "--address", self.address, "--command-timeout", "5s"]
+
+
+def _free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return int(probe.getsockname()[1])
 
 
 def _unprivileged() -> dict[str, Any]:
