@@ -111,6 +111,8 @@ def fill(store):
         originals = [run for run in opened.runs() if run.id in MIX]
         with storage_behind(opened).engine.transaction("", sync=True) as db:
             copy(db, originals)
+            if "://" in store:  # as PostgreSQL would have, by itself, while the runs came in
+                db.execute("ANALYZE runs, records, texts, tags")
         for run in originals:
             opened.delete(run.id)
 
