@@ -37,7 +37,7 @@ async def inbox(
     page: JsonObject = {"cards": [], "more": [], "unreadable": [], "older": older}
     for summary in listed:
         try:
-            run = await runs.find(summary.id)
+            run = await runs.find(summary.id, listed=summary)
         except StoreDown:
             raise
         except StoreError as error:  # one damaged run must not hide what the others need

@@ -76,11 +76,14 @@ class StoredRuns:
             return run
         raise no_such_run(run_id)
 
-    async def find(self, run_id: str) -> StoredRun | None:
-        """The run as it stands now, if there is one."""
+    async def find(self, run_id: str, listed: RunSummary | None = None) -> StoredRun | None:
+        """The run as it stands now, if there is one.
+
+        If it has just been `listed`, and that shows no change, the store is not asked again.
+        """
         # It is taken out while it is read, so that two requests never extend it at once.
         run = self._kept.pop(run_id, None)
-        if not (run and await self._catch_up(run)):
+        if not (run and (run.summary == listed or await self._catch_up(run))):
             if not (journal := await self._storage.read(run_id)):
                 return None
             run = StoredRun(run_id, journal.records, journal.is_running)

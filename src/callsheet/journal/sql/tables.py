@@ -53,7 +53,7 @@ FORMAT_2 = (
 MigrationStep: TypeAlias = str | Callable[[Db], None]
 
 _IDS_PER_QUERY = 500
-_ROWS_PER_INSERT = 400
+_ROWS_PER_QUERY = 400
 _NEWS_PATTERNS = [f'{{"$kind":"{kind.__name__}"%' for kind in get_args(News)]
 _IS_NEWS = " OR ".join(["body LIKE ?"] * len(_NEWS_PATTERNS))
 _NO_LIMIT = 2**63 - 1
@@ -188,8 +188,8 @@ def _retag(db: Db, run_id: str, old: Set[str], new: Set[str]) -> None:
 
 
 def _insert(db: Db, table: str, run_id: str, texts: Sequence[str]) -> None:
-    for start in range(0, len(texts), _ROWS_PER_INSERT):
-        batch = texts[start : start + _ROWS_PER_INSERT]
+    for start in range(0, len(texts), _ROWS_PER_QUERY):
+        batch = texts[start : start + _ROWS_PER_QUERY]
         db.execute(
             f"INSERT INTO {table} VALUES " + ", ".join(["(?, ?)"] * len(batch)),
             [value for text in batch for value in (run_id, text)],
@@ -296,8 +296,12 @@ def tallies(db: Db, wanted: RunFilter, limit: int) -> dict[str, Tally]:
 
 def tallies_of(db: Db, run_ids: Sequence[str]) -> dict[str, Tally]:
     """The tallies of those of the runs that exist."""
-    rows = ((run_id, run(db, run_id)) for run_id in run_ids)
-    return {run_id: decode(row.tally, Tally) for run_id, row in rows if row}
+    found: dict[str, Tally] = {}
+    for start in range(0, len(run_ids), _ROWS_PER_QUERY):
+        batch = run_ids[start : start + _ROWS_PER_QUERY]
+        query = f"SELECT id, tally FROM runs WHERE id IN ({', '.join('?' * len(batch))})"
+        found |= {name: decode(text, Tally) for name, text in db.execute(query, batch).fetchall()}
+    return found
 
 
 def _on_columns(wanted: RunFilter) -> tuple[str, list[object]]:
