@@ -61,6 +61,8 @@ def load(folder: Path) -> tuple[list[Conversation], list[str]]:
     conversations = []
     for file in map(JsonFile, sorted(folder.glob("*.jsonl"))):
         for row in file.values:
+            if not isinstance(row, dict):
+                raise file.fault(row, "put each conversation on a line of its own, not in a list.")
             try:
                 turns = list(_turns(row["turns"]))
                 conversations.append(Conversation(row["id"], toolsets[row["tools"]], turns))
