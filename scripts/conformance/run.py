@@ -9,10 +9,13 @@ exit code is 1 if any fails.
 
 import argparse
 import json
+import os
+import re
 import shlex
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from fnmatch import fnmatchcase
@@ -32,8 +35,36 @@ def client(_: Path) -> Iterator[list[str]]:
     yield ["--command", command, "--timeout", "120000"]
 
 
+@contextmanager
+def server(folder: Path) -> Iterator[list[str]]:
+    """The guard, in front of `server.py`, under the policy that `callsheet policy` proposes."""
+    servers, policy = folder / "mcp.json", folder / "policy.yaml"
+    fixture = {"command": sys.executable, "args": [str(HERE / "server.py")]}
+    servers.write_text(json.dumps({"mcpServers": {"fixture": fixture}}))
+    callsheet = [sys.executable, "-m", "callsheet"]
+    proposed = yaml.safe_load(subprocess.check_output([*callsheet, "policy", servers]))
+    proposed["servers"]["fixture"]["prefix"] = False  # the suite calls tools by their own names
+    policy.write_text(yaml.safe_dump(proposed))
+    files = ["--mcp", servers, "--policy", policy, "--store", folder / "runs.db"]
+    command = [*callsheet, "serve", *files, "--client", "suite", "--http", "--port", "0"]
+    env = os.environ | {"CALLSHEET_TOKEN": "", "NO_COLOR": "1"}
+    log = folder / "guard.log"
+    with log.open("wb") as stderr, subprocess.Popen(command, env=env, stderr=stderr) as guard:
+        try:
+            while not (url := re.search(r"Serving at (\S+)\n", log.read_text())):
+                if guard.poll() is not None:
+                    sys.exit(log.read_text())
+                time.sleep(0.1)
+            yield ["--url", url[1]]
+        finally:
+            guard.terminate()
+
+
 # By the suite's name for a side, what sets it up in a scratch folder and gives the suite's options.
-SIDES: dict[str, Callable[[Path], AbstractContextManager[list[str]]]] = {"client": client}
+SIDES: dict[str, Callable[[Path], AbstractContextManager[list[str]]]] = {
+    "client": client,
+    "server": server,
+}
 
 
 def install(folder: Path) -> Path:

@@ -81,16 +81,21 @@ class JsonFile:
         return UsageError(f"{self.path}, line {line}: {cause}")
 
 
-def _read_text(path: Path) -> str:
-    """The text, with the comments and trailing commas that editors allow blanked out."""
+def read_unicode(path: Path) -> str:
+    """A file's text, in UTF-8 or in the UTF-16 that PowerShell writes."""
     try:
         data = path.read_bytes()
-        text = data.decode(json.detect_encoding(data))
+        return data.decode(json.detect_encoding(data))
     except OSError as error:
         raise UsageError(f"{path} cannot be read: {error.strerror}.") from None
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise UsageError(f"{path}, line {line}: not UTF-8. Save the file as UTF-8.") from None
+
+
+def _read_text(path: Path) -> str:
+    """The text, with the comments and trailing commas that editors allow blanked out."""
+    text = read_unicode(path)
     for extra in (_COMMENT, _TRAILING_COMMA):
         text = extra.sub(lambda match: match[1] or re.sub(r".", " ", match[0]), text)
     return text

@@ -44,6 +44,12 @@ def printable(text: str) -> str:
     return text.translate(_ESCAPES)
 
 
+def exact_json(data: object) -> str:
+    """Format data as one line of JSON, unmasked, with non-printing characters escaped."""
+    text = json.dumps(data, ensure_ascii=False)
+    return "".join(char if char.isprintable() else json.dumps(char)[1:-1] for char in text)
+
+
 def camel_case(name: str) -> str:
     """Turn `snake_case` into `snakeCase`."""
     return re.sub(r"_([a-z])", lambda match: match[1].upper(), name)

@@ -8,10 +8,11 @@ from typer.core import TyperCommand
 from callsheet.cli.commands.definitions import lint, lock
 from callsheet.cli.commands.evals import case, compare, eval, score
 from callsheet.cli.commands.running import chat, resume, run, send, stop
-from callsheet.cli.commands.servers import serve, ui, worker
+from callsheet.cli.commands.servers import policy, serve, ui, worker
 from callsheet.cli.commands.stats import stats
 from callsheet.cli.commands.stored_runs import (
     approve,
+    clear_taint,
     copy,
     delete,
     deny,
@@ -46,8 +47,8 @@ class _Command(TyperCommand):
             raise
 
 
-_RUNNING = (run, chat, resume, send, stop, serve, worker)
-_STORED_RUNS = (runs, show, approve, deny, settle, delete, erase, copy)
+_RUNNING = (run, chat, resume, send, stop, serve, policy, worker)
+_STORED_RUNS = (runs, show, approve, deny, settle, clear_taint, delete, erase, copy)
 _WORKBENCH = (lint, lock, eval, score, compare, case, stats, ui)
 
 for command in (*_RUNNING, *_STORED_RUNS, *_WORKBENCH):

@@ -8,11 +8,11 @@ from typing import Any, NoReturn
 
 from callsheet.agent import Agent
 from callsheet.calls import Call
-from callsheet.cli.formatting import exact_json, one_line, scrubbed, scrubbed_arguments
+from callsheet.cli.formatting import one_line, scrubbed, scrubbed_arguments
 from callsheet.cli.output import Output
 from callsheet.errors import UsageError
 from callsheet.journal.run import Run
-from callsheet.text import JsonObject
+from callsheet.text import JsonObject, exact_json
 
 
 def can_ask(output: Output) -> bool:

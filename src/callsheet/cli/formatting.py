@@ -79,12 +79,6 @@ def scrubbed_json(value: object) -> str:
     return json.dumps(scrubbed(value), ensure_ascii=False)
 
 
-def exact_json(data: object) -> str:
-    """Format data as one line of JSON, unmasked, with non-printing characters escaped."""
-    text = json.dumps(data, ensure_ascii=False)
-    return "".join(char if char.isprintable() else json.dumps(char)[1:-1] for char in text)
-
-
 def timestamp(seconds: float) -> str:
     """Local time in ISO 8601, with its offset."""
     return datetime.fromtimestamp(seconds).astimezone().isoformat(timespec="seconds")

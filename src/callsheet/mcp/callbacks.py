@@ -4,6 +4,8 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, TypeAlias
 
+from callsheet.text import JsonObject
+
 if TYPE_CHECKING:
     import mcp_types as types
 
@@ -28,9 +30,12 @@ class Callbacks:
         list_roots: Gives the folders in which the server may work.
         sample: Asks a model on the server's behalf.
         notify: Gets every notification, such as a changed list or a log message.
+        capabilities: Gives what to tell the server that the client can answer, in place of what
+            the callbacks imply. A proxy can answer only what its own client can.
     """
 
     elicit: Elicit | None = None
     list_roots: ListRoots | None = None
     sample: Sample | None = None
     notify: Notify | None = None
+    capabilities: Callable[[], JsonObject] | None = None

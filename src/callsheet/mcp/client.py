@@ -134,3 +134,8 @@ def _require_the_extra() -> None:
 def remote_of(server: MCP) -> RemoteServer:
     """The server in the protocol's own terms, for callsheet's proxy. It is not public."""
     return server._remote
+
+
+def declarations_of(server: MCP) -> Declarations:
+    """How the server's tools are chosen and declared, for callsheet's proxy. It is not public."""
+    return server._declarations

@@ -11,11 +11,13 @@ import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
 from contextvars import Context, ContextVar, copy_context
+from dataclasses import replace
 from typing import Any, TypeVar
 
 import anyio
 import mcp_types as types
 from mcp import Client
+from mcp.client import MCPMessage, SendNext
 from mcp.client.subscriptions import ListenNotSupportedError, SubscriptionLost
 from mcp.shared.exceptions import MCPError
 
@@ -27,6 +29,7 @@ from callsheet.mcp.http import over_http
 from callsheet.mcp.listing import keep_verbatim, list_tools
 from callsheet.mcp.oauth import SIGN_IN_SECONDS, user_auth
 from callsheet.mcp.stdio import Stderr, over_stdio
+from callsheet.text import JsonObject
 
 T = TypeVar("T")
 
@@ -160,7 +163,7 @@ class Connection:
             sampling_callback=self._answering(callbacks.sample),
             log_level="debug" if callbacks.notify else None,
             message_handler=self._on_message,
-            middleware=[keep_verbatim],
+            middleware=[keep_verbatim, self._declare],
             cache=None,
             validate_tool_results=False,  # a write that ran must not be reported as failed
         ) as client:
@@ -168,6 +171,15 @@ class Connection:
             await self._follow_changes(client)
             self._mark_open(client)
             await anyio.sleep_forever()
+
+    async def _declare(self, message: MCPMessage[Any], call_next: SendNext) -> JsonObject:
+        """Middleware that puts the callbacks' `capabilities` where each revision has them."""
+        if declared := self._callbacks.capabilities:
+            if message.method == "initialize":
+                message = replace(message, params={**message.params, "capabilities": declared()})
+            elif types.CLIENT_CAPABILITIES_META_KEY in message.meta:
+                message = message.with_meta({types.CLIENT_CAPABILITIES_META_KEY: declared()})
+        return await call_next(message)
 
     def _transport(self) -> Any:
         endpoint, auth = self._endpoint, None

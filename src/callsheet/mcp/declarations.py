@@ -61,7 +61,7 @@ class Declarations:
         if not isinstance(trusted, bool) and trusted != "hints":
             raise UsageError('trusted must be "hints", true or false.')
         self._endpoint = endpoint
-        self._trusted = trusted
+        self.trusted = trusted
         self._include = None if include is None else _patterns(include, "include")
         self._exclude = _patterns(exclude, "exclude")
         self._overrides = _overrides(overrides or {})
@@ -70,6 +70,11 @@ class Declarations:
         self._by_digest: dict[str, Tool] = {}
         self._entries: dict[str, JsonObject] = {}  # by the tool's full name
         self._tools = ToolList()
+
+    def anew(self, trusted: Trust | None = None) -> "Declarations":
+        """The same settings, for another connection to the server."""
+        trusted = self.trusted if trusted is None else trusted
+        return Declarations(self._endpoint, trusted, self._include, self._exclude, self._overrides)
 
     def tools(
         self, listing: Sequence[Any], call: Callable[..., Any], instructions: str | None = None
@@ -94,7 +99,7 @@ class Declarations:
         return self._entries[tool.full_name]
 
     def _guidance(self, instructions: str | None) -> str | None:
-        if not (self._trusted and instructions and (text := instructions.strip())):
+        if not (self.trusted and instructions and (text := instructions.strip())):
             return None
         if len(text) > MAX_INSTRUCTION_CHARS:
             self._endpoint.warn(f"has its instructions cut at {MAX_INSTRUCTION_CHARS} characters.")
@@ -138,9 +143,9 @@ class Declarations:
         silent = [
             entry["name"]
             for entry in entries
-            if self._trusted is True
+            if self.trusted is True
             and _hint(entry, "openWorldHint") is None
-            and "untrusted" not in self._overrides_for(entry["name"])
+            and "untrusted" not in self.overrides_for(entry["name"])
         ]
         if silent:
             self._endpoint.warn(
@@ -149,7 +154,8 @@ class Declarations:
                 ' "untrusted" for them in overrides.'
             )
 
-    def _overrides_for(self, name: str) -> dict[str, Any]:
+    def overrides_for(self, name: str) -> dict[str, Any]:
+        """The options that `overrides` gives the tool with this name on the server."""
         options: dict[str, Any] = {}
         for pattern, override in self._overrides.items():
             if _matches(name, [pattern]):
@@ -163,8 +169,8 @@ class Declarations:
             "name": name,
             "description": entry.get("description") or entry.get("title") or "",
             "namespace": self._endpoint.name,
-            **annotated_options(entry, self._trusted),
-            **self._overrides_for(name),
+            **annotated_options(entry, self.trusted),
+            **self.overrides_for(name),
         }
         schema = entry.get("inputSchema") or {"type": "object"}
         tool = Tool.from_schema(parameters=schema, handler=partial(call, name), **options)

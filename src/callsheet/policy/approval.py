@@ -15,6 +15,7 @@ from callsheet.tools.tool import Tool
 from callsheet.tools.wording import quote
 
 _NAMED_PATHS = 5
+_ADVICE = "To be asked less, declare"
 
 
 def taint_reason(tool: Tool, taint: Taint) -> str | None:
@@ -46,11 +47,16 @@ def explained(reason: str, tool: Tool, taint: Taint, provenance: Provenance) -> 
     return ". ".join(sentences)
 
 
+def without_advice(reason: str) -> str:
+    """A reason from `explained`, for a reviewer who does not write the program."""
+    return reason.rpartition(f". {_ADVICE} ")[0] or reason
+
+
 def _how_to_declare(tool: Tool, source: str) -> str:
     """The declarations that would replace the defaults behind a hold."""
     ways = ['effect="read" if the tool only reads'] if tool.options.effect == "write" else []
     ways += ["origin= for its arguments", "untrusted=False on a tool or Document that is safe"]
-    advice = f"To be asked less, declare {', or '.join(ways)}"
+    advice = f"{_ADVICE} {', or '.join(ways)}"
     if tool.namespace or "." in source:  # as every tool of an MCP server has
         advice += '. For an MCP server, use trusted="hints" or overrides='
     return advice

@@ -59,6 +59,8 @@ class Provenance:
 
 def provenance(state: RunState, call: CallState, tool: Tool, arguments: Arguments) -> Provenance:
     """Check a call's listed values. Unless all are known, say where each argument was seen."""
+    if tool.invoker.allows and tool.invoker.allows(arguments.values):
+        return Provenance(())
     unknown = None
     if tool.invoker.origin:
         unknown = _unknown_values(state, call, tool, arguments)

@@ -112,15 +112,16 @@ class DirectRunner:
         deps: Any = None,
         emit: Emit | None = None,
         labels: Mapping[str, str] | None = None,
+        group: object = None,
     ) -> Answer:
         """Take one call as far as it goes. `labels` are for the run, if this begins it.
 
         A call with the id of an earlier one is that call again. So is one with no id, if an
-        identical call waits.
+        identical call waits. It waits for calls of another `group` only if they share a resource.
         """
         async with self._sharing(run_id, labels) as shared:
             async with self._entering(shared, run_id, deps, emit) as session:
-                call = await shared.take_up(session, proposal)
+                call = await shared.take_up(session, proposal, group)
             return await shared.attend(session, call)
 
     async def calls(self, run_id: str, proposals: Sequence[ToolCall], deps: Any) -> list[Answer]:
@@ -265,7 +266,9 @@ class _SharedRun:
         self._tickets: dict[str, Ticket] = {}
         self._advancing = defaultdict[str, asyncio.Lock](asyncio.Lock)
 
-    async def take_up(self, session: Session, proposal: ToolCall) -> CallState:
+    async def take_up(
+        self, session: Session, proposal: ToolCall, group: object = None
+    ) -> CallState:
         """The call that a proposal stands for, which is recorded if it is new."""
         state = session.state
         call = _earlier(session, proposal)
@@ -275,6 +278,7 @@ class _SharedRun:
             proposal = with_free_id(proposal, state.call_ids)
             session.record(direct_proposal(session, proposal))
             call = state.calls[proposal.id]
+        self._ticket(session, call).group = group
         session.awaited.append(call.id)
         return call
 

@@ -19,6 +19,7 @@ class Invoker:
 
     Attributes:
         role: Set by the runtime on the tools that it makes itself, such as a sub-agent.
+        allows: Set by the MCP guard's policy. It tells the arguments that taint does not hold back.
     """
 
     def __init__(
@@ -27,6 +28,7 @@ class Invoker:
         self.signature = signature
         self.is_async = runs_on_loop(function)
         self.role: object = None
+        self.allows: Callable[[Mapping[str, Any]], bool] | None = None
         self.origin: OriginRules | None = None
         if options.origin is not None or options.vouches is not None:
             rules = options.origin or {}, options.vouches or {}

@@ -8,8 +8,8 @@ import typer
 from typer import Argument, Option
 
 from callsheet.cli.exits import Exit
-from callsheet.cli.formatting import exact_json
 from callsheet.cli.options import BaseUrl, Json, ModelName, RunId, StoreName
+from callsheet.text import exact_json
 
 _HOSTED_CONCURRENCY = 4
 

@@ -1,24 +1,42 @@
-"""Commands that serve until they are stopped: `serve`, `worker` and `ui`."""
+"""Commands that serve until they are stopped: `serve`, `worker` and `ui`. Also `policy`."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from importlib.util import find_spec
 from inspect import signature
-from typing import Annotated, Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
 from callsheet.cli.options import By, Json, StoreName
-from callsheet.errors import UsageError
+from callsheet.errors import CallsheetError, UsageError
+
+if TYPE_CHECKING:
+    from callsheet.mcp.client import MCP
 
 _HOST, _PORT = "127.0.0.1", 8000
 
 
+_PolicyFile = Annotated[
+    Path | None, Option("--policy", metavar="FILE", help="The tools that you have accepted.")
+]
+
+
 def serve(
     tools: Annotated[
-        list[str], Argument(metavar="SOURCE", help="Python files or modules, as for --tools.")
-    ],
+        list[str] | None,
+        Argument(metavar="[SOURCE]...", help="Python files or modules, as for --tools."),
+    ] = None,
+    mcp: Annotated[
+        list[Path] | None, Option("--mcp", metavar="FILE", help="MCP servers to stand in front of.")
+    ] = None,
+    policy: _PolicyFile = None,
+    client: Annotated[
+        str | None,
+        Option("--client", metavar="NAME", help="Whose run it is. Default: the host's own name."),
+    ] = None,
     http: Annotated[bool, Option("--http", help="Use Streamable HTTP instead of stdio.")] = False,
     host: Annotated[str, Option("--host", metavar="HOST", help="Where to listen.")] = _HOST,
     port: Annotated[
@@ -26,13 +44,15 @@ def serve(
     ] = _PORT,
     store: StoreName = None,
 ) -> None:
-    """Publish tools as an MCP server.
+    """Publish tools as an MCP server, or guard other servers.
 
     If CALLSHEET_TOKEN is set, HTTP clients must send it. It is required beyond loopback.
     """
     from callsheet.cli.output import command_output
 
     with command_output() as output:
+        if not (tools or mcp):
+            raise UsageError("Give a Python file of tools, or --mcp and a file of servers.")
         if not http and (host, port) != (_HOST, _PORT):
             raise UsageError("--host and --port are for HTTP. Add --http.")
         if find_spec("mcp") is None:
@@ -41,18 +61,67 @@ def serve(
 
         from callsheet.cli.sources import load_tools
         from callsheet.cli.stores import locate_store
+        from callsheet.mcp.server.policy_file import read_policy
         from callsheet.mcp.server.service import make_server
         from callsheet.mcp.server.transports import serve_http, serve_stdio
 
         def announce(url: str) -> None:
             output.note((f"Serving at {url}", ""))
 
-        server = make_server(load_tools(tools), locate_store(store))
+        is_file = store and "://" not in store
+        server = make_server(
+            [*load_tools(tools or ()), *_servers_to_guard(mcp or ())],
+            locate_store(store),
+            policy=read_policy(policy) if policy else None,
+            client=client,
+            store_option=["--store", str(Path(store or "").absolute())] if is_file else (),
+        )
         if http:
             token = os.environ.get("CALLSHEET_TOKEN", "").strip()
             asyncio.run(serve_http(server, host, port, token, announce))
         else:
             asyncio.run(serve_stdio(server, output.for_protocol()))
+
+
+def policy(
+    file: Annotated[Path, Argument(metavar="FILE", help="MCP servers, as a client lists them.")],
+    accepted: _PolicyFile = None,
+) -> None:
+    """Print a policy for `serve --mcp`, to review and save.
+
+    With --policy, print only the tools that are new or have changed since it was written.
+    """
+    from callsheet.cli.output import command_output
+
+    with command_output() as output:
+        import asyncio
+
+        servers = _servers_to_guard([file])
+        from callsheet.mcp.server.policy_draft import draft_policy
+        from callsheet.mcp.server.policy_file import read_policy
+
+        draft = asyncio.run(draft_policy(servers, read_policy(accepted) if accepted else None))
+        print(draft.text, end="", file=output.for_protocol(), flush=True)  # a file of UTF-8
+        if draft.failures:
+            raise CallsheetError("\n".join(["Some servers are left out.", *draft.failures]))
+        if not draft.text:
+            output.note(("Nothing is new or has changed.", "dim"))
+
+
+def _servers_to_guard(files: Iterable[Path]) -> "list[MCP]":
+    """The servers in the files, except a guard that is listed in the file that it guards."""
+    from callsheet.mcp.client import MCP, remote_of
+
+    servers: dict[str | None, MCP] = {}
+    for file in files:
+        for server in MCP.from_config(file):
+            words = [word.removeprefix("--mcp=") for word in remote_of(server).endpoint.command]
+            paths = {os.path.realpath(os.path.expanduser(word)) for word in words}  # noqa: PTH111
+            if "serve" in words and str(file.expanduser().resolve()) in paths:
+                continue  # each guard would start another
+            if servers.setdefault(server.name, server) is not server:
+                raise UsageError(f"Two files have a server {server.name!r}. Rename one.")
+    return list(servers.values())
 
 
 def worker(

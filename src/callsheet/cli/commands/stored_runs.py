@@ -190,6 +190,25 @@ def _report_decision(confirmation: str, run: "Run", output: "Output") -> None:
     output.write_json(run_document(run))
 
 
+def clear_taint(
+    run_id: RunId, by: By = None, store: StoreName = None, as_json: Json = False
+) -> None:
+    """Have an MCP client's run count as having read nothing untrusted.
+
+    Do this once its model has begun a new conversation.
+    """
+    from callsheet.cli.output import command_output
+
+    with command_output(as_json=as_json) as output:
+        from callsheet.cli.approvals import user_name
+        from callsheet.cli.stores import open_store
+
+        with open_store(store) as opened:
+            opened.clear_taint(run_id, by=by or user_name())
+        output.write(f"Cleared the taint of {run_id}.\n")
+        output.write_json({"id": run_id, "taint": "cleared"})
+
+
 def delete(run_id: RunId, store: StoreName = None, as_json: Json = False) -> None:
     """Delete a run for good."""
     from callsheet.cli.output import command_output

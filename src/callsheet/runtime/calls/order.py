@@ -1,6 +1,8 @@
 """Order: conflicting calls run as the model listed them, and all others at once.
 
-Two calls conflict if one of them writes, unless both name their resources and share none.
+Two calls conflict if one of them writes, unless both name their resources and share none. A call
+that names none is taken to touch everything in its group. All calls are of one group, except behind
+the MCP guard, where each server is a group.
 """
 
 import asyncio
@@ -22,7 +24,7 @@ _stragglers: dict[Future[Any], "Ticket"] = {}
 
 @dataclass(slots=True, eq=False)
 class Ticket:
-    """A call's place in the order of its reply. With no `resources` it overlaps everything.
+    """A call's place in the order of its reply. With no `resources` it overlaps its `group`.
 
     Attributes:
         run: The nonce of its run.
@@ -43,6 +45,7 @@ class Ticket:
     spoiled: Sequence[str] = ()
     blocker: "Ticket | None" = None
     follows: Sequence["Ticket"] | None = None
+    group: object = None
     _left: asyncio.Event | None = field(default=None, repr=False)
 
     @property
@@ -52,9 +55,9 @@ class Ticket:
     def conflicts_with(self, other: "Ticket") -> bool:
         if not (self.writes or other.writes):
             return False
-        return not (
-            self.resources and other.resources and self.resources.isdisjoint(other.resources)
-        )
+        if self.resources and other.resources:
+            return not self.resources.isdisjoint(other.resources)
+        return self.group == other.group
 
     def digests(self) -> tuple[str, ...]:
         """Resources as they are stored: a template may have put the caller's deps in them."""

@@ -1,12 +1,11 @@
 """Reads the entries of a YAML or JSON Lines file, keeping each one's line for error messages."""
 
 import json
-import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
-from typing import Any, ClassVar, TypeAlias
+from typing import Any, TypeAlias
 
 import yaml
 from pydantic import ValidationError
@@ -15,34 +14,10 @@ from pydantic_core import ErrorDetails
 from callsheet.errors import UsageError
 from callsheet.json_files import JsonFile
 from callsheet.tools.wording import place
+from callsheet.yaml_files import Loader, value_of, yaml_errors
 
 _FAULTS_SHOWN = 3
 _PLAIN_MESSAGES = {"missing": "it is missing", "extra_forbidden": "there is no such field"}
-
-
-class _Loader(yaml.SafeLoader):
-    """Reads scalars as JSON does: `NO`, `12:30`, `007` and `2027-01-05` stay text."""
-
-    yaml_implicit_resolvers: ClassVar[dict[Any, Any]] = {}  # type: ignore[misc]
-
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-        seen = set()
-        for key, _ in node.value:
-            if str(key.value) in seen:  # usually a lost "-", which would silently drop a case
-                problem = f"{key.value!r} is given twice"
-                raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
-            seen.add(str(key.value))
-        return super().construct_mapping(node, deep)
-
-
-for _tag, _pattern in {
-    "null": "~|null|Null|NULL|",
-    "bool": "true|True|TRUE|false|False|FALSE",
-    "int": "-?(0|[1-9][0-9]*)",
-    "float": r"-?(0|[1-9][0-9]*)(\.[0-9]+)?([eE][-+]?[0-9]+)?",
-    "merge": "<<",
-}.items():
-    _Loader.add_implicit_resolver(f"tag:yaml.org,2002:{_tag}", re.compile(f"({_pattern})$"), None)
 
 
 Locate: TypeAlias = Callable[[str], UsageError]
@@ -92,19 +67,8 @@ def _cause(fault: ErrorDetails) -> str:
 
 def _yaml_entries(path: Path) -> Iterator[tuple[Any, Locate]]:
     text = read_text(path)
-    try:
-        for document in yaml.compose_all(text, _Loader):
+    with yaml_errors(path, text):
+        for document in yaml.compose_all(text, Loader):
             for node in document.value if isinstance(document, yaml.SequenceNode) else [document]:
-                if (entry := _Loader("").construct_document(node)) is not None:
+                if (entry := value_of(node)) is not None:
                     yield entry, at_line(path, node.start_mark.line + 1)
-    except yaml.MarkedYAMLError as error:
-        mark = error.problem_mark
-        begun = error.context_mark.line + 1 if error.context_mark else None
-        within = f", {error.context} from line {begun}" if begun else ""
-        locate = at_line(path, mark.line + 1 if mark else 1)
-        raise locate(f"not valid YAML: {error.problem}{within}.") from error
-    except yaml.reader.ReaderError as error:
-        locate = at_line(path, text.count("\n", 0, error.position) + 1)
-        raise locate(f"not valid YAML: {error.reason}.") from error
-    except (RecursionError, ValueError) as error:
-        raise UsageError(f"{path} is not valid YAML: {error}.") from error
