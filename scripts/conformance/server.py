@@ -229,7 +229,7 @@ async def call_tool(ctx, params):
         result = await FUNCTIONS[params.name](ctx, params)
     else:
         result = CONTENT.get(params.name) or ask_once(params, QUESTIONS[params.name])
-    return {"content": result} if isinstance(result, list) else result
+    return types.CallToolResult(content=result) if isinstance(result, list) else result
 
 
 async def list_resources(ctx, params):
@@ -264,7 +264,7 @@ async def get_prompt(ctx, params):
     if params.name == "test_input_required_result_prompt" and not params.input_responses:
         return asking({"user_context": form("What context?", context="string")})
     blocks = PROMPTS[params.name][1](**params.arguments or {})
-    return {"messages": [{"role": "user", "content": block} for block in blocks]}
+    return types.GetPromptResult(messages=[{"role": "user", "content": each} for each in blocks])
 
 
 async def complete(ctx, params):

@@ -16,6 +16,7 @@ import httpx2
 from mcp import Client, StdioServerParameters
 from mcp.client.stdio import stdio_client
 from mcp.client.streamable_http import streamable_http_client
+from mcp.shared.exceptions import MCPError
 
 from callsheet import Agent, Code, Store, UsageError, tool
 from callsheet.journal.memory import MemoryStorage
@@ -83,9 +84,14 @@ async def test_a_script_or_sub_agent_is_annotated_by_what_it_can_call(effect, un
     assert [(hint.idempotent_hint, hint.open_world_hint) for hint in hints] == [expected] * 2
 
 
-@pytest.mark.parametrize(
-    ("name", "cause"), [("append", "entry"), ("refund", "approval"), ("call_tool", "no tool")]
-)
+async def test_an_unknown_tool_is_a_protocol_error():
+    async with connect() as client:
+        with pytest.raises(MCPError, match="no tool") as raised:
+            await client.call_tool("call_tool")
+    assert raised.value.code == -32602
+
+
+@pytest.mark.parametrize(("name", "cause"), [("append", "entry"), ("refund", "approval")])
 async def test_a_refused_call_is_an_error_result_and_does_not_run(name, cause):
     async with connect() as client:
         result = await client.call_tool(name)
@@ -141,7 +147,7 @@ async def test_stdio_survives_printing_and_cancellation(tmp_path, caplog):
     async with Store(store) as opened:
         (run,) = await opened.aruns()
         calls = (await opened.aload(run.id)).calls
-    assert [call.outcome for call in calls] == ["ok", "unknown", "denied"]
+    assert [call.outcome for call in calls] == ["ok", "unknown", None]
 
 
 @pytest.fixture(scope="module")
@@ -160,7 +166,9 @@ def url(tmp_path_factory):
 async def over_http(url, mode):
     async with (
         httpx2.AsyncClient(headers=BEARER, trust_env=False, timeout=30) as http,
-        Client(streamable_http_client(url, http_client=http), mode=mode) as client,
+        Client(
+            streamable_http_client(f"{url}?client={mode}", http_client=http), mode=mode
+        ) as client,
     ):
         yield client
 

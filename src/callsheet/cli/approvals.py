@@ -12,6 +12,7 @@ from callsheet.cli.formatting import one_line, scrubbed, scrubbed_arguments
 from callsheet.cli.output import Output
 from callsheet.errors import UsageError
 from callsheet.journal.run import Run
+from callsheet.journal.summary import CLIENT_LABEL
 from callsheet.text import JsonObject, exact_json
 
 
@@ -40,6 +41,8 @@ def next_step(run: Run) -> str:
     """Say who will act on a decision, a result or a message that has just been stored."""
     if run.status == "running":
         return "The process that has the run will act on it."
+    if CLIENT_LABEL in run.labels:
+        return "It takes effect when the host makes the same call again."
     return "Resume the run to go on, unless a fleet's workers have it."
 
 

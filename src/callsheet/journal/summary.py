@@ -33,6 +33,9 @@ QUEUED = "queued for a worker"  # how the reason begins when a fleet has yet to 
 _PROMPT_CHARS = 200
 _SEARCHED_CHARS = 10_000  # of each prompt, and of each reply's arguments
 
+# Marks the run of a client of the MCP server, and gives its name.
+CLIENT_LABEL = "guard.client"
+
 
 @dataclass(frozen=True, slots=True)
 class RunSummary:

@@ -10,7 +10,7 @@ from callsheet.calls import Outcome
 from callsheet.errors import UsageError
 from callsheet.journal.opening import storage_behind
 from callsheet.journal.storage import check_labels, check_run_id
-from callsheet.journal.summary import RunFilter, RunSummary, Status
+from callsheet.journal.summary import CLIENT_LABEL, RunFilter, RunSummary, Status
 from callsheet.runtime.runner import stop
 from callsheet.store import Store
 from callsheet.text import JsonObject
@@ -27,7 +27,6 @@ from callsheet.workbench.stats import tool_stats
 Input = TypeVar("Input", bound=BaseModel)
 _RunId = Annotated[str, AfterValidator(check_run_id)]
 
-_CLIENT_LABEL = "guard.client"
 _LISTED_RUNS = 50
 _CHARTED_RUNS = 1_000
 
@@ -146,9 +145,9 @@ class Api:
     async def clients(self, request: web.Request) -> JsonObject:
         """A page of the MCP guard's clients. Each is a run, and has that run's taint."""
         before = (await _read(request, _Search)).before
-        found, older = await self._page(RunFilter(before=before, has_label=_CLIENT_LABEL))
+        found, older = await self._page(RunFilter(before=before, has_label=CLIENT_LABEL))
         clients = [
-            _summary(run) | {"name": run.labels[_CLIENT_LABEL], "taint": asdict(live.state.taint)}
+            _summary(run) | {"name": run.labels[CLIENT_LABEL], "taint": asdict(live.state.taint)}
             for run in found
             if (live := await self._storage.load(run.id))  # a client's whole history may be long
         ]

@@ -15,6 +15,7 @@ from mcp.shared.exceptions import MCPError
 from callsheet.events import CallProgress, Event
 from callsheet.journal.calls import Phase
 from callsheet.journal.storage import Storage
+from callsheet.journal.summary import CLIENT_LABEL
 from callsheet.mcp.client import MCP, remote_of
 from callsheet.mcp.faults import RequestFailed
 from callsheet.mcp.server import wire
@@ -30,8 +31,6 @@ from callsheet.runtime.direct import Answer, DirectRunner
 from callsheet.text import JsonObject, clean_json, digest
 from callsheet.tools.tool import Tool
 from callsheet.tools.wording import quote
-
-CLIENT_LABEL = "guard.client"
 
 
 @dataclass(frozen=True, slots=True)
@@ -110,7 +109,7 @@ class Client:
         """Take a call as far as it goes, asking the host's user whenever it waits for approval."""
         # With no id, it continues an identical call that waits. That is how a retry finds it.
         proposal = ToolCall("", tool.full_name, clean_json(arguments))
-        emit = _Progress(exchange) if exchange.host.wants_progress else None
+        emit = None if upstream else _Progress(exchange)  # a server's own figures are passed on
         call = partial(self._runner.call, emit=emit, labels=self._labels, group=upstream)
         while True:
             answer = await call(self._run_id, proposal)

@@ -66,10 +66,6 @@ class Host:
         self.name = hello.client_info.name if hello else None
         self._capabilities = capabilities or types.ClientCapabilities()
 
-    @property
-    def wants_progress(self) -> bool:
-        return "progress_token" in (self.request.meta or {})
-
     def capabilities(self) -> JsonObject:
         """The kinds of question that it can answer, as it declared them."""
         kinds = {"elicitation", "sampling", "roots"}

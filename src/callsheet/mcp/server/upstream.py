@@ -266,10 +266,9 @@ class Upstream(Toolset):
             shown = message and wire.SCRUBBER.text(message)
             exchange.send(lambda host: host.request.session.report_progress(progress, total, shown))
 
-        progress = report if exchange.host.wants_progress else None
         result = await self._request(
             lambda client: partial(
-                client.session.call_tool, name, arguments, progress_callback=progress
+                client.session.call_tool, name, arguments, progress_callback=report
             )
         )
         for block in result.content:
