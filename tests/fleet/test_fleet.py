@@ -243,11 +243,10 @@ async def test_a_run_begun_elsewhere_is_not_awaited_until_it_is_resumed(site, im
     assert s.effects == ["given"]
 
 
-async def test_a_worker_with_another_store_fails_the_client(site, temporal, tmp_path, impatient):
+async def test_a_worker_with_another_store_fails_the_client(site, tmp_path, impatient):
     s = site("Unasked.")
     async with Store(tmp_path / "other.db") as store:
-        stranger = type(s)(temporal.address, store)
-        stranger.queue.name = s.queue.name
+        stranger = site(store=store, queue=s.queue.name)
         async with stranger.worker():
             with pytest.raises(CallsheetError, match="another store"):
                 await s.finish(run_id="r")
