@@ -7,6 +7,7 @@ another process is a file in one folder.
 import asyncio
 import json
 import os
+import signal
 import socket
 import subprocess
 import sys
@@ -162,20 +163,20 @@ def app():
 
 
 @contextmanager
-def served(folder, store=""):
+def served(folder, store="", workers=1):
     """A uvicorn process, and the URL of its chat."""
     env = os.environ | {"SHOP_FOLDER": str(folder), "SHOP_STORE": store}
     with socket.create_server(("127.0.0.1", 0)) as listener:
         command = [sys.executable, "-m", "uvicorn", "--factory", "chat_shop:app"]
         command += ["--app-dir", str(Path(__file__).parent), "--fd", str(listener.fileno())]
-        command += ["--log-level", "warning"]
-        server = subprocess.Popen(command, env=env, pass_fds=[listener.fileno()])
+        command += ["--log-level", "warning", "--workers", str(workers)]
+        server = subprocess.Popen(command, env=env, pass_fds=[listener.fileno()], process_group=0)
         url = f"http://127.0.0.1:{listener.getsockname()[1]}/chat"
     try:
         assert httpx.get(f"{url}/", timeout=60, trust_env=False).status_code == 401
         yield server, url
     finally:
-        server.kill()
+        os.killpg(server.pid, signal.SIGKILL)  # its workers too
         server.wait()
 
 

@@ -19,7 +19,10 @@ from starlette.staticfiles import StaticFiles
 from callsheet import Agent, Call, Context, Run, ToolError, tool
 from callsheet.web import ChatApp
 
-INSTRUCTIONS = "You are the support assistant of Acme, a furniture shop. Use your tools. Be brief."
+INSTRUCTIONS = (
+    "You are the support assistant of Acme, a furniture shop. Use your tools. Be brief. "
+    "When you hear how a refund ended, tell the customer."
+)
 ORDERS = {
     "A-17": {"customer": "ada", "item": "Desk lamp", "dollars": 40, "status": "delivered"},
     "B-52": {"customer": "ada", "item": "Office chair", "dollars": 250, "status": "delivered"},

@@ -7,6 +7,7 @@ from chat_shop import SECRET, User, events, paid, texts, tool_parts, user_messag
 from fastapi import HTTPException
 
 from callsheet import Store
+from callsheet.web.following import Follower, NotFound
 
 FILE = {
     "type": "file",
@@ -112,6 +113,18 @@ async def test_anothers_conversation_looks_like_one_that_does_not_exist(private)
     for path in ("/{}/messages", "/{}/stream", "/{}/files/1?message=m1", "/?before={}"):
         theirs, nobodys = [await private.bo.get(path.format(chat)) for chat in ("c1", "c2")]
         assert (theirs.status_code, theirs.text) == (nobodys.status_code, nobodys.text)
+
+
+async def test_a_stream_does_not_follow_an_erased_id_to_its_next_owner(shop, tmp_path):
+    await shop.ada.say("hello")
+    follower = Follower(shop.chat._host, "c1", {"user": "ada"})
+    await follower.load()
+    async with Store(tmp_path / "runs.db") as store:
+        await store.aerase(labels={"user": "ada"})
+    for _ in range(2):  # so that the new journal is the longer
+        await shop.bo.say("private")
+    with pytest.raises(NotFound):
+        await follower.load()
 
 
 async def test_a_run_that_is_not_the_apps_is_out_of_reach(shop, open_shop):

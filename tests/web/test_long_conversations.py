@@ -5,6 +5,7 @@ import asyncio
 import pytest
 from chat_shop import events, paid, text_of, texts, tool_parts, until
 
+from callsheet import StoreError
 from callsheet.journal.records import Compacted
 from callsheet.journal.sql import tables
 from callsheet.messages import Prompt, Reply
@@ -116,6 +117,22 @@ async def test_streams_of_silent_runs_elsewhere_share_one_poll(open_shop, fetche
     assert fetched == []
     (tmp_path / "go").touch()
     assert [text_of(await answer) for answer in answers] == ["One, two."] * 6
+
+
+async def test_a_poll_that_fails_ends_no_stream_that_can_still_be_read(open_shop, tmp_path):
+    shop, other, failures = await open_shop(), await open_shop(), []
+
+    async def fail(run_ids):
+        failures.append(run_ids)
+        raise StoreError("The connection was lost.")
+
+    other.chat._host.store.extents = fail
+    answer = asyncio.create_task(shop.ada.say("slow go"))
+    await until(lambda: shop.model.requests)
+    followed = asyncio.create_task(other.ada.get("/c1/stream"))
+    await until(lambda: len(failures) >= 2)
+    (tmp_path / "go").touch()
+    assert text_of(await answer) == text_of(await followed) == "One, two."
 
 
 async def test_a_sweep_leaves_new_work_to_the_server_that_stored_it(open_shop, monkeypatch):

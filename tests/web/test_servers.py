@@ -32,8 +32,11 @@ def store(request):
 
 
 async def test_workers_share_the_conversations_and_take_over_from_one_that_dies(tmp_path, store):
-    """Each worker has a port of its own, so that the test chooses which one a request reaches."""
-    with served(tmp_path, store) as (doomed, first), served(tmp_path, store) as (_, second):
+    """One worker has a port of its own, so that the test knows which one to kill."""
+    with (
+        served(tmp_path, store) as (doomed, first),
+        served(tmp_path, store, workers=2) as (_, second),
+    ):
         async with (
             httpx.AsyncClient(base_url=first, timeout=60, trust_env=False) as one,
             httpx.AsyncClient(base_url=second, timeout=60, trust_env=False) as two,
