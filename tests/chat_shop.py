@@ -19,9 +19,11 @@ from fastapi import FastAPI
 
 from callsheet import Agent, Context, Model, Pending, tool
 from callsheet.events import ReasoningDelta, Retrying, TextDelta
+from callsheet.journal.records import Ended, Resumed
 from callsheet.messages import Prompt, Reply, ToolCall
 from callsheet.providers.backend import CallFragment
 from callsheet.providers.model import set_backend
+from callsheet.runtime import runner
 from callsheet.testing.scripted import history_errors
 from callsheet.web import ChatApp
 
@@ -239,3 +241,13 @@ async def until(condition):
     async with asyncio.timeout(60):
         while not condition():  # noqa: ASYNC110
             await asyncio.sleep(0.01)
+
+
+async def settle_as_the_run_ends(store, run_id, call_id):
+    """A result is stored just before the run's owner records that it still waits for one."""
+    lease = await store.acquire(run_id, new=False)
+    lease.append(Resumed())
+    await lease.commit()
+    await runner.settle(store, run_id, call_id, "Paris", None, "browser")
+    lease.append(Ended("waiting"))
+    await lease.release()

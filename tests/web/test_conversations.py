@@ -12,6 +12,7 @@ from chat_shop import (
     events,
     identify,
     paid,
+    settle_as_the_run_ends,
     text_of,
     texts,
     tool_parts,
@@ -140,6 +141,14 @@ async def test_a_result_from_outside_the_app_wakes_the_run(shop, tmp_path):
         await store.asettle("c1", "call_1", value="Charged.")
     await until(lambda: len(shop.model.requests) == 2)
     assert texts(await shop.ada.at_rest())[-1] == "Done."
+
+
+async def test_a_stream_waits_for_a_result_that_came_as_the_run_ended(open_shop, monkeypatch):
+    monkeypatch.setattr("callsheet.web.hosts.SWEEP_SECONDS", 3600)
+    shop = await open_shop()
+    await shop.ada.say("locate A-1")
+    await settle_as_the_run_ends(shop.chat._host.store, "c1", "call_1")
+    assert text_of(await shop.ada.get("/c1/stream")) == "Done."
 
 
 async def test_a_server_that_shuts_down_hands_its_runs_over(open_shop, tmp_path):

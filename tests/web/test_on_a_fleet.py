@@ -2,7 +2,7 @@
 
 import asyncio
 import socket
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, aclosing, asynccontextmanager
 from types import SimpleNamespace
 from uuid import uuid4
 
@@ -14,6 +14,7 @@ from chat_shop import (
     events,
     mounted,
     paid,
+    settle_as_the_run_ends,
     shop_agent,
     shop_chat,
     text_of,
@@ -27,6 +28,7 @@ pytest.importorskip("temporalio")
 from callsheet.fleet import Fleet
 from callsheet.fleet.queue import Queue
 from callsheet.fleet.worker import work
+from callsheet.journal.opening import open_storage
 
 pytestmark = pytest.mark.slow
 
@@ -97,6 +99,15 @@ async def test_a_browser_tool_a_stop_and_a_retry(site, tmp_path):
     (tmp_path / "fixed").touch()
     again = await ada.say("fail fixed", id="m", trigger="regenerate-message")
     assert text_of(again) == "You said: fail fixed"
+
+
+async def test_a_result_that_came_as_the_run_ended_keeps_it_running(site, postgres_url):
+    ada, _ = await site.enter(site.server())
+    async with site.worker():
+        await ada.say("locate A-1")
+    async with aclosing(open_storage(postgres_url)) as store:
+        await settle_as_the_run_ends(store, "c1", "call_1")
+    assert (await ada.history())["status"] == "running"
 
 
 async def test_a_run_that_waits_for_a_worker_is_handed_over_once_and_can_stop(site, monkeypatch):

@@ -28,7 +28,7 @@ from callsheet.messages import Document
 from callsheet.text import JsonObject
 from callsheet.web import actions, ag_ui, ai_sdk, bodies, streams
 from callsheet.web.bodies import Decision, Submission, read_body
-from callsheet.web.conversation import Conversation, shown_status
+from callsheet.web.conversation import Conversation, listed_status
 from callsheet.web.following import Follower, NotFound
 from callsheet.web.hosts import Host, InProcess, Labels
 
@@ -208,7 +208,7 @@ class ChatApp:
         if text and len(text) > _QUERY_CHARS:
             raise HTTPException(400, f"text may have at most {_QUERY_CHARS:,} characters.")
         runs, following = await self._page(caller, text=text)
-        return _json({"conversations": list(map(self._listed, runs)), "next": following})
+        return _json({"conversations": list(map(_listed, runs)), "next": following})
 
     async def _approvals(self, caller: _Caller) -> Response:
         runs, following = await self._page(caller, waits_for="approval")
@@ -220,7 +220,7 @@ class ChatApp:
                 approvals += [
                     {
                         "id": call.approval_id,
-                        "conversation": self._listed(run),
+                        "conversation": _listed(run),
                         "tool": call.name,
                         "arguments": call.arguments,
                         "reason": call.reason,
@@ -249,18 +249,6 @@ class ChatApp:
         matching = RunFilter(before=before, labels=caller.labels, **wanted)
         runs = await self._host.store.runs(matching, _PAGE + 1)
         return runs[:_PAGE], runs[_PAGE - 1].id if len(runs) > _PAGE else None
-
-    def _listed(self, run: RunSummary) -> JsonObject:
-        is_running = self._host.will_go_on(run)
-        return {
-            "id": run.id,
-            "title": run.prompt,
-            "status": "running" if is_running else shown_status(run.status, run.reason),
-            "pending": run.pending,
-            "created": run.created,
-            "updated": run.updated,
-            "labels": {name: value for name, value in run.labels.items() if name != APP_LABEL},
-        }
 
     async def _load(self, caller: _Caller, run_id: str | None = None) -> Conversation:
         conversation = self._conversation(caller, run_id or caller.request.path_params["id"])
@@ -301,6 +289,18 @@ def _host_for(agent: "Agent | Fleet", labels: Labels, deps: Callable[[Labels], A
         if isinstance(agent, Fleet):
             return OnFleet(agent, labels, deps)
     raise UsageError(f"ChatApp takes an Agent or a Fleet, not a {type(agent).__name__}.")
+
+
+def _listed(run: RunSummary) -> JsonObject:
+    return {
+        "id": run.id,
+        "title": run.prompt,
+        "status": listed_status(run),
+        "pending": run.pending,
+        "created": run.created,
+        "updated": run.updated,
+        "labels": {name: value for name, value in run.labels.items() if name != APP_LABEL},
+    }
 
 
 def _json(body: JsonObject, status: int = 200) -> Response:

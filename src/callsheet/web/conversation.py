@@ -12,6 +12,7 @@ from urllib.parse import quote
 from callsheet.concurrency.threads import in_thread
 from callsheet.journal.calls import CallState, Phase, stored_content
 from callsheet.journal.state import RunState
+from callsheet.journal.summary import QUEUED, RunSummary
 from callsheet.messages import File, Prompt, Reply
 from callsheet.runtime.loop import NO_MESSAGE, STOPPED
 from callsheet.text import JsonObject
@@ -128,7 +129,7 @@ class Conversation:
             return "running"
         if self.follower.is_stuck or ended is None:
             return "failed"
-        return shown_status(ended.status, ended.reason)
+        return _shown_status(ended.status, ended.reason)
 
     async def ask_who_decides(self) -> None:
         """Find out which of the calls that now wait the caller may decide on."""
@@ -266,6 +267,14 @@ def approval_id(call: CallState) -> str:
     return f"{call.id}:{call.holds}"
 
 
-def shown_status(status: Status, reason: str | None) -> Status:
+def listed_status(run: RunSummary) -> Status:
+    """The status of a run in a list. One that only waits for a process counts as running."""
+    has_first_message = run.reason == NO_MESSAGE and bool(run.prompt)
+    if run.crashed or has_first_message or (run.reason or "").startswith(QUEUED):
+        return "running"
+    return _shown_status(run.status, run.reason)
+
+
+def _shown_status(status: Status, reason: str | None) -> Status:
     """A run's status for a client, who is not told the reason: it may quote an exception."""
     return "failed" if status == "stopped" and reason not in (STOPPED, NO_MESSAGE) else status

@@ -5,9 +5,9 @@ from collections.abc import Callable
 from typing import Any
 
 from callsheet.fleet.client import Fleet, agent_of, wake
-from callsheet.fleet.run_status import needs_worker
+from callsheet.fleet.run_status import is_at_rest
 from callsheet.journal.state import RunState
-from callsheet.journal.summary import QUEUED, RunSummary
+from callsheet.journal.storage import Journal
 from callsheet.web.hosts import Host, Labels
 from callsheet.web.live import LiveRun
 
@@ -29,14 +29,11 @@ class OnFleet(Host):
         await self._fleet.astop(run_id)
 
     def is_due(self, state: RunState) -> bool:
-        return needs_worker(state)
-
-    def will_go_on(self, run: RunSummary) -> bool:
-        return super().will_go_on(run) or (run.reason or "").startswith(QUEUED)
+        return not is_at_rest(Journal((), is_running=False), state)
 
     def attend_to(self, run_id: str, state: RunState) -> None:
         # A run stays due for as long as no worker is free, and once is enough to tell Temporal.
-        if not needs_worker(state):
+        if not self.is_due(state):
             self._skip(run_id)
         elif run_id not in self._handed_over:
             self.wake(run_id, state.labels)

@@ -18,9 +18,9 @@ from callsheet.concurrency.callbacks import call_slow
 from callsheet.errors import RunBusy, UsageError
 from callsheet.journal.records import Resumed
 from callsheet.journal.state import RunState
-from callsheet.journal.summary import RunFilter, RunSummary
+from callsheet.journal.summary import RunFilter
 from callsheet.policy.scrub.scrubber import ScrubberChain
-from callsheet.runtime.loop import NO_MESSAGE, STOPPED
+from callsheet.runtime.loop import STOPPED
 from callsheet.runtime.session import Session
 from callsheet.text import printable
 from callsheet.web.live import LiveRun
@@ -94,10 +94,6 @@ class Host(ABC):
             for task in tasks:
                 task.cancel()
             await asyncio.wait(tasks)
-
-    def will_go_on(self, run: RunSummary) -> bool:
-        """Whether a run that is listed as stopped only waits for a process."""
-        return run.crashed or (run.reason == NO_MESSAGE and bool(run.prompt))
 
     def live(self, run_id: str) -> LiveRun:
         """The same object for all who have it at one time."""
@@ -196,6 +192,8 @@ class InProcess(Host):
         if state.ended.status == "stopped":
             # After a failure or a limit, only something that came later is a reason to go on.
             return state.ended.reason == STOPPED and state.spoke_since_stop and bool(state.inbox)
+        if state.ended.status == "waiting" and not state.pending:
+            return True  # what it waited for came just before its end was recorded
         now = time.time()
         return bool(state.inbox) or any((call.deadline or now) < now for call in state.pending)
 
