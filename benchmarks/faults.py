@@ -1,5 +1,6 @@
 """What callsheet and four frameworks do when things go wrong: python benchmarks/faults.py
 
+Three of the frameworks are tried a second time, with their tools behind callsheet's adapter.
 Needs Linux and uv. Prints Markdown; docs/performance.md explains the faults.
 """
 
@@ -20,7 +21,8 @@ from harness.environments import (
 from harness.faults import trials
 from harness.markdown import table
 
-CONTESTANTS = ("callsheet", *FRAMEWORKS)
+ADAPTED = ("pydantic-ai+callsheet", "openai-agents+callsheet", "langchain+callsheet")
+CONTESTANTS = ("callsheet", *FRAMEWORKS, *ADAPTED)
 # Installed apart from compare.py's environments, where they would add to the count of packages
 STORES = {"langchain": ["langgraph-checkpoint-sqlite"], "agno": ["sqlalchemy[asyncio]"]}
 FAULTS = {
@@ -52,12 +54,21 @@ REMEDIES = {
     ("agno", "dropped"): "`retries`",
     ("agno", "large"): "`offload_tool_results`",
 }
+# With an adapter, the tools' options are callsheet's, and the model's requests the framework's.
+REMEDIES |= {
+    (name, fault): remedy
+    for name in ADAPTED
+    for (runtime, fault), remedy in REMEDIES.items()
+    if runtime == "callsheet" or (name.startswith(runtime) and fault in ("unknown", "dropped"))
+}
 
 
 class Contestant:
     def __init__(self, name: str, folder: Path, host: Environment) -> None:
         self._name, self._host = name, host
-        requirements = REQUIREMENTS[name] + STORES.get(name, [])
+        requirements = [
+            each for part in name.split("+") for each in REQUIREMENTS[part] + STORES.get(part, [])
+        ]
         self._environment = Environment(folder / f"{name}-faults", requirements)
 
     def column(self, faults: list[str]) -> list[str]:

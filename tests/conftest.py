@@ -16,6 +16,14 @@ os.environ |= {
     "NO_GCE_CHECK": "true",
     "AZURE_TOKEN_CREDENTIALS": "EnvironmentCredential",
 }
+# Nor may an agent framework send traces or look for a newer version.
+os.environ |= {
+    "LANGSMITH_TRACING": "false",
+    "LANGSMITH_TRACING_V2": "false",
+    "OPENAI_AGENTS_DISABLE_TRACING": "true",
+    "PYDANTIC_AI_NO_BANNER": "1",
+    "PYDANTIC_AI_NO_VERSION_CHECK": "1",
+}
 for _variable in ("RELATIVE_URI", "FULL_URI"):
     os.environ.pop(f"AWS_CONTAINER_CREDENTIALS_{_variable}", None)
 

@@ -6,6 +6,7 @@ Both say whether the run then waits for approval.
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 PROMPT = "Deal with order A-17."
 
@@ -16,3 +17,4 @@ class Case:
     functions: list[Callable[..., str]]
     needs_approval: bool
     remedy: str | None  # The fault against which to turn the runtime's own option on
+    toolbox: Any = None  # The functions as a `Toolbox`, if they go through callsheet's adapter

@@ -1,16 +1,25 @@
 from typing import Any
 
-from callsheet import Agent, Run, tool
+from callsheet import Agent, Run, Tool, Toolbox, tool
 from contestants.callsheet import model_at
 from contestants.faulted import PROMPT, Case
 
 
-def build(case: Case, **refund_options: Any) -> Agent:
-    options = {"refund": {"approval": case.needs_approval, **refund_options}}
+def tools(case: Case, *, is_resumed: bool) -> list[Tool]:
+    options: dict[str, Any] = {"refund": {"approval": case.needs_approval}}
     if case.remedy == "injection":
         options["read_page"] = {"effect": "read", "untrusted": True}
-    tools = [tool(each, **options.get(each.__name__, {})) for each in case.functions]
-    return Agent(model_at(case.url), tools, store="runs.db")
+    if case.remedy == "schema" and is_resumed:
+        options["refund"] |= {"version": 2, "migrate": to_cents}
+    return [tool(each, **options.get(each.__name__, {})) for each in case.functions]
+
+
+def build(case: Case, *, is_resumed: bool = False) -> Agent:
+    return Agent(model_at(case.url), tools(case, is_resumed=is_resumed), store="runs.db")
+
+
+def toolbox(case: Case, *, is_resumed: bool) -> Toolbox:
+    return Toolbox(tools(case, is_resumed=is_resumed), store="calls.db")
 
 
 def to_cents(version: int, old: dict[str, Any]) -> dict[str, Any]:
@@ -22,7 +31,7 @@ async def start(case: Case) -> bool:
 
 
 async def resume(case: Case) -> bool:
-    agent = build(case, version=2, migrate=to_cents) if case.remedy == "schema" else build(case)
+    agent = build(case, is_resumed=True)
     for call in (await agent.aload("run")).pending:
         await agent.aapprove("run", call.id)
     return waits(await agent.aresume("run"))

@@ -23,12 +23,14 @@ REMEDIES = {
 
 @asynccontextmanager
 async def build(case: Case) -> AsyncIterator[CompiledStateGraph]:
-    approval = HumanInTheLoopMiddleware({"refund": case.needs_approval})
+    functions, approval = case.functions, HumanInTheLoopMiddleware({"refund": case.needs_approval})
+    if case.toolbox:
+        from callsheet.adapters.langchain import ToolboxMiddleware
+
+        functions, approval = [], ToolboxMiddleware(case.toolbox)
     middleware = [approval, *REMEDIES.get(case.remedy, [])]
     async with AsyncSqliteSaver.from_conn_string("runs.db") as saver:
-        yield create_agent(
-            model_at(case.url), case.functions, middleware=middleware, checkpointer=saver
-        )
+        yield create_agent(model_at(case.url), functions, middleware=middleware, checkpointer=saver)
 
 
 async def start(case: Case) -> bool:

@@ -26,6 +26,10 @@ REMEDIES = {
 
 
 def build(case: Case) -> Agent:
+    if case.toolbox:
+        from callsheet.adapters.openai_agents import with_toolbox
+
+        return with_toolbox(Agent("clerk", model=model_at(case.url)), case.toolbox, run_id="run")
     tools = [function_tool(each, needs_approval=case.needs_approval) for each in case.functions]
     return Agent(name="clerk", model=model_at(case.url), tools=tools)
 

@@ -21,11 +21,16 @@ def build(case: Case) -> Agent[None, Any]:
         for each in case.functions
     ]
     remedies = {"raises": [Hooks(tool_execute_error=report)], "dropped": [RetryOnModelErrors()]}
+    capabilities = remedies.get(case.remedy, [])
+    if case.toolbox:
+        from callsheet.adapters.pydantic_ai import ToolboxCapability
+
+        tools, capabilities = [], [ToolboxCapability(case.toolbox), *capabilities]
     return Agent(
         model_at(case.url),
         tools=tools,
         output_type=[str, DeferredToolRequests],
-        capabilities=remedies.get(case.remedy, []),
+        capabilities=capabilities,
     )
 
 

@@ -5,7 +5,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -31,8 +31,11 @@ class Trial:
         return self.environment.start("harness.faults.worker", *arguments, cwd=self.folder)
 
     def run(self, step: str) -> str:
+        return self.ending_of(self.begin(step), step)
+
+    def ending_of(self, worker: subprocess.Popen[str], step: str) -> str:
         """Gives "done", "waiting" or "raised"."""
-        ending = output_of(self.begin(step)).splitlines()[-1]
+        ending = output_of(worker).splitlines()[-1]
         print(f"  {step}: {ending[:200]}", file=sys.stderr)
         return ending if ending in ("done", "waiting") else "raised"
 
@@ -91,9 +94,17 @@ def kill(trial: Trial) -> str:
 
 
 def race(trial: Trial) -> str:
+    began = time.monotonic()
     with trial.worker_in_refund():
-        ending = trial.run("resume")
-    return _refunds(trial, "second is refused" if ending == "raised" else "both go on")
+        # Two workers have started in this time, so a second that takes twice as long is waiting.
+        patience = 2 * (time.monotonic() - began)
+        second = trial.begin("resume")
+        with suppress(subprocess.TimeoutExpired):
+            second.wait(patience)
+        has_waited = second.poll() is None
+    if trial.ending_of(second, "resume") == "raised":
+        return _refunds(trial, "second is refused")
+    return _refunds(trial, "second waits for its result" if has_waited else "both go on")
 
 
 def _refunds(trial: Trial, sequel: str) -> str:

@@ -6,6 +6,7 @@ The last line that it prints is "done", "waiting", or the exception that ended t
 import asyncio
 import importlib
 import sys
+from dataclasses import replace
 
 from contestants.faulted import Case
 
@@ -15,10 +16,15 @@ PAUSED_FOR_APPROVAL = ("control", "kill", "race", "schema")
 
 
 def main(contestant: str, fault: str, step: str, url: str, remedy: str = "") -> None:
-    runtime = importlib.import_module(f"contestants.faulted.{contestant.replace('-', '_')}")
+    name, _, adapter = contestant.partition("+")
+    runtime = importlib.import_module(f"contestants.faulted.{name.replace('-', '_')}")
     case = Case(
         url, tools_for(fault, step), fault in PAUSED_FOR_APPROVAL, fault if remedy else None
     )
+    if adapter:
+        from contestants.faulted.callsheet import toolbox
+
+        case = replace(case, toolbox=toolbox(case, is_resumed=step == "resume"))
     try:
         print("waiting" if asyncio.run(getattr(runtime, step)(case)) else "done")
     except Exception as error:

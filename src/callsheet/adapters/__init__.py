@@ -1,0 +1,1 @@
+"""A `Toolbox` as the tools of another framework's agent. Import the module of your framework."""
