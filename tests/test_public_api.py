@@ -32,6 +32,7 @@ MODULES = [
     "callsheet.fleet",
     "callsheet.web",
 ]
+MODULES += [f"callsheet.adapters.{name}" for name in ("pydantic_ai", "langchain", "openai_agents")]
 
 # Users read these objects' fields, and never import their classes.
 RETURNED = [

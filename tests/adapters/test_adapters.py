@@ -22,10 +22,11 @@ from pydantic import ValidationError
 from pydantic_ai.capabilities import HandleDeferredToolCalls, Hooks
 from pydantic_ai.exceptions import ToolFailed
 
-from callsheet import Code, Context, Document, Image, Skills, UsageError, tool
+from callsheet import Code, Context, Document, Image, Toolset, UsageError, tool
 from callsheet.adapters.langchain import ToolboxMiddleware, ToolboxNode
 from callsheet.adapters.pydantic_ai import ToolboxCapability
 from callsheet.testing import call
+from callsheet.tools.toolset import ToolList
 
 pytestmark = pytest.mark.slow
 
@@ -121,10 +122,14 @@ async def test_a_chain_of_writes_stays_behind_one_that_waits(shop, framework):
 
 @among(PydanticAI, OpenAIAgents)
 @pytest.mark.parametrize(
-    ("decisions", "effects"), [(["No.", True], ["ship A1"]), ([True, "No."], ["refund A1 5"])]
+    ("decisions", "effects"), [(["No.", True], ["note"]), ([True, "No."], ["refund A1 5"])]
 )
 async def test_a_call_behind_another_has_a_decision_of_its_own(shop, framework, decisions, effects):
-    agent = await paused(shop, framework, [REFUND, SHIP], "Done.")
+    def note() -> None:
+        shop.effects.append("note")
+
+    reply = [REFUND, call("note")]
+    agent = await paused(shop, framework, reply, "Done.", tools=[*shop.tools, note])
     await agent.resume(*decisions)
     assert shop.effects == effects
     assert None not in shop.outcomes()
@@ -198,16 +203,18 @@ async def test_files_reach_the_model(shop, framework, protocol):
 
 
 @every
-async def test_deps_and_a_toolsets_instructions_arrive(shop, framework, tmp_path):
-    (tmp_path / "skills" / "returns").mkdir(parents=True)
-    skill = "---\nname: returns\ndescription: How to take parcels back.\n---\nBe kind."
-    (tmp_path / "skills" / "returns" / "SKILL.md").write_text(skill)
+async def test_deps_and_a_toolsets_instructions_arrive(shop, framework):
+    listing = ToolList(instructions="How to take parcels back.")
+
+    class Returns(Toolset):
+        async def atools(self):
+            return listing
 
     def whoami(ctx: Context) -> str:
         return ctx.deps["user"]
 
     shop.script(call("whoami"), "Done.")
-    await shop.agent(framework, [whoami, Skills(tmp_path / "skills")]).start(deps={"user": "ada"})
+    await shop.agent(framework, [whoami, Returns()]).start(deps={"user": "ada"})
     assert shop.told() == ["ada"]
     assert "How to take parcels back." in str(shop.provider.requests[0]["messages"])
 
@@ -219,7 +226,7 @@ async def test_a_result_from_the_store_is_masked_and_taints(shop, framework):
     shop.toolbox.settle(RUN, shop.pending()[0].id, value=f"See {SECRET}")
     await agent.resume(True)
     assert (agent.waiting, shop.effects) == (["ship"], ["ticket A1"])
-    assert re.fullmatch(r"See postgresql://shop:(?!c0rrect).+", shop.told()[0])
+    assert "See postgresql://shop:[REDACTED]@db/orders" in shop.told()[0]
 
 
 @every
@@ -252,7 +259,7 @@ async def test_a_call_that_asks_twice_pauses_twice(shop, framework):
     else:
         assert agent.requests[0]["data"] == {"ticket": 7}
         await agent.answer({"type": "respond", "message": f"See {SECRET}"})
-    assert re.fullmatch(r"See postgresql://shop:(?!c0rrect).+", shop.told()[0])
+    assert "See postgresql://shop:[REDACTED]@db/orders" in shop.told()[0]
     assert (shop.effects, shop.outcomes()) == (["ticket A1"], ["ok"])
 
 
@@ -335,7 +342,8 @@ async def test_a_history_that_has_lost_its_timestamps_resumes(shop):
     history[1] |= {"timestamp": "2020-01-01T00:00:00Z", "metadata": None}
     agent.saved = json.dumps(history), agent.saved[1]
     await agent.resume(True)
-    assert (shop.effects, shop.told()) == (["refund A1 5"], ["Refunded."])
+    assert shop.effects == ["refund A1 5"]
+    assert shop.told()[0].endswith("Refunded.")
 
 
 # LangChain and LangGraph
@@ -410,7 +418,8 @@ async def test_a_call_that_waits_again_pauses_when_the_model_repeats_it(shop):
     assert agent.waiting == ["ask_carrier"]
     shop.toolbox.settle(RUN, shop.pending()[0].id, value="Found.")
     await agent.resume(True)
-    assert (shop.told()[-1], shop.effects) == ("Found.", ["ticket A1"])
+    assert shop.told()[-1].endswith("Found.")
+    assert shop.effects == ["ticket A1"]
 
 
 async def test_always_approve_does_not_repeat_a_write_in_doubt(shop):

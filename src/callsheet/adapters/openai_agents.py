@@ -38,7 +38,7 @@ from callsheet.adapters.bridge import (
 )
 from callsheet.concurrency.blocking import block
 from callsheet.errors import UsageError
-from callsheet.journal.calls import CallState
+from callsheet.journal.calls import CallState, Phase
 from callsheet.journal.state import RunState
 from callsheet.messages import Document, File
 from callsheet.providers.media import file_name
@@ -118,10 +118,17 @@ async def _advance(bridge: Bridge, context: RunContextWrapper[Any], sent_id: str
     tag = call.id.rpartition("@")[2]
     ahead = [c for c in state.direct.values() if c.turn < call.turn and c.id.endswith(f"@{tag}")]
     await _drop_rejected(run, context, state)
-    for each in (*ahead, call):
-        for question in list(_approved(context, state, each)):
+    proposals = [as_sent(state, each.id) for each in (*ahead, call)]
+    while True:
+        answers = await run.advance(proposals)
+        if all(answer.call.result for answer in answers):
+            return answers[-1]
+        state = await run.state()
+        approved = [q for answer in answers for q in _approved(context, state, answer.state)]
+        if not approved:
+            return answers[-1]
+        for question in approved:
             await run.approve(question)
-    return (await run.advance([as_sent(state, each.id) for each in (*ahead, call)]))[-1]
 
 
 def _latest(calls: Mapping[str, CallState], start: str) -> CallState | None:
@@ -140,13 +147,16 @@ def _approved(
     if not context.is_tool_approved(name, _sent_id(call)):
         return
     is_for_all_calls = context.is_tool_approved(name, secrets.token_hex(8))
-    asker = call.joins or call
-    has_been_used = any(each.decided or each.holds > 1 for each in (asker, *state.inside(asker.id)))
+    asker = state.calls[(call.joins or call).id]
+    parts = (asker, *state.inside(asker.id))
+    has_been_used = any(each.decided or each.settled or each.holds > 1 for each in parts)
     for question in questions_of(state, call):
+        if question.phase is not Phase.AWAITING_APPROVAL:
+            continue
         if is_for_all_calls:  # nobody has been warned of an earlier call in doubt
             if not (question.held and question.held.repeats):
                 yield question
-        elif not has_been_used or question is call.joins:
+        elif not has_been_used or (call.joins and question is asker):
             yield question
 
 

@@ -130,8 +130,13 @@ class DirectRunner:
             async with self._entering(shared, run_id, deps) as session:
                 calls = [await shared.take_up(session, proposal) for proposal in proposals]
             work = [asyncio.create_task(shared.attend(session, call)) for call in calls]
-            # The hold must outlast them all, even if one raises.
-            await asyncio.gather(*work, return_exceptions=True)
+            # One that comes back waiting for its turn is still wanted, so none may overtake it.
+            session.awaited.extend(call.id for call in calls)
+            try:
+                await asyncio.gather(*work, return_exceptions=True)  # the hold outlasts them all
+            finally:
+                for call in calls:
+                    session.awaited.remove(call.id)
             return [task.result() for task in work]
 
     async def propose(self, run_id: str, proposals: Sequence[ToolCall], deps: Any) -> None:
