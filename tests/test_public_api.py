@@ -32,7 +32,9 @@ MODULES = [
     "callsheet.fleet",
     "callsheet.web",
 ]
-MODULES += [f"callsheet.adapters.{name}" for name in ("pydantic_ai", "langchain", "openai_agents")]
+
+# Read from their source alone, since each takes seconds to import its framework.
+ADAPTERS = ["pydantic_ai", "langchain", "openai_agents"]
 
 # Users read these objects' fields, and never import their classes.
 RETURNED = [
@@ -176,6 +178,20 @@ def described(name, value):
     return [f"{name} = {' | '.join(kind.__name__ for kind in value.__args__)}"]
 
 
+def adapter_blocks(name):
+    """What it exports. Of a class's methods, all but the constructor are for its framework."""
+    path = Path(callsheet.__file__).with_name("adapters") / f"{name}.py"
+    body = ast.parse(path.read_text("utf-8")).body
+    names = next(ast.literal_eval(n.value) for n in body if "__all__" in assigned(n))
+    for node in (node for node in body if getattr(node, "name", None) in names):
+        if isinstance(node, ast.FunctionDef):
+            yield function_lines(node)
+        else:
+            init = next(each for each in node.body if getattr(each, "name", None) == "__init__")
+            lines = [*function_lines(init), *filter(is_public, assigned(init))]
+            yield [f"class {node.name}", *(f"    {line}" for line in lines)]
+
+
 def tool_option_lines():
     """The keywords of `tool`, with their defaults."""
     fields = inspect.signature(Options).parameters
@@ -190,6 +206,8 @@ def api():
     sections = {}
     for module in map(import_module, MODULES):
         sections[module.__name__] = [described(n, getattr(module, n)) for n in exports(module)]
+    for name in ADAPTERS:
+        sections[f"callsheet.adapters.{name}"] = list(adapter_blocks(name))
     sections["Tool options"] = [tool_option_lines()]
     sections["Returned, not imported"] = [class_lines(resolve_name(name)) for name in RETURNED]
     return sections

@@ -7,6 +7,11 @@ from callsheet import Pending, Toolbox, ToolError, tool
 from callsheet.testing import LoopbackProvider
 
 
+def pytest_ignore_collect(config):
+    """These tests are slow, and even to collect them imports the frameworks."""
+    return "not slow" in config.getoption("markexpr") or None
+
+
 class Shop:
     """Tools that note their effects, and the agents that a test builds on them."""
 

@@ -22,11 +22,11 @@ from pydantic import ValidationError
 from pydantic_ai.capabilities import HandleDeferredToolCalls, Hooks
 from pydantic_ai.exceptions import ToolFailed
 
-from callsheet import Code, Context, Document, Image, Toolset, UsageError, tool
+from callsheet import Code, Context, Document, Image, UsageError, tool
 from callsheet.adapters.langchain import ToolboxMiddleware, ToolboxNode
 from callsheet.adapters.pydantic_ai import ToolboxCapability
 from callsheet.testing import call
-from callsheet.tools.toolset import ToolList
+from callsheet.tools.toolset import ToolList, Toolset
 
 pytestmark = pytest.mark.slow
 
