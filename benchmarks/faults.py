@@ -74,7 +74,11 @@ class Contestant:
     def column(self, faults: list[str]) -> list[str]:
         with self._trial("control") as trial:
             trials.control(trial)
-        return [self._cell(fault) for fault in faults]
+        cells = []
+        for fault in faults:
+            cells.append(self._cell(fault))
+            print(f"  verdict: {cells[-1]}", file=sys.stderr)
+        return cells
 
     def _cell(self, fault: str) -> str:
         _, judge = FAULTS[fault]
