@@ -13,6 +13,7 @@ from callsheet.providers.presets import PRESETS
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+SLOW_PAGES = {"adapters.md"}  # it imports three frameworks
 BLOCK = re.compile(r"^( *)```python\b.*\n((?s:.*?))^ *```$", re.MULTILINE)
 FENCED = re.compile(r"(?ms)^ *```.*?^ *```$")
 
@@ -48,7 +49,11 @@ def run_page(tmp_path):
 
 @pytest.mark.parametrize(
     "page",
-    [page for page in PAGES if BLOCK.search(page.read_text("utf-8"))],
+    [
+        pytest.param(page, marks=[pytest.mark.slow] * (page.name in SLOW_PAGES))
+        for page in PAGES
+        if BLOCK.search(page.read_text("utf-8"))
+    ],
     ids=lambda page: page.relative_to(ROOT).as_posix(),
 )
 def test_page_runs(page, run_page):

@@ -210,9 +210,10 @@ class _Hooks(AgentHooks[Any]):
         await self._own.on_llm_end(context, agent, response)
         # This hook sees a reply only when it is new, so the tag can be random.
         tag = _scope(context) + secrets.token_hex(4)
+        items: list[Any] = response.output
         calls = {
             item.call_id: proposal(item.call_id, tag, item.name, item.arguments)
-            for item in response.output
+            for item in items
             if item.type == "function_call" and item.name in self._names
         }
         await self._bridge.run(context.context).propose(list(calls.values()))
