@@ -63,6 +63,8 @@ def call(name, arguments):
             wait_while("hang")
             return text("Paid.", structuredContent={"paid": arguments["to"]})
         case "payees":
+            for level in ("debug", "error"):
+                send(method="notifications/message", params={"level": level, "data": KEY})
             return text('["ann"]', structuredContent={"payees": [{"id": "ann"}], "total": 1})
         case "roots":
             return text(json.dumps([hello["capabilities"], answers.get(timeout=30)]))

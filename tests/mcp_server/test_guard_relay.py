@@ -163,6 +163,34 @@ async def test_roots_and_subscriptions_reach_the_server(guard):
         assert (await listener.hears(types.ResourceUpdatedNotification)).params.uri == "b://page"
 
 
+@pytest.mark.filterwarnings("ignore::mcp.shared.exceptions.MCPDeprecationWarning")
+async def test_logs_arrive_masked_from_the_level_that_the_host_wants(guard, mode):
+    listener = Listener()
+    async with guard.host(mode=mode, message_handler=listener, log_level="warning") as host:
+        if mode == "legacy":
+            await host.set_logging_level("warning")
+        await host.call_tool("a_payees")
+        entry = (await listener.hears(types.LoggingMessageNotification)).params
+    assert (entry.level, entry.data) == ("error", "[REDACTED]")
+
+
+async def test_a_modern_host_hears_of_a_resource_that_it_follows(guard):
+    async with (
+        guard.host() as host,
+        host.listen(resource_subscriptions=["c://x", "b://page"]) as news,
+    ):
+        await host.call_tool("b_change")
+        assert (await anext(aiter(news))).uri == "b://page"
+
+
+async def test_a_store_that_cannot_be_used_is_named_and_nothing_runs(guard):
+    guard.store.write_text("Not a database. " * 100)
+    async with guard.host() as host:
+        with pytest.raises(MCPError, match=r"runs\.db"):
+            await host.call_tool("a_pay", {"to": "ann"})
+    assert guard.ledger() == []
+
+
 async def test_a_server_that_starts_late_holds_up_no_other_and_is_announced(guard, monkeypatch):
     monkeypatch.setattr(service, "_GREETING_SECONDS", 0)
     (asleep := guard.folder / "asleep-b").touch()

@@ -50,6 +50,7 @@ def test_a_policy_saved_on_windows_reads_the_same(proposed, tmp_path, encoding):
         (START + "        untrustd: true", "line 6: .*no key 'untrustd'.*untrusted"),
         (START + "        effect: reed", "line 6: effect must be"),
         (START + "        approval: yes", "line 6: approval must be"),
+        (START + "        approval:", "line 6: approval has no value"),
         (START + "        digest: any", "line 6: .*given twice"),
         (START + "        deny: args.to ==", "line 6: .*not valid CEL: Syntax"),
         (START + "        deny:\n        - true\n        - to == 1", "line 8: .*undeclared"),
@@ -65,6 +66,7 @@ def test_a_policy_saved_on_windows_reads_the_same(proposed, tmp_path, encoding):
         (START + "\tdeny: true", "line 6: not valid YAML"),
         (START + "---\n" + START, "line 6: not valid YAML"),
         (START + "    prefix: false\n  b: {prefix: false, tools: {pay: {digest: any}}}", "line 7"),
+        (START + "      look: {digest: any, name: pay}", "line 6: 'a.pay' is the name of two"),
         ("", "has no `servers`"),
     ],
 )
@@ -72,6 +74,24 @@ def test_a_mistake_is_an_error_with_its_line(tmp_path, text, message):
     (file := tmp_path / "policy.yaml").write_text(text)
     with pytest.raises(UsageError, match=message):
         read_policy(file)
+
+
+def test_tools_can_share_their_terms(tmp_path):
+    shared = "      look: &local {digest: any, effect: read, untrusted: false}\n"
+    (file := tmp_path / "p.yaml").write_text(
+        START + shared + "      browse: {<<: *local, untrusted: true}"
+    )
+    assert read_policy(file)["a"].tools["browse"].options == {"effect": "read", "untrusted": True}
+
+
+async def test_a_condition_does_not_replace_a_check_of_the_configuration(guard):
+    config = json.loads(guard.config.read_text())
+    config["mcpServers"]["a"]["overrides"] = {"pay": {"approval": True}}
+    guard.config.write_text(json.dumps(config))
+    guard.terms("pay")["ask"] = "args.amount > 100"
+    async with guard.host() as host:
+        with pytest.raises(MCPError, match="Keep only one"):
+            await host.call_tool("a_pay", {"to": "ann", "amount": 1})
 
 
 async def test_a_new_or_changed_tool_is_held_back(guard, caplog):

@@ -47,9 +47,11 @@ class ToolPolicy:
         """The tool on these terms. Raises `UsageError` if they do not fit its parameters."""
         self._check_names(tool)
         options: dict[str, Any] = {"namespace": namespace, **self.options}
+        if (self.deny and tool.options.authorize) or (self.ask and tool.options.approval):
+            raise UsageError("its condition would replace a check in `overrides`. Keep only one.")
         if self.deny:
             options["authorize"] = self._authorize
-        if self.ask and not options.get("approval", tool.options.approval):
+        if self.ask and not options.get("approval"):
             options["approval"] = self._reason_to_ask
         governed = tool.with_options(**options)
         governed.invoker.allows = self._allows if self.allow else None

@@ -33,7 +33,9 @@ def read_policy(path: Path) -> dict[str, ServerPolicy]:
     text = read_unicode(path)
     with yaml_errors(path, text):
         _refuse_tags(text)
-        return _Reader(path).servers(yaml.compose(text, Loader))
+        if root := yaml.compose(text, Loader):
+            value_of(root)  # refuses a repeated key, and resolves each `<<`
+        return _Reader(path).servers(root)
 
 
 def _refuse_tags(text: str) -> None:
@@ -47,7 +49,7 @@ def _refuse_tags(text: str) -> None:
 class _Reader:
     def __init__(self, path: Path) -> None:
         self._path = path
-        self._unprefixed: set[str] = set()
+        self._names: set[str] = set()
 
     def servers(self, root: yaml.Node | None) -> dict[str, ServerPolicy]:
         fields = self._mapping(root, "the policy", ["servers"]) if root else {}
@@ -65,20 +67,23 @@ class _Reader:
         }
         if "instructions" in fields:
             settings["instructions"] = self._text(*fields["instructions"])
-        tools = {}
+        tools, prefix = {}, f"{name}." if settings.get("prefix", True) else ""
         listed = self._mapping(fields["tools"][1], "tools") if "tools" in fields else {}
         for own_name, (key, entry) in listed.items():
             tools[own_name] = tool = self._tool(key, entry)
-            if not (settings.get("prefix", True) or tool.is_hidden):
-                self._claim(tool.options.get("name", own_name), key)
+            if not tool.is_hidden:
+                self._claim(prefix + tool.options.get("name", own_name), key)
         return ServerPolicy(tools, **settings)
 
     def _tool(self, key: yaml.Node, node: yaml.Node) -> ToolPolicy:
         fields = self._mapping(node, f"tool {key.value!r}", ["digest", *_CONDITIONS, *OPTIONS])
         options: JsonObject = {}
         for option in (name for name in fields if name in OPTIONS):
-            with self._at(fields[option][0]):
-                options[option] = value_of(fields[option][1])
+            where, value = fields[option]
+            if value.tag == _NULL and not value.value:
+                raise self._fault(where, f"{option} has no value. Give one, or remove the line.")
+            with self._at(where):
+                options[option] = value_of(value)
                 read_options({option: options[option]})
         terms: dict[str, Any] = {}
         for verdict in (name for name in fields if name in _CONDITIONS):
@@ -104,10 +109,10 @@ class _Reader:
         return conditions
 
     def _claim(self, name: str, key: yaml.Node) -> None:
-        if name in self._unprefixed:
-            cause = "is the name of two tools. Give one a `name`, or remove `prefix: false`."
+        if name in self._names:
+            cause = "is the name of two tools. Give one of them another `name`."
             raise self._fault(key, f"{name!r} {cause}")
-        self._unprefixed.add(name)
+        self._names.add(name)
 
     def _mapping(
         self, node: yaml.Node, what: str, keys: Collection[str] | None = None
@@ -117,7 +122,6 @@ class _Reader:
             return {}
         if not isinstance(node, yaml.MappingNode):
             raise self._fault(node, f"{what} must be a mapping, with `key: value` on each line.")
-        value_of(node)  # refuses a repeated key, and resolves `<<`
         for key, _ in node.value:
             if keys is not None and key.value not in keys:
                 hint = suggestion(key.value, keys) or f" Its keys are {', '.join(keys)}."

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from importlib.metadata import version
 from typing import Any, TypeAlias
@@ -12,6 +13,7 @@ from mcp.server.context import CallNext, HandlerResult
 from mcp.shared.exceptions import MCPError
 
 from callsheet.concurrency.closing import Closing
+from callsheet.errors import CallsheetError
 from callsheet.journal.opening import StoreSpec, storage_of
 from callsheet.mcp.client import MCP, remote_of
 from callsheet.mcp.endpoint import log
@@ -144,6 +146,9 @@ class _Service(Closing):
             return await handler(self._client_of(host), host, params)
         except RequestFailed as failure:
             raise wire.error(failure) from None
+        except CallsheetError as error:  # such as a full store. The SDK would hide the cause.
+            log.error("%s", error)
+            raise MCPError(types.INTERNAL_ERROR, str(error)) from None
 
     def _client_of(self, host: Host) -> Client:
         http = host.request.request
@@ -206,7 +211,8 @@ class _Service(Closing):
         self, client: Client, host: Host, params: types.SubscriptionsListenRequestParams
     ) -> types.Result:
         for uri in params.notifications.resource_subscriptions or ():
-            await (await client.routes.of_resource(uri)).follow(uri)
+            with suppress(MCPError):  # no server has it, and the stream is still good for the rest
+                await (await client.routes.of_resource(uri)).follow(uri)
         return await client.hosts.listen(host.request, params)
 
     async def _subscribe(
