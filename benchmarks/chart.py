@@ -7,11 +7,13 @@ from statistics import median
 
 from harness.environments import CHECKOUT
 from harness.markdown import rounded
+from harness.setups import ON_SQLITE
 
 TARGET = CHECKOUT / "docs" / "images" / "cpu-per-turn.svg"
-WIDTH, TOP, ROW, BAR, LEFT, LONGEST = 640, 58, 30, 18, 144, 420
+WIDTH, TOP, ROW, BAR, LEFT, LONGEST = 640, 58, 30, 18, 184, 380
 # Mid-tones, which read on a light page and on a dark one whatever the system's theme is
 OURS, TEXT, OTHERS = "#2f7de1", "#737b85", "#9aa3ad"
+LABELS = {"floor": "bare aiohttp loop", "anthropic": "anthropic (Messages)"}
 
 
 def draw(costs: dict[str, float]) -> str:
@@ -34,8 +36,8 @@ def draw(costs: dict[str, float]) -> str:
 
 
 def bar(name: str, cost: float, scale: float, top: int) -> str:
-    is_ours = name == "callsheet"
-    label = "bare aiohttp loop" if name == "floor" else name
+    is_ours = name.startswith("callsheet")
+    label = LABELS.get(name, name)
     style = f' fill="{OURS}" font-weight="600"' if is_ours else ""
     length, baseline = cost * scale, top + BAR - 4
     return (
@@ -52,7 +54,8 @@ def main() -> None:
     samples = json.loads(parser.parse_args().results.read_text())
     if "turn_ms" not in samples:
         parser.error("these results lack the workload `turn`; run compare.py with it")
-    TARGET.write_text(draw({name: median(each) for name, each in samples["turn_ms"].items()}))
+    turns = samples["turn_ms"]
+    TARGET.write_text(draw({name: median(turns[name]) for name in turns if name not in ON_SQLITE}))
     print(TARGET)
 
 

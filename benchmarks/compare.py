@@ -1,4 +1,4 @@
-"""callsheet beside four frameworks and a bare loop: python benchmarks/compare.py
+"""callsheet beside five frameworks and a bare loop: python benchmarks/compare.py
 
 Needs Linux and uv. Prints Markdown; docs/performance.md explains the workloads.
 """
@@ -6,31 +6,39 @@ Needs Linux and uv. Prints Markdown; docs/performance.md explains the workloads.
 import argparse
 import json
 import sys
-import time
+from dataclasses import dataclass
 from pathlib import Path
 
-from harness.environments import (
-    DEFAULT_FOLDER,
-    REQUIREMENTS,
-    Environment,
-    output_of,
-    scripted_server,
-)
+from harness.environments import DEFAULT_FOLDER, REQUIREMENTS, Environment, scripted_server
 from harness.report import Samples, report
+from harness.sampling import Sampler
+from harness.setups import ON_MESSAGES, ON_SQLITE, PEERS, READS, SETUPS, WRITES
+
+
+@dataclass(frozen=True)
+class Workload:
+    function: str  # In harness/workloads.py
+    setups: tuple[str, ...] = ()  # Those measured in every round
+    once: tuple[str, ...] = ()  # Those for which one sample is enough, as it is long or exact
+    slices: int = 1  # Measurements that make up a sample
+    samples: int = 1  # In a round
+
 
 EVERYONE = tuple(REQUIREMENTS)
-# Who runs each workload. The frameworks sit out those whose targets do not mention them.
+PAIR = ("floor", "callsheet")
 WORKLOADS = {
-    "turn": EVERYONE,
-    "long": EVERYONE,
-    "concurrent": EVERYONE,
-    "cold": EVERYONE,
-    "overlap": EVERYONE,
-    "define": EVERYONE,
-    "install": EVERYONE,
-    "memory": ("callsheet", "floor"),
-    "argument": ("callsheet", "floor"),
-    "sqlite": ("callsheet",),
+    "install": Workload("install", once=(*PAIR, *PEERS)),
+    "turn": Workload("turn", (*PAIR, ON_MESSAGES, *PEERS), slices=10),
+    "sqlite": Workload("turn", (*PAIR, ON_MESSAGES, *PEERS, *ON_SQLITE), slices=10),
+    "syncs": Workload("syncs", once=(READS, WRITES)),
+    "long": Workload("long", PAIR, once=PEERS, slices=6),
+    # Not in slices, as a second one would find its 500 connections open.
+    "concurrent": Workload("concurrent", PAIR, once=PEERS, samples=3),
+    "cold": Workload("cold", (*PAIR, *PEERS)),
+    "overlap": Workload("overlap", PAIR, once=PEERS),
+    "define": Workload("define", PAIR, once=PEERS),
+    "memory": Workload("memory", PAIR),
+    "argument": Workload("argument", PAIR),
 }
 
 
@@ -49,26 +57,33 @@ def parse_arguments() -> argparse.Namespace:
     return options
 
 
-def sample(environment: Environment, workload: str, name: str, url: str) -> dict[str, float]:
-    process = environment.start("harness.workloads", workload, name, url, time.time())
-    return json.loads(output_of(process))
-
-
-def measure(
-    environments: dict[str, Environment], workloads: list[str], rounds: int, url: str
-) -> Samples:
+def measure(sampler: Sampler, workloads: list[str], contestants: list[str], rounds: int) -> Samples:
     samples: Samples = {}
-    for name, environment in environments.items():
-        sample(environment, "cold", name, url)  # Fills the caches of files and bytecode
+
+    def present(setups: tuple[str, ...]) -> list[str]:
+        return [
+            name for name in SETUPS if name in setups and SETUPS[name].contestant in contestants
+        ]
+
+    def take(function: str, names: list[str], slices: int = 1) -> None:
+        for name, figures in sampler.together(function, names, slices).items():
+            for figure, value in figures.items():
+                samples.setdefault(figure, {}).setdefault(name, []).append(value)
+
+    if "sqlite" in workloads:  # It measures all that `turn` does.
+        workloads = [title for title in workloads if title != "turn"]
+    if "cold" in workloads:  # Fills the caches of files and bytecode
+        sampler.together("cold", present(WORKLOADS["cold"].setups), slices=1)
     for number in range(rounds):
-        for workload in workloads:
-            if workload == "install" and number:
-                continue
-            names = [name for name in environments if name in WORKLOADS[workload]]
-            for name in reversed(names) if number % 2 else names:
-                print(f"Round {number + 1}: {workload}, {name}", file=sys.stderr)
-                for figure, value in sample(environments[name], workload, name, url).items():
-                    samples.setdefault(figure, {}).setdefault(name, []).append(value)
+        for title in workloads:
+            print(f"Round {number + 1}: {title}", file=sys.stderr)
+            workload = WORKLOADS[title]
+            names = present(workload.setups)
+            for sample in range(number * workload.samples, (number + 1) * workload.samples):
+                take(workload.function, names[::-1] if sample % 2 else names, workload.slices)
+            if number == 0:
+                for name in present(workload.once):
+                    take(workload.function, [name])
     return samples
 
 
@@ -79,7 +94,9 @@ def main() -> None:
     }
     host = Environment(options.envs / "floor", REQUIREMENTS["floor"])
     with scripted_server(host, "harness.server") as url:
-        samples = measure(environments, options.workloads, options.rounds, url)
+        # Stores go beside the environments, as the system's temporary folder may not be on a disk.
+        sampler = Sampler(environments, url, scratch=options.envs)
+        samples = measure(sampler, options.workloads, options.contestants, options.rounds)
     if options.json:
         options.json.write_text(json.dumps(samples, indent=2) + "\n")
     print(report(samples))

@@ -4,8 +4,9 @@ from callsheet import Agent, Limits, Model, tool
 from contestants import Function, Run
 
 
-def model_at(url: str) -> Model:
-    return Model("openai-chat:scripted", base_url=url, api_key="unused")
+def model_at(url: str, protocol: str = "openai-chat") -> Model:
+    base_url = url.removesuffix("/v1") if protocol == "anthropic" else url
+    return Model(f"{protocol}:scripted", base_url=base_url, api_key="unused")
 
 
 def build(
@@ -13,9 +14,10 @@ def build(
     functions: list[Function],
     effect: Literal["read", "write"] = "read",
     store: str | None = None,
+    protocol: str = "openai-chat",
 ) -> tuple[Run, Run]:
     tools = [tool(effect=effect)(function) for function in functions]
-    agent = Agent(model_at(url), tools, limits=Limits(turns=1000), store=store)
+    agent = Agent(model_at(url, protocol), tools, limits=Limits(turns=1000), store=store)
 
     async def plain(prompt: str) -> str:
         return (await agent.arun(prompt)).output

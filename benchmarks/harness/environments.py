@@ -17,6 +17,8 @@ REQUIREMENTS = {
     "openai-agents": ["openai-agents"],
     "langchain": ["langchain", "langchain-openai"],
     "agno": ["agno", "openai"],
+    "anthropic": ["anthropic"],
+    "langgraph": ["langchain", "langchain-openai", "langgraph-checkpoint-sqlite"],
     "floor": ["aiohttp"],
 }
 FRAMEWORKS = ("pydantic-ai", "openai-agents", "langchain", "agno")
@@ -25,6 +27,7 @@ FRAMEWORKS = ("pydantic-ai", "openai-agents", "langchain", "agno")
 VARIABLES = {
     "PYTHONPATH": f"{BENCHMARKS}:{CHECKOUT / 'src'}",
     "AGNO_TELEMETRY": "false",
+    "ANTHROPIC_OPEN_TELEMETRY": "false",
     "LANGSMITH_TRACING": "false",
     "OPENAI_AGENTS_DISABLE_TRACING": "true",
     "PYDANTIC_AI_NO_BANNER": "1",

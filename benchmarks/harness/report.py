@@ -1,22 +1,17 @@
-"""Medians of the samples, and callsheet's targets judged by them."""
+"""Medians of the samples, and ratios between samples that were taken together."""
 
-import operator
-from collections.abc import Callable
+from collections.abc import Iterator
 from statistics import median
 
-from harness.environments import FRAMEWORKS
 from harness.markdown import rounded, table
-from harness.script import FOUR_CALLS, FOUR_CALLS_SECONDS
+from harness.setups import ON_MESSAGES, ON_SQLITE, PEERS, READS, SETUPS, WRITES
 
-Samples = dict[str, dict[str, list[float]]]  # By figure, then by contestant
+Samples = dict[str, dict[str, list[float]]]  # By figure, then by setup
 
-IDEAL_OVERLAP_MS = 1000 * max(
-    number * FOUR_CALLS.gap + seconds for number, seconds in enumerate(FOUR_CALLS_SECONDS, 1)
-)
 LABELS = {
     "turn_ms": "CPU per streamed turn, ms",
     "long_turn_ms": "The same at 200 turns, ms",
-    "runs_per_s": "500 concurrent runs, runs/s",
+    "concurrent_s": "500 concurrent runs, s",
     "cold_ms": "Cold start, ms",
     "overlap_ms": "Four streamed calls, ms",
     "define_ms": "1,000 tools and a run, CPU ms",
@@ -25,89 +20,74 @@ LABELS = {
     "small_argument_ns": "200 KB argument, CPU ns/byte",
     "large_argument_ns": "2 MB argument, CPU ns/byte",
 }
-
-
-class Medians:
-    """Raises `KeyError` for what was not measured."""
-
-    def __init__(self, samples: Samples) -> None:
-        self._samples = samples
-
-    def __call__(self, figure: str, contestant: str = "callsheet") -> float:
-        return median(self._samples[figure][contestant])
-
-    def against_best(self, figure: str, best: Callable[..., float] = min) -> float:
-        """callsheet's figure over the best framework's. All the frameworks must have run."""
-        return self(figure) / best(self(figure, name) for name in FRAMEWORKS)
-
-
-# A measure, how to work it out, and its bound
-TARGETS: list[tuple[str, Callable[[Medians], float], str, float]] = [
-    ("CPU per turn, ours / the floor's", lambda m: m("turn_ms") / m("turn_ms", "floor"), "≤", 1.5),
-    ("CPU per turn, the best framework's / ours", lambda m: 1 / m.against_best("turn_ms"), "≥", 8),
-    ("CPU per turn, at 200 turns / at 10", lambda m: m("long_turn_ms") / m("turn_ms"), "≤", 1.5),
-    ("Runs/s, ours / the best framework's", lambda m: m.against_best("runs_per_s", max), "≥", 15),
-    ("Memory per idle run, KB", lambda m: m("idle_kb"), "<", 100),
-    ("Cold start, ours / the best framework's", lambda m: m.against_best("cold_ms"), "≤", 0.4),
-    ("Four calls, % over ideal", lambda m: (m("overlap_ms") / IDEAL_OVERLAP_MS - 1) * 100, "≤", 3),
-    ("CPU per byte of argument, dearer size / cheaper", lambda m: _argument_spread(m), "≤", 1.5),
-    ("1,000 tools, ours / the best framework's", lambda m: m.against_best("define_ms"), "≤", 1 / 3),
-    ("Synced commits per read", lambda m: m("read_syncs"), "=", 0),
-    ("Synced commits per write", lambda m: m("write_syncs"), "=", 2),
-    (
-        "Writes with one before and one after, %",
-        lambda m: m("writes_between_syncs") * 100,
-        "=",
-        100,
-    ),
-    ("Packages installed", lambda m: m("packages"), "≤", 25),
-]
-RELATIONS = {"<": operator.lt, "≤": operator.le, "=": operator.eq, "≥": operator.ge}
+SQLITE_LABELS = {
+    "turn_ms": "CPU, ms",
+    "turn_wall_ms": "Wall, ms",
+    "syncs": "Synced commits per call",
+    "between_syncs": "Calls with one before and one after, %",
+}
 
 
 def report(samples: Samples) -> str:
-    medians = Medians(samples)
-    tables = [_results(samples, medians), _targets(medians)]
-    if "read_cpu_ms" in samples:
-        tables.insert(1, _sqlite(medians))
-    return "\n\n".join(tables)
+    tables = [_without_store(samples), _on_sqlite(samples), _ratios(samples)]
+    return "\n\n".join(filter(None, tables))
 
 
-def _results(samples: Samples, medians: Medians) -> str:
-    names = list(dict.fromkeys(name for each in samples.values() for name in each))
-
-    def cell(figure: str, name: str) -> str:
-        return rounded(medians(figure, name)) if name in samples[figure] else ""
-
+def _without_store(samples: Samples) -> str:
+    names = [name for name in _measured(samples) if name not in ON_SQLITE]
     rows = [
-        [label, *(cell(figure, name) for name in names)]
+        [label, *(_cell(samples[figure], name) for name in names)]
         for figure, label in LABELS.items()
         if figure in samples
     ]
-    return table(["", *names], rows)
+    return table(["", *names], rows) if names else ""
 
 
-def _sqlite(medians: Medians) -> str:
+def _on_sqlite(samples: Samples) -> str:
+    figures = [figure for figure in SQLITE_LABELS if figure in samples]
     rows = [
-        [f"One {effect}", *(rounded(medians(f"{effect}_{clock}_ms")) for clock in ("cpu", "wall"))]
-        for effect in ("read", "write")
+        [name, *(_cell(samples[figure], name) for figure in figures)]
+        for name in _measured(samples)
+        if name in ON_SQLITE
     ]
-    return table(["A turn on SQLite", "CPU, ms", "Wall, ms"], rows)
+    return table(["A turn on SQLite", *map(SQLITE_LABELS.get, figures)], rows) if rows else ""
 
 
-def _targets(medians: Medians) -> str:
+def _ratios(samples: Samples) -> str:
+    """Each sample is divided by the one taken beside it, so that a slow spell cancels out."""
     rows = []
-    for label, measure, relation, bound in TARGETS:
-        try:
-            value = measure(medians)
-        except KeyError:
-            result = ["", "not measured"]
-        else:
-            result = [rounded(value), "met" if RELATIONS[relation](value, bound) else "**missed**"]
-        rows.append([label, f"{relation} {rounded(bound)}", *result])
-    return table(["Measure", "Target", "Result", ""], rows)
+    for label, figure, over, under in _comparisons(samples):
+        values = samples.get(figure, {})
+        if over in values and under in values:
+            ratios = [a / b for a, b in zip(values[over], values[under], strict=True)]
+            spread = f"{rounded(min(ratios))} to {rounded(max(ratios))}"
+            rows.append([label, rounded(median(ratios)), spread])
+    return table(["Measure", "Ratio", "Range"], rows) if rows else ""
 
 
-def _argument_spread(medians: Medians) -> float:
-    costs = medians("small_argument_ns"), medians("large_argument_ns")
-    return max(costs) / min(costs)
+def _comparisons(samples: Samples) -> Iterator[tuple[str, str, str, str]]:
+    """A label, a figure, and the setups above and below the line."""
+    yield "CPU per streamed turn, callsheet / the floor", "turn_ms", "callsheet", "floor"
+    yield "The same at 200 turns", "long_turn_ms", "callsheet", "floor"
+    yield (
+        "Time for 500 concurrent runs, callsheet / the floor",
+        "concurrent_s",
+        "callsheet",
+        "floor",
+    )
+    yield "CPU of a read turn on SQLite / a turn in memory", "turn_ms", READS, "callsheet"
+    turns = samples.get("turn_ms", {})
+    if turns.keys() >= set(PEERS):
+        cheapest = min(PEERS, key=lambda name: median(turns[name]))
+        label = f"CPU of a write turn on SQLite / the cheapest framework with no store ({cheapest})"
+        yield label, "turn_ms", WRITES, cheapest
+    label = "CPU per streamed turn on Messages, Anthropic's tool runner / callsheet"
+    yield label, "turn_ms", "anthropic", ON_MESSAGES
+
+
+def _measured(samples: Samples) -> list[str]:
+    return [name for name in SETUPS if any(name in values for values in samples.values())]
+
+
+def _cell(values: dict[str, list[float]], name: str) -> str:
+    return rounded(median(values[name])) if name in values else ""

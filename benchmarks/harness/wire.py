@@ -7,6 +7,7 @@ from aiohttp import web
 
 Json = dict[str, Any]
 
+PIECE = 8  # Characters in an event
 ENVELOPE = {"id": "chatcmpl-1", "created": 1, "model": "scripted"}
 USAGE = {"prompt_tokens": 100, "completion_tokens": 20, "total_tokens": 120}
 
@@ -31,14 +32,14 @@ def whole(text: str, calls: list[Json], finish: str) -> web.Response:
     )
 
 
-def streamed(text: str, calls: list[Json], finish: str, piece: int = 8) -> list[bytes]:
+def streamed(text: str, calls: list[Json], finish: str, piece: int = PIECE) -> list[bytes]:
     """The events of a reply, cut into parts between each call's name and its arguments."""
     parts = [_delta({"role": "assistant", "content": ""})]
-    parts[0] += b"".join(_delta({"content": each}) for each in _cut(text, piece))
+    parts[0] += b"".join(_delta({"content": each}) for each in cut(text, piece))
     for index, each in enumerate(calls):
         function = each["function"]
         parts[-1] += _call_delta(index, {**each, "function": {**function, "arguments": ""}})
-        deltas = ({"function": {"arguments": cut}} for cut in _cut(function["arguments"], piece))
+        deltas = ({"function": {"arguments": part}} for part in cut(function["arguments"], piece))
         parts.append(b"".join(_call_delta(index, delta) for delta in deltas))
     parts[-1] += ending(finish)
     return parts
@@ -54,12 +55,12 @@ async def open_stream(request: web.Request) -> web.StreamResponse:
     return response
 
 
+def cut(text: str, piece: int) -> list[str]:
+    return [text[start : start + piece] for start in range(0, len(text), piece)]
+
+
 def _call_delta(index: int, fields: Json) -> bytes:
     return _delta({"tool_calls": [{"index": index, **fields}]})
-
-
-def _cut(text: str, piece: int) -> list[str]:
-    return [text[start : start + piece] for start in range(0, len(text), piece)]
 
 
 def _delta(delta: Json, finish: str | None = None) -> bytes:

@@ -1,5 +1,6 @@
-"""One sample in a process of its own: python -m harness.workloads WORKLOAD CONTESTANT URL STARTED
+"""A process that measures one setup: python -m harness.workloads WORKLOAD SETUP URL STARTED
 
+It warms up and says so. Then, for each line of input, it runs the workload and prints the figures.
 This runs in every contestant's environment, so it uses only the standard library.
 """
 
@@ -10,24 +11,26 @@ import sys
 import time
 from collections import Counter
 from collections.abc import Awaitable, Callable
+from functools import partial
 from typing import Literal
 
 from contestants import Function, Run
 
 from harness.script import ANSWER, FOUR_CALLS, FOUR_CALLS_SECONDS, TOOLS, Script, receipt
+from harness.setups import SETUPS, Setup
 
 Figures = dict[str, float]
 
-STEADY_CPU_SECONDS = 2
+SLICE_CPU_SECONDS = 0.15
 ROWS = "".join(f"\nBin {row}: steel bolts, M8, counted on 2024-03-11" for row in range(50))
 
 
 class Bench:
     """A contestant's agent, with tools that record their calls so that each run is checked."""
 
-    def __init__(self, contestant: str, url: str) -> None:
-        self._build = importlib.import_module(f"contestants.{contestant.replace('-', '_')}").build
-        self._url = url
+    def __init__(self, setup: Setup, url: str) -> None:
+        module = importlib.import_module(f"contestants.{setup.contestant.replace('-', '_')}")
+        self._build = partial(module.build, url, **setup.options)
         self._calls: list[tuple[object, ...]] = []
         self.result_chars = 0
         # What a tool awaits, given the number of its call
@@ -37,7 +40,7 @@ class Bench:
         return [self._function(depot) for depot in range(count)]
 
     def define(self, functions: list[Function] | None = None, **options: str) -> None:
-        self.plain, self.streamed = self._build(self._url, functions or self.functions(), **options)
+        self.plain, self.streamed = self._build(functions or self.functions(), **options)
 
     async def time(
         self, run: Run, script: Script, *, times: int = 1, together: int = 1
@@ -61,6 +64,7 @@ class Bench:
     async def warm(self, **options: str) -> None:
         self.define(**options)
         await self.time(self.plain, Script(turns=2))
+        self.first_answer_at = time.time()
         await self.time(self.streamed, Script(turns=10))
 
     def _function(self, depot: int) -> Function:
@@ -84,47 +88,42 @@ class Bench:
         return function
 
 
-async def ms_a_turn(bench: Bench, turns: int) -> float:
-    """Quick contestants repeat more often, so that every sample lasts long enough to be steady."""
-    cpu = runs = 0
-    while cpu < STEADY_CPU_SECONDS:
-        cpu += (await bench.time(bench.streamed, Script(turns=turns)))[0]
-        runs += 1
-    return cpu / runs / turns * 1000
+async def ms_a_turn(bench: Bench, turns: int) -> tuple[float, float]:
+    """CPU and wall time. Quick contestants repeat more often, so that all slices last as long."""
+    runs: list[tuple[float, float]] = []
+    while sum(cpu for cpu, _ in runs) < SLICE_CPU_SECONDS:
+        runs.append(await bench.time(bench.streamed, Script(turns=turns)))
+    cpu, wall = (sum(each) / len(runs) / turns * 1000 for each in zip(*runs, strict=True))
+    return cpu, wall
 
 
 async def turn(bench: Bench) -> Figures:
-    await bench.warm()
-    return {"turn_ms": await ms_a_turn(bench, 10)}
+    cpu, wall = await ms_a_turn(bench, 10)
+    return {"turn_ms": cpu, "turn_wall_ms": wall}
 
 
 async def long(bench: Bench) -> Figures:
-    await bench.warm()
     bench.result_chars = 2000
-    return {"long_turn_ms": await ms_a_turn(bench, 200)}
+    cpu, _ = await ms_a_turn(bench, 200)
+    return {"long_turn_ms": cpu}
 
 
 async def concurrent(bench: Bench) -> Figures:
-    await bench.warm()
     _, wall = await bench.time(bench.plain, Script(turns=3, latency=0.05), together=500)
-    return {"runs_per_s": 500 / wall}
+    return {"concurrent_s": wall}
 
 
 async def cold(bench: Bench) -> Figures:
-    bench.define()
-    await bench.time(bench.plain, Script(turns=2))
-    return {"cold_ms": (time.time() - float(sys.argv[4])) * 1000}
+    return {"cold_ms": (bench.first_answer_at - float(sys.argv[4])) * 1000}
 
 
 async def overlap(bench: Bench) -> Figures:
-    await bench.warm()
     bench.work = lambda number: asyncio.sleep(FOUR_CALLS_SECONDS[number])
     _, wall = await bench.time(bench.streamed, FOUR_CALLS)
     return {"overlap_ms": wall * 1000}
 
 
 async def define(bench: Bench) -> Figures:
-    await bench.warm()
     functions = bench.functions(1000)
     start = time.process_time()
     bench.define(functions)
@@ -133,7 +132,6 @@ async def define(bench: Bench) -> Figures:
 
 
 async def argument(bench: Bench) -> Figures:
-    await bench.warm()
     small, _ = await bench.time(bench.streamed, Script(turns=2, padding=200_000), times=5)
     large, _ = await bench.time(bench.streamed, Script(turns=2, padding=2_000_000))
     return {"small_argument_ns": small / 1e6 * 1e9, "large_argument_ns": large / 2e6 * 1e9}
@@ -142,7 +140,6 @@ async def argument(bench: Bench) -> Figures:
 async def memory(bench: Bench) -> Figures:
     from harness.probes import resident_kb
 
-    await bench.warm()
     runs, held = 500, []
     barrier = asyncio.Barrier(runs)
 
@@ -158,34 +155,22 @@ async def memory(bench: Bench) -> Figures:
     return {"idle_kb": (held[0] - before) / runs}
 
 
-async def sqlite(bench: Bench) -> Figures:
-    from tempfile import TemporaryDirectory
-
+async def syncs(bench: Bench) -> Figures:
+    """Counted apart from any timing, which the trace would slow."""
     from harness.probes import log_synced_commits, sqlite_connections
 
     async def note_the_call(number: int) -> None:
         log.append("call")
 
-    figures, log = {}, []
-    # The working directory is on a real disk, which the system's temporary one may not be.
-    with TemporaryDirectory(dir=".") as folder:
-        for effect in ("read", "write"):
-            await bench.warm(effect=effect, store=f"{folder}/{effect}.db")
-            cpu, wall = await bench.time(bench.streamed, Script(turns=10), times=10)
-            figures[f"{effect}_cpu_ms"] = cpu / 100 * 1000
-            figures[f"{effect}_wall_ms"] = wall / 100 * 1000
-        # Counted apart from the timing, which the trace would slow.
-        bench.work = note_the_call
-        for effect in ("read", "write"):
-            connections = sqlite_connections()
-            await bench.warm(effect=effect, store=f"{folder}/{effect}-counted.db")
-            for connection in connections:
-                log_synced_commits(connection, log)
-            log.clear()
-            await bench.time(bench.streamed, Script(turns=11))
-            figures[f"{effect}_syncs"] = log.count("sync") / 10
-        figures["writes_between_syncs"] = " ".join(log).count("sync call sync") / 10
-    return figures
+    log: list[str] = []
+    connections = sqlite_connections()
+    await bench.warm(store="counted.db")
+    for connection in connections:
+        log_synced_commits(connection, log)
+    bench.work = note_the_call
+    await bench.time(bench.streamed, Script(turns=11))
+    between = " ".join(log).count("sync call sync")
+    return {"syncs": log.count("sync") / 10, "between_syncs": between / 10 * 100}
 
 
 async def install(bench: Bench) -> Figures:
@@ -196,6 +181,14 @@ async def install(bench: Bench) -> Figures:
     return {"packages": len(names)}
 
 
+async def main(workload: str, setup: str, url: str) -> None:
+    bench = Bench(SETUPS[setup], url)
+    await bench.warm()
+    print("warm", flush=True)
+    # Reading blocks the event loop, so this process stands still while another is measured.
+    for _ in sys.stdin:
+        print(json.dumps(await globals()[workload](bench)), flush=True)
+
+
 if __name__ == "__main__":
-    workload, contestant, url = sys.argv[1:4]
-    print(json.dumps(asyncio.run(globals()[workload](Bench(contestant, url)))))
+    asyncio.run(main(*sys.argv[1:4]))
