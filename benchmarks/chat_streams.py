@@ -145,22 +145,22 @@ async def measure(streams, words, hold, store):
         stack.callback(provider.go.set)  # or a failure would leave the replies waiting
         await web.TCPSite(runner, "127.0.0.1", 0, backlog=4096).start()
         url = f"http://127.0.0.1:{runner.addresses[0][1]}/v1"
-        servers = first, second = [stack.enter_context(server(url, store)) for _ in range(2)]
+        first = stack.enter_context(server(url, store))
         unlimited = {"connector": aiohttp.TCPConnector(limit=0), "timeout": aiohttp.ClientTimeout()}
         session = await stack.enter_async_context(aiohttp.ClientSession(**unlimited))
 
         # What a process imports and opens once is not the cost of a stream.
         provider.go.set()
         words, provider.words = provider.words, []
-        for number, each in enumerate(servers):
-            await read(chat(session, each, f"warm-{os.getpid()}-{number}"), asyncio.Event(), None)
+        await read(chat(session, first, "warm"), asyncio.Event(), None)
         provider.go.clear()
         provider.words, provider.requests = words, 0
 
-        opened = [
-            await open_all(session, first, users, chat, "text-delta"),
-            await open_all(session, second, users, reconnect, "start"),
-        ]
+        opened = [await open_all(session, first, users, chat, "text-delta")]
+        # It starts only now, or it would take up any run that the first was slow to reach.
+        servers = first, second = first, stack.enter_context(server(url, store))
+        await read(reconnect(session, second, "warm"), asyncio.Event(), None)
+        opened.append(await open_all(session, second, users, reconnect, "start"))
         before = [each.cpu for each in servers]
         await asyncio.sleep(hold)
         idle = [each.cpu for each in servers]
