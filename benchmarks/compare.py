@@ -1,6 +1,6 @@
 """callsheet beside five frameworks and a bare loop: python benchmarks/compare.py
 
-Needs Linux and uv. Prints Markdown; docs/performance.md explains the workloads.
+Needs Linux and uv. Prints Markdown; docs/evidence.md explains the workloads.
 """
 
 import argparse

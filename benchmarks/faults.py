@@ -1,7 +1,7 @@
 """What callsheet and four frameworks do when things go wrong: python benchmarks/faults.py
 
 Three of the frameworks are tried a second time, with their tools behind callsheet's adapter.
-Needs Linux and uv. Prints Markdown; docs/performance.md explains the faults.
+Needs Linux and uv. Prints Markdown; docs/evidence.md explains the faults.
 """
 
 import argparse
