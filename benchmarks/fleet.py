@@ -4,7 +4,7 @@
 
 A run is five turns: two reads of a kilobyte, two writes and an answer. The model and the tools
 take no time. The clock runs from the first submission until the store lists every run as done.
-Prints the table of docs/deployment.md.
+Prints the table of docs/evidence.md.
 """
 
 import argparse

@@ -3,7 +3,7 @@
     python benchmarks/fleet_costs.py
 
 Actions are counted by the server itself, in its `action` metric. Prints the figures of
-docs/deployment.md and docs/store.md.
+docs/evidence.md.
 """
 
 import asyncio
