@@ -200,7 +200,7 @@ async def test_a_process_frozen_in_a_transaction_is_rolled_back(spawn, storage, 
     code = """
 from callsheet.journal.sql import tables
 append = tables.append
-tables.append = lambda *arguments: append(*arguments) or pause()
+tables.append = lambda *arguments, **counts: append(*arguments, **counts) and pause()
 run(storage.decide("one", lambda _: Decided("stale", 1, True)))
 """
     frozen = spawn(HASTY + code, url)

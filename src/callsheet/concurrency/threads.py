@@ -56,8 +56,10 @@ _pool = _Pool()
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_pool.reset)
 
+submit = _pool.submit
 
-def start(function: Callable[[], T], submit: Callable[[Job], None] = _pool.submit) -> Future[T]:
+
+def start(function: Callable[[], T], submit: Callable[[Job], None] = submit) -> Future[T]:
     """Start `function` in a copy of the current context, by default on a pool thread."""
     future: Future[T] = Future()
     context = contextvars.copy_context()

@@ -71,12 +71,11 @@ def files_named_in(texts: Iterable[str]) -> set[str]:
 def _plain(files: Files | None, value: Any) -> Any:
     if isinstance(value, bytes):
         return stored_file(value, files)
-    if not is_dataclass(value):
-        raise TypeError(f"a {type(value).__name__} is not JSON")
-    plain = {_KIND: type(value).__name__}
-    for name, default in _defaults(value.__class__).items():
+    kind: Any = type(value)
+    plain = {_KIND: kind.__name__}
+    for name, default in _defaults(kind).items():
         item = getattr(value, name)
-        if type(item) is not type(default) or item != default:
+        if item is not default and (type(item) is not type(default) or item != default):
             plain[name] = item
     return plain
 
@@ -84,6 +83,8 @@ def _plain(files: Files | None, value: Any) -> Any:
 @cache
 def _defaults(kind: Any) -> dict[str, Any]:
     """The fields that are stored. A `live` one holds Python values, which are not."""
+    if not is_dataclass(kind):
+        raise TypeError(f"a {kind.__name__} is not JSON")
     return {field.name: _default(field) for field in fields(kind) if field.name != "live"}
 
 

@@ -10,7 +10,7 @@ from typing import NamedTuple, Protocol
 from callsheet.concurrency.cancellation import uninterrupted
 from callsheet.errors import StoreError
 from callsheet.journal.encoding import Files, encode
-from callsheet.journal.records import News, Record
+from callsheet.journal.records import Answered, News, Record
 from callsheet.journal.state import RunState
 
 
@@ -58,7 +58,7 @@ class BufferedLease:
         self._writer = writer
         self._buffer: list[Entry] = []
         self._flushing = threading.Lock()
-        self._appended = self._written = self._synced = 0
+        self._appended = self._due = self._written = self._synced = 0
         self._failure: Exception | None = None
 
     @property
@@ -69,10 +69,13 @@ class BufferedLease:
         # Encoded now, before a tool or a hook can change the arguments in it.
         self._buffer.append(Entry.of(record))
         self._appended += 1
+        # An answer can be made again from its calls' ends, so it is not worth a commit of its own.
+        if not isinstance(record, Answered):
+            self._due = self._appended
 
     async def commit(self, *, sync: bool = False) -> None:
         # If this is cancelled, the records are either being written or still in the buffer.
-        if self._is_behind(sync):
+        if self._is_behind(sync) and (sync or self._failure or self._written < self._due):
             await asyncio.wrap_future(self._writer.start(partial(self._flush, sync)))
 
     async def poll(self) -> None:

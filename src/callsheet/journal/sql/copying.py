@@ -87,7 +87,8 @@ def _unpack(engine: Engine, parcel: _Parcel, report: CopyReport) -> None:
             if tables.run(db, run_id) != row:  # it has changed since it was compared
                 continue
             start = row or tables.add_run(db, run_id, 0, entries[0].record.at)
-            tables.append(db, run_id, parcel.row._replace(tally=start.tally), entries[len(there) :])
+            counts = {"decisions": parcel.row.decisions, "seen": parcel.row.seen}
+            tables.append(db, run_id, start, entries[len(there) :], None, **counts)
             tables.set_epoch(db, run_id, 0)  # its last owner no longer knows it
             carried = [_carry(db, key, claim, failed) for key, claim in parcel.claims.items()]
         if not all(carried):

@@ -25,7 +25,7 @@ class Lanes:
     def _submit(self, job: threads.Job) -> None:
         with self._mutex:
             if self._free:
-                threads.start(self._drain)
+                threads.submit(self._drain)
                 self._free -= 1
             self._jobs.append(job)
 

@@ -154,7 +154,7 @@ class SQLStorage:
                 since = tables.bodies(db, run_id, judged.end)
                 if subject and any(json.dumps(subject) in body for body in since):
                     return False
-            tables.append(db, run_id, row._replace(decisions=row.decisions + 1), [entry])
+            tables.append(db, run_id, row, [entry], decisions=row.decisions + 1)
         return True
 
     def _extents(self, run_ids: Sequence[str]) -> dict[str, Extent]:
@@ -255,6 +255,7 @@ class _Writer:
     found: int
     taken: int
     length: int = 0
+    tallied: tables.Tallied | None = None
     news: deque[News] = field(default_factory=deque)
 
     @property
@@ -272,7 +273,9 @@ class _Writer:
             if row is None or row.epoch != self.epoch:
                 raise taken_over(self.run_id)
             news = self._fetch_news(db, row)
-            tables.append(db, self.run_id, row._replace(seen=self.taken), entries)
+            self.tallied = tables.append(
+                db, self.run_id, row, entries, self.tallied, seen=self.taken
+            )
         self.is_stored = True
         self._keep(news)
 

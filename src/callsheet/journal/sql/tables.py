@@ -71,6 +71,14 @@ class RunRow(NamedTuple):
     created: float
 
 
+class Tallied(NamedTuple):
+    """A run's tally as it is stored, and decoded."""
+
+    text: str
+    tally: Tally
+    tags: Set[str]
+
+
 class Encoded(NamedTuple):
     """Records as fetched. Decode them after the transaction, which a server ends if it stalls."""
 
@@ -162,23 +170,42 @@ def add_run(db: Db, run_id: str, epoch: int, created: float) -> RunRow:
     return row
 
 
-def append(db: Db, run_id: str, row: RunRow, entries: Sequence[Entry]) -> None:
-    """Store the entries, and the counts of decisions that `row` has."""
+def append(
+    db: Db,
+    run_id: str,
+    row: RunRow,
+    entries: Sequence[Entry],
+    last: Tallied | None = None,
+    **counts: int,
+) -> Tallied:
+    """Store the entries, and any new `counts` of news. `last` is what the last append returned."""
     _insert(db, "records (run_id, body)", run_id, [entry.text for entry in entries])
     for entry in entries:
         add_files(db, run_id, entry.files)
-    _insert(db, "texts (run_id, text)", run_id, list(searched_texts(e.record for e in entries)))
-    tally: Tally = decode(row.tally, Tally)
-    tags = tally.tags
-    tally.add(entry.record for entry in entries)
-    _retag(db, run_id, tags, tally.tags)
-    status, _ = status_of(tally.ended, is_running=False)
+    added = [entry.record for entry in entries]
+    _insert(db, "texts (run_id, text)", run_id, list(searched_texts(added)))
+    _, tally, tags = last if last and last.text == row.tally else _tallied(row.tally)
+    ended = tally.ended
+    tally.add(added)
+    tallied = Tallied(encode(tally), tally, tally.tags)
+    _retag(db, run_id, tags, tallied.tags)
+    # To set a column rewrites each index on it, so only those that change are set.
+    changed: dict[str, object] = {"tally": tallied.text, "length": row.length + len(entries)}
+    changed |= {name: count for name, count in counts.items() if count != getattr(row, name)}
+    if tally.ended is not ended:
+        changed |= {"status": status_of(tally.ended, is_running=False)[0]}
+        changed |= {"is_open": not tally.ended}
     # Nothing is synced for a transaction that changes nothing; `writes` always changes.
     db.execute(
-        "UPDATE runs SET writes = writes + 1, status = ?, is_open = ?, tally = ?,"
-        " decisions = ?, seen = ?, length = length + ? WHERE id = ?",
-        (status, not tally.ended, encode(tally), row.decisions, row.seen, len(entries), run_id),
+        f"UPDATE runs SET writes = writes + 1, {' = ?, '.join(changed)} = ? WHERE id = ?",
+        (*changed.values(), run_id),
     )
+    return tallied
+
+
+def _tallied(text: str) -> Tallied:
+    tally: Tally = decode(text, Tally)
+    return Tallied(text, tally, tally.tags)
 
 
 def _retag(db: Db, run_id: str, old: Set[str], new: Set[str]) -> None:

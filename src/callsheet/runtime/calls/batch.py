@@ -134,6 +134,8 @@ class Batch:
             for call in (job.call, *session.state.inside(job.id))
             if call.phase is Phase.AWAITING_APPROVAL and asked[call.id] < _MOST_QUESTIONS
         ]
+        if calls:
+            await session.commit()  # an approver may take long
         for call in calls:
             asked[call.id] += 1
             if call.is_pending and (decided := await _ask(session, approver, call)):

@@ -261,9 +261,11 @@ class _Pipeline:
         job.ticket.leave("done")
         if session.emit:
             session.emit(CallFinished(call))
-        # A refusal too: if it were lost, a write that was reported as not done could still run.
-        await session.commit(sync=job.ticket.writes)
-        await self._run_hooks("after", session.config.after, call)
+        # A write's refusal is synced too: if it were lost, a write that was reported as not done
+        # could still run. A read's end can wait for the next commit, unless a hook is to see it.
+        if job.ticket.writes or session.config.after:
+            await session.commit(sync=job.ticket.writes)
+            await self._run_hooks("after", session.config.after, call)
 
     async def _run_hooks(self, kind: str, hooks: Iterable[CallCallback], call: Call) -> None:
         for hook in hooks:
