@@ -10,7 +10,7 @@ The table says what may happen. What should happen next is decided in `runtime/c
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from enum import Enum
+from enum import StrEnum
 from typing import Any
 
 from callsheet.calls import Call
@@ -33,7 +33,7 @@ from callsheet.messages import Taint, ToolCall
 from callsheet.text import JsonObject
 
 
-class Phase(Enum):
+class Phase(StrEnum):
     """The states of a call."""
 
     # The model asked for it, and nothing else has happened.

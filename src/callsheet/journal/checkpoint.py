@@ -121,6 +121,8 @@ class _Packer:
 
     def pack(self, value: Any) -> Any:
         match value:
+            case Phase():
+                return {"Phase": value.value}
             case str() | int() | float() | None:
                 return value
             case list():
@@ -131,8 +133,6 @@ class _Packer:
                 return {"dict": [list(value), self.pack(list(value.values()))]}
             case bytes():
                 return {"bytes": stored_file(value, self._files)}
-            case Phase():
-                return {"Phase": value.value}
             case Ids():
                 return {"Ids": value.text()}
             case LazyList():

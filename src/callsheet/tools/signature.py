@@ -103,10 +103,10 @@ class Signature(ABC):
 
     def _as_sent(self, sent: JsonObject) -> dict[str, Any] | None:
         """The fast path: the values, if the arguments are valid and need no repair."""
-        from pydantic_core import to_json
+        import pydantic_core  # not `from`, which is slow to repeat
 
         try:
-            encoded = to_json(sent)
+            encoded = pydantic_core.to_json(sent)
         except ValueError:  # a lone surrogate, or deep nesting
             return None
         return None if _SUSPECT.search(encoded) else self._accept(encoded)

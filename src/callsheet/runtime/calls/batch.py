@@ -90,9 +90,10 @@ class Batch:
         """
         session = self._session
         await self.wait()
-        asked = Counter[str]()
-        while session.config.approver and await self._consult(session.config.approver, asked):
-            await self.wait()
+        if approver := session.config.approver:
+            asked = Counter[str]()
+            while await self._consult(approver, asked):
+                await self.wait()
         return all(call.has_ended for call in session.state.batch)
 
     async def wait(self) -> None:

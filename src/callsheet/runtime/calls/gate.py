@@ -17,7 +17,7 @@ with its key has had its effect or still can, and if one may have, only with a p
 """
 
 from dataclasses import dataclass
-from enum import Enum
+from enum import StrEnum
 from typing import Final, Literal, TypeAlias
 
 from callsheet.journal.calls import CallState, Phase
@@ -93,7 +93,7 @@ class Facts:
     has_key: bool = False
 
 
-class Check(Enum):
+class Check(StrEnum):
     """Gather one more fact. They are asked for in this order."""
 
     ARGUMENTS = "is_valid"

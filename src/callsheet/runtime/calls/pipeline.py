@@ -135,7 +135,7 @@ class _Pipeline:
                         facts.earlier = None
         except Failure as failure:
             found = failure
-        setattr(facts, check.value, found)
+        setattr(facts, check, found)
 
     async def _wait_for_turn(self) -> bool:
         job, (tool, _) = self._job, self._job.valid

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Mapping
 from dataclasses import replace
+from typing import NamedTuple
 
 from callsheet.events import CallDelta, ProviderCalled, Replied, Retrying, TextDelta
 from callsheet.journal.calls import CallState
@@ -20,6 +21,14 @@ from callsheet.text import clean_text
 
 MAX_CALLS_PER_TURN = 1_000
 MAX_CALLS_ANSWERED = 10_000  # a skipped call still costs a task, a record and a result
+
+
+class _Streaming(NamedTuple):
+    """A call whose arguments have begun to arrive, as a listener knows it."""
+
+    id_as_sent: str
+    id: str
+    name: str
 
 
 class Turn:
@@ -93,7 +102,7 @@ class Turn:
     def _begin(self) -> None:
         self.batch = Batch(self._session, previous=self._previous)
         self._text: list[str] = []
-        self._streaming: dict[int, tuple[str, str]] = {}  # by position: the id as sent, and ours
+        self._streaming: dict[int, _Streaming] = {}  # by position
         self._calls: list[ToolCall] = []
         self._proposed = Proposed(Reply())  # all but the reply, until that is whole
         self._has_new_ids = False
@@ -101,24 +110,24 @@ class Turn:
     def _start_over(self) -> None:
         self.batch.cancel()
         self._session.state.call_ids -= {call.id for call in self._calls}
-        self._session.state.call_ids -= {ours for _, ours in self._streaming.values()}
+        self._session.state.call_ids -= {call.id for call in self._streaming.values()}
         self._discarded.append(self.batch)
         self._begin()
 
     def _delta(self, fragment: CallFragment) -> CallDelta:
         """A call gets its id with its first fragment, so that a listener can match the two up."""
-        session, position = self._session, fragment.position
-        if position not in self._streaming:
+        if not (streaming := self._streaming.get(fragment.position)):
+            session = self._session
             call = with_free_id(ToolCall(fragment.id, fragment.name, {}), session.state.call_ids)
-            self._streaming[position] = fragment.id, call.id
-        tool = session.catalog.find(fragment.name)
-        name = tool.full_name if tool else fragment.name
-        return CallDelta(self._streaming[position][1], name, fragment.text)
+            tool = session.catalog.find(fragment.name)
+            streaming = _Streaming(fragment.id, call.id, tool.full_name if tool else fragment.name)
+            self._streaming[fragment.position] = streaming
+        return CallDelta(streaming.id, streaming.name, fragment.text)
 
     def _propose(self, proposal: ToolCall, taint: Taint) -> None:
-        as_sent, ours = self._streaming.get(len(self._calls), (None, ""))
-        if as_sent == proposal.id:
-            call = replace(proposal, id=ours)
+        streaming = self._streaming.get(len(self._calls))
+        if streaming and streaming.id_as_sent == proposal.id:
+            call = proposal if streaming.id == proposal.id else replace(proposal, id=streaming.id)
         else:
             call = with_free_id(proposal, self._session.state.call_ids)
         self._has_new_ids |= call.id != proposal.id
