@@ -194,3 +194,19 @@ def test_reading_makes_no_store(tmp_path):
         with pytest.raises(UsageError, match="no store at"):
             attempt()
     assert list(tmp_path.iterdir()) == []
+
+
+@pytest.mark.parametrize(("effect", "commits"), [("read", 1), ("write", 2)])
+def test_a_turn_takes_no_more_commits_than_its_guarantees_need(path, effect, commits):
+    def act(n: int) -> int:
+        return n
+
+    def writes_of(turns):
+        model = ScriptedModel(*[call("act", n=n) for n in range(turns)], "Done.")
+        with Agent(model, [tool(act, effect=effect)], store=path) as agent:
+            run = agent.run("Go.")
+        with closing(sqlite3.connect(path)) as db:
+            return db.execute("SELECT writes FROM runs WHERE id = ?", (run.id,)).fetchone()[0]
+
+    # A call that takes over a quarter of a second, as on a busy machine, adds a commit.
+    assert min(writes_of(5) for _ in range(3)) - 2 == 5 * commits

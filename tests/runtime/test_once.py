@@ -9,7 +9,7 @@ import pytest
 from play import outcomes, told
 from pydantic import AfterValidator, Field
 
-from callsheet import Agent, Context, Pending, Scrubber, Store, ToolError, UsageError, tool
+from callsheet import Agent, Context, Hook, Pending, Scrubber, Store, ToolError, UsageError, tool
 from callsheet.testing import ScriptedModel, call, crashes
 from callsheet.tools.toolset import Toolset
 
@@ -521,7 +521,8 @@ async def test_a_read_that_a_crash_cut_off_frees_its_key(bank):
     tools = [bank.pay.with_options(effect="read"), tool(look, effect="read")]
     bank.answers = [lambda: asyncio.sleep(0.02)]
     where, step = "after committing the result of look", [PAY, call("look")]
-    run, other = await bank.crash(where, repeat, step, tools=tools)
+    hooks = [Hook(after=lambda _: None)]  # so that a read's result has a commit of its own
+    run, other = await bank.crash(where, repeat, step, tools=tools, hooks=hooks)
     assert values(run) == values(other) == ["receipt 2"]
 
 
