@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from callsheet import Agent
+from callsheet import Agent, tool
 from callsheet.errors import StoreError, UsageError
 from callsheet.journal.opening import open_storage
 from callsheet.journal.records import Began

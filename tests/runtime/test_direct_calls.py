@@ -305,3 +305,21 @@ def test_a_write_that_was_killed_is_not_repeated_under_any_id(store, ledger, cal
     again = call(Toolbox([pay], store=store), call_id, "pay", A)
     expected = ("unknown", None) if call_id == "1" else (None, "approval")
     assert ((again.outcome, again.waits_for), ledger) == (expected, [])
+
+
+@pytest.mark.parametrize("is_decided", [False, True])
+def test_a_write_stays_behind_one_that_is_itself_in_line(tools, store, ledger, is_decided):
+    @tool(resource=["order:{order}", "order:{into}"])
+    def merge(order: str, into: str) -> str:
+        ledger.append(f"merge {order}")
+        return "Merged."
+
+    box = Toolbox([*tools, merge], store=store)
+    call(box, "1", "refund", A)
+    assert call(box, "2", "merge", {"order": "A", "into": "B"}).waits_for == "approval"
+    if not is_decided:
+        assert call(box, "3", "close", B).waits_for == "approval"
+    box.approve("chat", "1")
+    call(box, "1", "refund", A)
+    assert call(Toolbox([*tools, merge], store=store), "3", "close", B).outcome == "ok"
+    assert ledger == ["refund A 100", "merge A", "close B"]

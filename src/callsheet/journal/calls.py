@@ -24,6 +24,7 @@ from callsheet.journal.records import (
     Finished,
     Held,
     Joined,
+    Queued,
     Repeating,
     Settled,
     Started,
@@ -59,6 +60,7 @@ TRANSITIONS: Mapping[Phase, Mapping[type[CallRecord], set[Phase]]] = {
     Phase.PROPOSED: {
         Repeating: {Phase.PROPOSED},
         Joined: {Phase.PROPOSED},
+        Queued: {Phase.PROPOSED},
         Withdrawn: {Phase.PROPOSED},
         Held: {Phase.AWAITING_APPROVAL},
         Started: {Phase.RUNNING},
@@ -131,6 +133,7 @@ class CallState:
         callees: For a script, the tools that it was written against.
         turn: The position of its reply in its author's transcript.
         is_direct: It came alone, from someone else's agent, and is answered alone.
+        is_queued: For a direct call, its caller has been told that it waits behind another.
         failed_ahead: For a direct call, the earlier writes that failed after it was made.
         told: The position there of the last message that gave its outcome.
         is_detached: The model has been told that it waits, and the conversation has gone on.
@@ -153,6 +156,7 @@ class CallState:
 
     phase: Phase = Phase.PROPOSED
     is_direct: bool = False
+    is_queued: bool = False
     failed_ahead: list["CallState"] = field(default_factory=list)
     told: int | None = None
     is_detached: bool = False
@@ -222,6 +226,8 @@ class CallState:
                 self.decided = record
             case Repeating():
                 self.repeating = record
+            case Queued():
+                self.is_queued = True
             case Withdrawn():
                 self.is_withdrawn = True
                 self.news += 1
@@ -243,7 +249,7 @@ class CallState:
                 return Phase.AWAITING_APPROVAL
             case Decided():
                 return Phase.APPROVED if record.approved else Phase.DENIED
-            case Repeating() | Joined() | Withdrawn():
+            case Repeating() | Joined() | Queued() | Withdrawn():
                 return self.phase
             case Deferred():
                 return Phase.AWAITING_RESULT

@@ -174,6 +174,13 @@ class Joined(_Timed):
 
 
 @dataclass(slots=True)
+class Queued(_Timed):
+    """A direct call was handed back to wait behind another, and keeps its place in the order."""
+
+    call_id: str
+
+
+@dataclass(slots=True)
 class Withdrawn(_Timed):
     """The model no longer wants a call of its own that waits."""
 
@@ -345,7 +352,16 @@ TalkRecord: TypeAlias = (
     | Ended
 )
 CallRecord: TypeAlias = (
-    Held | Decided | Repeating | Joined | Withdrawn | Started | Deferred | Settled | Finished
+    Held
+    | Decided
+    | Repeating
+    | Joined
+    | Queued
+    | Withdrawn
+    | Started
+    | Deferred
+    | Settled
+    | Finished
 )
 
 # The records that anyone may append, without holding the run.

@@ -21,7 +21,7 @@ from callsheet.errors import RunBusy, ToolError, UsageError
 from callsheet.journal.calls import CallState, Phase
 from callsheet.journal.history import with_free_id
 from callsheet.journal.memory import MemoryStorage
-from callsheet.journal.records import Began, Delivered, Ended, Resumed
+from callsheet.journal.records import Began, Delivered, Ended, Queued, Resumed
 from callsheet.journal.state import RunState
 from callsheet.journal.storage import Lease, Storage, state_of
 from callsheet.messages import CLEAN, Reply, Results, ToolCall, ToolResult
@@ -301,6 +301,8 @@ class _SharedRun:
         if not call.has_ended and session.without_deps:
             who = f"its call {call.id} of {call.tool_name}"
             raise MissingDeps(who, "That call is still open.")
+        if call.phase is Phase.PROPOSED and not (call.joins or call.is_queued):
+            session.record(Queued(call.id))
         for each in (call, call.joins):
             if each and each.has_ended and each.id in state.direct:
                 session.record(Delivered(each.id))
@@ -389,7 +391,7 @@ class _SharedRun:
             other
             for other in session.state.direct.values()
             if other.turn < call.turn and not (other.has_ended or other.joins)
-            if other.phase is not Phase.PROPOSED or other.id in session.awaited
+            if other.phase is not Phase.PROPOSED or other.is_queued or other.id in session.awaited
         ]
 
 

@@ -118,7 +118,7 @@ class Session:
         return self.state.detached + [
             call
             for call in unawaited
-            if call.held or call.deferred or call.is_composite or call.has_ended
+            if call.held or call.deferred or call.is_queued or call.is_composite or call.has_ended
         ]
 
     def nested(self, call_id: str, composite: Composite | None) -> "Session":
