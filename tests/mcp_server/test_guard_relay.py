@@ -16,7 +16,7 @@ from mcp.shared.exceptions import MCPError
 
 from callsheet.journal.memory import MemoryStorage
 from callsheet.mcp import MCP
-from callsheet.mcp.server import service
+from callsheet.mcp.server import service, upstream
 
 FULL = Path(__file__).parents[1] / "mcp_client" / "full_server.py"
 BINARY = base64.b64encode(random.Random(1).randbytes(300_000)).decode()
@@ -55,7 +55,7 @@ def as_json(message):
 @pytest.mark.slow
 @pytest.mark.parametrize("revision", ["2025-11-25", "2026-07-28"])
 async def test_a_server_on_the_sdk_loses_nothing(revision, mode, user, monkeypatch):
-    monkeypatch.setattr(service, "_GREETING_SECONDS", 60)  # for a busy machine
+    monkeypatch.setattr(upstream, "STARTUP_WAIT_SECONDS", 60)  # for a busy machine
     guarded = MCP([sys.executable, FULL, revision], name="trips", trusted=True)
     server, listener, progress = service.make_server([guarded], MemoryStorage()), Listener(), []
     user.content = {"seat": "1A"}
@@ -192,7 +192,7 @@ async def test_a_store_that_cannot_be_used_is_named_and_nothing_runs(guard):
 
 
 async def test_a_server_that_starts_late_holds_up_no_other_and_is_announced(guard, monkeypatch):
-    monkeypatch.setattr(service, "_GREETING_SECONDS", 0)
+    monkeypatch.setattr(upstream, "STARTUP_WAIT_SECONDS", 0)
     (asleep := guard.folder / "asleep-b").touch()
     listener = Listener()
     async with guard.host(mode="legacy", message_handler=listener) as host:

@@ -27,7 +27,6 @@ from callsheet.text import JsonObject, exact_json
 
 MAX_CLIENTS = 100
 _NAME_CHARS = 100
-_GREETING_SECONDS = 7.0  # to wait for servers' instructions: a host gives up after 10 s
 
 _Answer: TypeAlias = JsonObject | types.InputRequiredResult
 
@@ -119,7 +118,7 @@ class _Service(Closing):
             return hello
         assert isinstance(hello, dict)
         upstreams = self._client_of(Host(ctx)).upstreams
-        texts = [up.instructions() for up in upstreams if await up.is_up(_GREETING_SECONDS)]
+        texts = [up.instructions() for up in upstreams if await up.is_up()]
         if any(texts):
             hello["instructions"] = "\n\n".join(filter(None, texts))
         for kind in hello["capabilities"].keys() & {"tools", "prompts", "resources"}:

@@ -81,7 +81,7 @@ class Upstream(Toolset):
         self._followed: set[str] = set()
         self._tasks: set[asyncio.Task[None]] = set()
         self._refreshing = asyncio.Lock()  # calls leave it in the order that they arrived
-        self._began = time.monotonic()
+        self._awaited_until = time.monotonic() + STARTUP_WAIT_SECONDS
         self._was_tried = asyncio.Event()
         self._is_up = self._was_missed = False
         self._start(self._join())
@@ -96,11 +96,11 @@ class Upstream(Toolset):
             if await self.is_up():
                 self._adopt(await self._remote.listing())
 
-    async def is_up(self, patience: float = STARTUP_WAIT_SECONDS) -> bool:
-        """Whether it has ever answered. It is waited for until `patience` after its start."""
+    async def is_up(self) -> bool:
+        """Whether it has ever answered. It is waited for only just after its start."""
         if not self._was_tried.is_set():
             with suppress(TimeoutError):
-                async with asyncio.timeout(self._began + patience - time.monotonic()):
+                async with asyncio.timeout(self._awaited_until - time.monotonic()):
                     await self._was_tried.wait()
         self._was_missed |= not self._is_up
         return self._is_up
