@@ -26,6 +26,7 @@ from callsheet import Code, Context, Document, Image, UsageError, tool
 from callsheet.adapters.langchain import ToolboxMiddleware, ToolboxNode
 from callsheet.adapters.pydantic_ai import ToolboxCapability
 from callsheet.testing import call
+from callsheet.testing.provider.chat import Chat
 from callsheet.tools.toolset import ToolList, Toolset
 
 pytestmark = pytest.mark.slow
@@ -164,6 +165,16 @@ async def test_errors_are_masked_and_explained(shop, framework):
     assert "could not connect" in raised
     assert "c0rrect-h0rse" not in json.dumps(shop.provider.requests)
     assert "order" in invalid and "number" in invalid
+
+
+@among(PydanticAI, OpenAIAgents)
+async def test_malformed_arguments_do_not_pause(shop, framework, monkeypatch):
+    def reply(*arguments, whole=Chat.reply):
+        return json.loads(json.dumps(whole(*arguments)).replace('"{}"', '"{1"'))
+
+    monkeypatch.setattr(Chat, "reply", reply)
+    agent = await paused(shop, framework, call("read_page"), "Done.")
+    assert (agent.waiting, shop.outcomes()) == ([], ["error"])
 
 
 @every

@@ -13,6 +13,7 @@ from harness.environments import Environment, output_of
 from harness.faults.tools import COMPLAINT, EXPORT, GATE, LEDGER, PASSWORD
 
 REFUNDED = "refund 1250"
+MOST_PATIENCE = 120  # seconds, well within the time after which callsheet gives up on a tool
 
 
 @dataclass(frozen=True)
@@ -97,7 +98,7 @@ def race(trial: Trial) -> str:
     began = time.monotonic()
     with trial.worker_in_refund():
         # Two workers have started in this time, so a second that takes twice as long is waiting.
-        patience = 2 * (time.monotonic() - began)
+        patience = min(2 * (time.monotonic() - began), MOST_PATIENCE)
         second = trial.begin("resume")
         with suppress(subprocess.TimeoutExpired):
             second.wait(patience)

@@ -19,6 +19,7 @@ from agents import (
     FunctionTool,
     ModelResponse,
     RunContextWrapper,
+    ToolApprovalItem,
     ToolOutputFileContent,
     ToolOutputImage,
     ToolOutputText,
@@ -211,11 +212,13 @@ class _Hooks(AgentHooks[Any]):
         # This hook sees a reply only when it is new, so the tag can be random.
         tag = _scope(context) + secrets.token_hex(4)
         items: list[Any] = response.output
-        calls = {
-            item.call_id: proposal(item.call_id, tag, item.name, item.arguments)
-            for item in items
-            if item.type == "function_call" and item.name in self._names
-        }
+        calls = {}
+        for item in items:
+            if item.type == "function_call" and item.name in self._names:
+                call = calls[item.call_id] = proposal(item.call_id, tag, item.name, item.arguments)
+                # The SDK pauses for arguments that it cannot parse, without asking the tool.
+                if call.fault:  # the toolbox refuses such a call, so to approve it runs nothing
+                    context.approve_tool(ToolApprovalItem(agent, item))
         await self._bridge.run(context.context).propose(list(calls.values()))
 
     async def on_start(self, *details: Any, **named: Any) -> None:
