@@ -2,9 +2,13 @@
 
 import asyncio
 import json
+import signal
 import subprocess
 import sys
 import threading
+from contextlib import contextmanager
+from hashlib import sha1
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
@@ -244,11 +248,86 @@ async def test_racing_conversions_make_the_model_once(source, monkeypatch):
     assert first is second
 
 
-def test_a_converted_repository_is_not_fetched_again(source, monkeypatch):
-    monkeypatch.setattr("huggingface_hub.snapshot_download", lambda *_, **__: source)
-    folder = cache.prepare("owner/tiny")
+@contextmanager
+def hub(folder, monkeypatch, before_sending=lambda name: None):
+    """Serves `folder` on loopback as every repository, to the processes that are started inside."""
+    commit, files = "c" * 40, {path.name: path.read_bytes() for path in folder.iterdir()}
+    hashes = {name: sha1(data).hexdigest() for name, data in files.items()}
+    tree = [{"type": "file", "path": n, "size": len(files[n]), "oid": hashes[n]} for n in files]
+    info = {"id": "owner/tiny", "sha": commit, "siblings": [{"rfilename": n} for n in files]}
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_HEAD(self):
+            name = self.path.rpartition("/")[2]
+            body = files.get(name) or json.dumps(tree if "/tree/" in self.path else info).encode()
+            self.send_response(200)
+            self.send_header("X-Repo-Commit", commit)
+            self.send_header("ETag", hashes.get(name, ""))
+            self.send_header("Content-Length", str(len(body)))
+            self.end_headers()
+            return name, body
+
+        def do_GET(self):
+            name, body = self.do_HEAD()
+            before_sending(name)
+            self.wfile.write(body)
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server, monkeypatch.context() as patch:
+        patch.setenv("HF_ENDPOINT", f"http://127.0.0.1:{server.server_port}")
+        patch.setenv("HF_HOME", str(folder.parent / "hub"))
+        patch.setenv("HF_HUB_DOWNLOAD_TIMEOUT", "600")
+        patch.setenv("HF_HUB_DISABLE_TELEMETRY", "1")
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        try:
+            yield
+        finally:
+            server.shutdown()
+
+
+@pytest.mark.slow
+def test_a_repository_in_shards_is_fetched_once(tmp_path, monkeypatch):
+    write_model(tmp_path / "tiny", shards=2)
+    shards = {"a": "model-0.safetensors", "b": "model-1.safetensors"}
+    index = tmp_path / "tiny" / "model.safetensors.index.json"
+    index.write_text(json.dumps({"weight_map": shards}))
+    script = "from callsheet.providers.local import cache; cache.prepare('owner/tiny')"
+    with hub(tmp_path / "tiny", monkeypatch):
+        subprocess.run([sys.executable, "-c", script], check=True)
     monkeypatch.setattr("huggingface_hub.snapshot_download", None)
-    assert cache.prepare("owner/tiny") == folder
+    Network(cache.prepare("owner/tiny"))
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="sends a POSIX signal")
+@pytest.mark.slow
+def test_ctrl_c_does_not_wait_for_the_download(tmp_path, monkeypatch):
+    write_model(tmp_path / "tiny")
+    (tmp_path / "tiny" / "model-0.safetensors").rename(tmp_path / "tiny" / "model.safetensors")
+    downloading, test_ended = threading.Event(), threading.Event()
+
+    def stall(name):
+        if name == "model.safetensors":
+            downloading.set()
+            test_ended.wait()
+
+    command = [sys.executable, "-m", "callsheet", "run", "Hi", "--model", "local:owner/tiny"]
+    with (
+        hub(tmp_path / "tiny", monkeypatch, stall),
+        subprocess.Popen(
+            [*command, "--store", tmp_path / "runs.db"],
+            stderr=subprocess.PIPE,
+            # A test run that was started in the background passes on an ignored SIGINT.
+            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+        ) as process,
+    ):
+        try:
+            assert downloading.wait(60)
+            process.send_signal(signal.SIGINT)
+            _, errors = process.communicate(timeout=30)
+        finally:
+            process.kill()
+            test_ended.set()
+    assert process.returncode == 130
+    assert b"Traceback" not in errors
 
 
 def test_a_special_token_in_text_stays_text(source):

@@ -1,8 +1,11 @@
 """The cache of converted models. Each is converted once, and appears atomically."""
 
+import fnmatch
 import os
 import re
 import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from filelock import FileLock
@@ -12,7 +15,7 @@ from safetensors import SafetensorError
 from callsheet.cache_folder import cache_folder
 from callsheet.errors import UsageError
 from callsheet.providers.errors import ProviderError
-from callsheet.providers.local.checkpoint import Architecture, Unsupported
+from callsheet.providers.local.checkpoint import Architecture, Unsupported, read_json
 from callsheet.providers.local.convert import convert
 from callsheet.providers.local.prompt import Turn
 from callsheet.providers.local.tokenizer import Tokenizer
@@ -27,6 +30,7 @@ _SETTINGS = [
     "chat_template.jinja",
 ]
 _WEIGHTS = "model*.safetensors"
+_SHARD_INDEX = "model.safetensors.index.json"
 _REPOSITORY = re.compile(r"\w[\w.-]*/\w[\w.-]*", re.ASCII)
 
 
@@ -82,27 +86,51 @@ def _build(source: str, target: Path) -> None:
 
 
 def _fill(draft: Path, source: str) -> None:
-    settings = _fetch(source, _SETTINGS)
+    folder = Path(source).expanduser()
+    if is_repository := not folder.is_dir():
+        folder = _download_settings(source)
     # Refuse a model that will not work before gigabytes of it are downloaded.
-    tokenizer = Tokenizer(settings, Architecture.read(settings).vocabulary)
+    tokenizer = Tokenizer(folder, Architecture.read(folder).vocabulary)
     tokenizer.encode([Turn("system", ""), Turn("user", "")])
     for name in _SETTINGS:
-        if (settings / name).exists():
-            shutil.copyfile(settings / name, draft / name)
-    convert(_fetch(source, [_WEIGHTS]), draft)
+        if (folder / name).exists():
+            shutil.copyfile(folder / name, draft / name)
+    if is_repository:
+        _download_weights(source, folder)
+    convert(folder, draft)
     for path in draft.iterdir():
         with path.open("rb+") as file:
             os.fsync(file.fileno())
 
 
-def _fetch(source: str, patterns: list[str]) -> Path:
-    """A folder that holds the source's files of these patterns."""
-    if (folder := Path(source).expanduser()).is_dir():
-        return folder
+def _download_settings(repository: str) -> Path:
+    """The snapshot's folder, which is named after its commit."""
     from huggingface_hub import snapshot_download
 
+    with _downloading(repository):
+        return Path(snapshot_download(repository, allow_patterns=[*_SETTINGS, _SHARD_INDEX]))
+
+
+def _download_weights(repository: str, snapshot: Path) -> None:
+    """Add the weights to the snapshot, on this thread.
+
+    `snapshot_download` uses threads that Python joins at exit, so Ctrl-C would wait for gigabytes.
+    """
+    from huggingface_hub import hf_hub_download
+    from huggingface_hub.errors import RemoteEntryNotFoundError
+
+    index = snapshot / _SHARD_INDEX
+    names = read_json(index)["weight_map"].values() if index.exists() else ["model.safetensors"]
+    # A file that the repository lacks is reported by the conversion, as it is for a folder.
+    with _downloading(repository), suppress(RemoteEntryNotFoundError):
+        for name in fnmatch.filter(sorted(set(names)), _WEIGHTS):
+            hf_hub_download(repository, name, revision=snapshot.name)
+
+
+@contextmanager
+def _downloading(source: str) -> Iterator[None]:
     try:
-        return Path(snapshot_download(source, allow_patterns=patterns))
+        yield
     except Exception as error:  # the hub's HTTP client, and so its errors, vary by version
         raise ProviderError(
             f"Cannot download {source} from Hugging Face: {error}\n"
