@@ -28,12 +28,15 @@ def main() -> None:
     parser.add_argument("--server", choices=SERVERS, default="llama.cpp")
     parser.add_argument("--url", help="use a server that already runs, and so keeps its cache")
     parser.add_argument("--tasks", nargs="+", choices=names, default=names, metavar="TASK")
+    parser.add_argument("--threads", type=int, default=1, help="default: %(default)s")
     options = parser.parse_args()
     cache = options.cache.resolve()
     cache.mkdir(parents=True, exist_ok=True)
     tasks = [task for task in TASKS if task.name in options.tasks]
     serve = SERVERS[options.server]
-    server = nullcontext(options.url) if options.url else serve(weights(cache), cache)
+    server = (
+        nullcontext(options.url) if options.url else serve(weights(cache), cache, options.threads)
+    )
     with server as url, connect(options.server, url) as model:
         passed = sum(attempt(task, model) for task in tasks)
     print(f"{passed} of {len(tasks)} passed")
@@ -54,7 +57,7 @@ def connect(server: str, url: str) -> Model:
         api_key="",
         recover_calls=True,
         temperature=0,
-        max_tokens=250,
+        max_tokens=150,
         timeout=1800,
     )
 

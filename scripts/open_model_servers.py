@@ -19,27 +19,39 @@ _STARTUP_SECONDS = 300
 
 
 @contextmanager
-def llama_server(weights: Path, cache: Path) -> Iterator[str]:
+def llama_server(weights: Path, cache: Path, threads: int) -> Iterator[str]:
     """Yields the server's URL. It uses the chat template in the file."""
     port = _free_port()
     command = [
         *(_install("llama.cpp", cache) / "llama-server", "--model", weights, "--jinja"),
         *("--host", _HOST, "--port", port, "--offline", "--no-ui"),
-        *("--ctx-size", 4096, "--parallel", 1),
+        *("--ctx-size", 4096, "--parallel", 1, "--threads", threads),
     ]
     with _running(command, {}, port, "/health", cache / "llama.cpp.log"):
         yield f"http://{_HOST}:{port}"
 
 
 @contextmanager
-def ollama(weights: Path, cache: Path) -> Iterator[str]:
+def ollama(weights: Path, cache: Path, threads: int) -> Iterator[str]:
     """Yields the URL of a private Ollama, into which the file has been imported."""
     port, program = _free_port(), _install("ollama", cache) / "ollama"
     home = cache / "ollama-home"
     home.mkdir(exist_ok=True)
-    variables = {"HOME": str(home), "OLLAMA_HOST": f"{_HOST}:{port}", "OLLAMA_NO_CLOUD": "1"}
+    variables = {
+        "HOME": str(home),
+        "OLLAMA_HOST": f"{_HOST}:{port}",
+        "OLLAMA_NO_CLOUD": "1",
+        "OLLAMA_KEEP_ALIVE": "-1",
+    }
     modelfile = home / "Modelfile"
-    modelfile.write_text(f"FROM {weights}\n", "utf-8")
+    template = Path(__file__).with_name("smollm3.gotmpl").read_text("utf-8")
+    lines = [
+        f"FROM {weights}",
+        f'TEMPLATE """{template}"""',
+        f"PARAMETER num_thread {threads}",
+        "PARAMETER repeat_penalty 1",  # as in llama-server; a penalty spoils copied ids
+    ]
+    modelfile.write_text("\n".join(lines), "utf-8")
     with _running([program, "serve"], variables, port, "/", cache / "ollama.log"):
         create = [program, "create", MODEL, "--file", modelfile]
         subprocess.run(create, env=os.environ | variables, check=True)

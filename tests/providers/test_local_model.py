@@ -90,6 +90,49 @@ def test_a_command_is_reported_as_it_turned_out(model, decision, report):
     assert re.match(report, run.output)
 
 
+def set_thermostat(room: str, degrees: int):
+    """Set the temperature of a room."""
+
+
+def archive_project(name: str):
+    """Archive a project."""
+    return {"archived": True}
+
+
+def book_table(restaurant: str, people: int):
+    """Book a table at a restaurant."""
+    return {"confirmation": "K-207"}
+
+
+def assign_ticket(ticket: str, assignee: str):
+    """Assign a ticket to a person."""
+    return "ok"
+
+
+def transfer_money(amount: int, to_account: str):
+    """Transfer an amount in euros to an account."""
+    return {"transfer_id": "TR-56", "balance": 310}
+
+
+# These show that the prompts generalise, so never tune on them. If you must, write new ones.
+@pytest.mark.parametrize(
+    ("function", "command", "report"),
+    [
+        (set_thermostat, "Set the bedroom to 19 degrees.", r"I (have )?set .*19"),
+        (archive_project, "Archive the Falcon project.", r"archived"),
+        (book_table, "Book a table for 4 at Luigi's.", r"booked.*K-207"),
+        (assign_ticket, "Please assign ticket T-88 to Priya.", r"assigned.*Priya"),
+        (transfer_money, "Move 90 euros to my savings account.", r"(moved|transferred) .*90"),
+    ],
+)
+def test_commands_that_were_not_tuned_on_are_reported_as_done(model, function, command, report):
+    run = Agent(model, tools=[function]).run(command)
+    print(run.output)
+    assert [call.outcome for call in run.calls] == ["ok"]
+    assert re.search(report, run.output)
+    assert not re.search(r"\bnot\b|n't|fail", run.output)
+
+
 @pytest.mark.skipif(sys.platform == "win32", reason="sends a POSIX signal")
 def test_ctrl_c_while_it_writes_exits_cleanly(tmp_path):
     prompt = "Write a long story about a lighthouse."

@@ -62,6 +62,7 @@ class Traits:
     short_ids: bool = False  # a call's id must be nine letters and digits
     user_after_tool: bool = True  # a user message may directly follow a tool message
     alternates: bool = False  # the user and the assistant must take turns, the user first
+    tags_results: bool = False  # the template lacks the `<tool_response>` that the model expects
     drops_overflow: bool = False  # cuts a prompt that is too long, and reports no error
     instructions_as_message: bool = False  # Responses: `instructions` would not be cached
     reasoning_field: str | None = None  # must be present on every assistant message with calls
@@ -228,6 +229,7 @@ _MISTRAL_TEMPLATE: Row = (
     {"short_ids": True, "user_after_tool": False, "alternates": True},
 )
 _GEMMA_TEMPLATE: Row = (r"gemma|llama-?2\b", {"alternates": True})
+_SMOLLM3_TEMPLATE: Row = ("smollm3", {"tags_results": True})
 
 ANTHROPIC = Quirks(
     (
@@ -314,6 +316,7 @@ OLLAMA = Quirks(
         _COMPATIBLE,
         (_ALL, {"forces_calls": False, "forbids_calls": False, "limits_parallel": False}),
         (_ALL, {"dialect": "ollama", "drops_overflow": True}),
+        _SMOLLM3_TEMPLATE,
         *_OPEN_EFFORTS,
     )
 )
@@ -324,6 +327,7 @@ LLAMA_CPP = Quirks(
         _COMPATIBLE,
         _MISTRAL_TEMPLATE,
         _GEMMA_TEMPLATE,
+        _SMOLLM3_TEMPLATE,
         (_ALL, {"forces_named": False, "forbids_calls": False}),
     )
 )
@@ -333,6 +337,7 @@ VLLM = Quirks(
         _COMPATIBLE,
         _MISTRAL_TEMPLATE,
         _GEMMA_TEMPLATE,
+        _SMOLLM3_TEMPLATE,
         (_ALL, {"limits_parallel": False}),
         ("gpt-oss", {"forces_calls": False}),
         *_OPEN_EFFORTS,

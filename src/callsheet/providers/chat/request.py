@@ -97,7 +97,8 @@ class ChatCodec:
 
     def results(self, results: Results, callers: Callers) -> list[JsonObject]:
         """A tool message holds only text, so files follow in a user message."""
-        messages = [_tool_message(result) for result in results.results]
+        tagged = self.settings.traits.tags_results
+        messages = [_tool_message(result, tagged) for result in results.results]
         files = self._parts(after_results(results.results))
         return [*messages, {"role": "user", "content": files}] if files else messages
 
@@ -166,5 +167,9 @@ def _tool_call(call: ToolCall, own: JsonObject) -> JsonObject:
     return own | {"id": call.id, "type": "function", "function": function}
 
 
-def _tool_message(result: ToolResult) -> JsonObject:
-    return {"role": "tool", "tool_call_id": result.call_id, "content": result_text(result)}
+def _tool_message(result: ToolResult, tagged: bool) -> JsonObject:
+    text = result_text(result)
+    if tagged:  # a result that could close its own tag could go on in the user's voice
+        inside = text.replace("</tool_response>", r"<\/tool_response>")
+        text = f"<tool_response>\n{inside}\n</tool_response>"
+    return {"role": "tool", "tool_call_id": result.call_id, "content": text}
