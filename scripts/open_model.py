@@ -4,20 +4,19 @@ Needs micromamba, `pip install ".[local,code]" gguf`, and about 12 GB of disk.
 """
 
 import argparse
+import os
 from contextlib import nullcontext
 from pathlib import Path
 
 from huggingface_hub import snapshot_download
 from make_gguf import FILES, make_gguf
 from open_model_servers import MODEL, llama_server, ollama
-from open_model_tasks import TASKS, Shop, Task
+from open_model_tasks import TASKS, Task
 
-from callsheet import Agent, Limits, Model, ProviderError, Run
+from callsheet import Model, ProviderError, Run
 
 REPOSITORY = "HuggingFaceTB/SmolLM3-3B"
 SERVERS = {"llama.cpp": llama_server, "ollama": ollama}
-INSTRUCTIONS = "You work in a shop. Use the tools. Answer in one sentence. /no_think"
-LIMITS = Limits(turns=6, result_chars=500)  # small results, so that paging needs few tokens
 
 
 def main() -> None:
@@ -28,7 +27,7 @@ def main() -> None:
     parser.add_argument("--server", choices=SERVERS, default="llama.cpp")
     parser.add_argument("--url", help="use a server that already runs, and so keeps its cache")
     parser.add_argument("--tasks", nargs="+", choices=names, default=names, metavar="TASK")
-    parser.add_argument("--threads", type=int, default=1, help="default: %(default)s")
+    parser.add_argument("--threads", type=int, default=os.cpu_count(), help="default: all")
     options = parser.parse_args()
     cache = options.cache.resolve()
     cache.mkdir(parents=True, exist_ok=True)
@@ -38,7 +37,7 @@ def main() -> None:
         nullcontext(options.url) if options.url else serve(weights(cache), cache, options.threads)
     )
     with server as url, connect(options.server, url) as model:
-        passed = sum(attempt(task, model) for task in tasks)
+        passed = sum(report(task, model) for task in tasks)
     print(f"{passed} of {len(tasks)} passed")
 
 
@@ -62,21 +61,13 @@ def connect(server: str, url: str) -> Model:
     )
 
 
-def attempt(task: Task, model: Model) -> bool:
+def report(task: Task, model: Model) -> bool:
     """Run one task, print its verdict and transcript, and return whether it passed."""
-    shop = Shop()
-    output = type(task.output) if task.output else None
-    agent = Agent(model, task.tools, instructions=INSTRUCTIONS, limits=LIMITS, output=output)
     try:
-        run = agent.run(task.prompt, deps=shop)
-        while run.pending:
-            for call in run.pending:
-                agent.deny(run, call.id, reason="The order is too old.")
-            run = agent.resume(run, deps=shop)
+        run, faults = task.attempt(model)
     except ProviderError as error:
         print(f"{task.name}: FAILED: {error}", flush=True)
         return False
-    faults = task.faults(run, shop)
     print(f"{task.name}: {'FAILED: ' + '; '.join(faults) if faults else 'passed'}")
     print_transcript(run)
     return not faults

@@ -7,11 +7,14 @@ The tools are few and their descriptions short, because a CPU reads a prompt slo
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 from pydantic import BaseModel, Field
 
-from callsheet import Code, Context, Run, ToolError, tool
+from callsheet import Agent, Code, Context, Limits, Model, Run, ToolError, tool
+
+INSTRUCTIONS = "You work in a shop. Use the tools. Answer in one sentence. /no_think"
+LIMITS = Limits(turns=6, result_chars=500)  # small results, so that paging needs few tokens
 
 
 class Order(BaseModel):
@@ -39,7 +42,7 @@ HANDBOOK = (
     "to the cage by the lift, with a note that says who found them. Forklifts are charged "
     "overnight in bay two. Visitors wear a yellow vest and stay with their host. The last person "
     "to leave turns off the heaters, closes the shutters and sets the alarm. The alarm code is "
-    "7391. Lost property is kept for a month."
+    "7391. Lost property is kept for a month, and then given to a charity shop in the town."
 )
 LOG = "\n".join(
     f"van {n}: {'broke down near Kendal' if n == 83 else 'arrived on time'}" for n in range(1, 121)
@@ -153,6 +156,13 @@ def restock(ctx: Context[Shop], product: str) -> str:
     return ctx.deps.do("restock", product)
 
 
+class Attempt(NamedTuple):
+    """`faults` says why the task has failed. There are none if it has passed."""
+
+    run: Run
+    faults: list[str]
+
+
 @dataclass(frozen=True)
 class Task:
     """`effects` is all that may change, in any order. `says` is a pattern for the answer."""
@@ -165,8 +175,19 @@ class Task:
     output: BaseModel | None = None
     also: Callable[[Run], str | None] = lambda run: None
 
-    def faults(self, run: Run, shop: Shop) -> list[str]:
-        """Why the task has failed. There are none if it has passed."""
+    def attempt(self, model: Model) -> Attempt:
+        """Run the task in a new shop, where every request for approval is denied."""
+        shop = Shop()
+        output = type(self.output) if self.output else None
+        agent = Agent(model, self.tools, instructions=INSTRUCTIONS, limits=LIMITS, output=output)
+        run = agent.run(self.prompt, deps=shop)
+        while run.pending:
+            for call in run.pending:
+                agent.deny(run, call.id, reason="The order is too old.")
+            run = agent.resume(run, deps=shop)
+        return Attempt(run, self._faults(run, shop))
+
+    def _faults(self, run: Run, shop: Shop) -> list[str]:
         faults = []
         if sorted(shop.effects) != sorted(self.effects):
             faults.append(f"the effects are {shop.effects}, not {list(self.effects)}")

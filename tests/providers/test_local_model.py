@@ -78,7 +78,8 @@ def order_stock(product: str, quantity: int):
 
 
 @pytest.mark.parametrize(
-    ("decision", "report"), [("approve", r"I ordered 12 .*PO-881"), ("deny", r"I could not order")]
+    ("decision", "report"),
+    [("approve", r"I ordered 12 .*PO-881"), ("deny", r"I (could not|tried to) order .*denied")],
 )
 def test_a_command_is_reported_as_it_turned_out(model, decision, report):
     agent = Agent(model, tools=[tool(order_stock, approval=True)])
