@@ -1,5 +1,6 @@
 """The default embedded model, through an agent."""
 
+import os
 import re
 import runpy
 import signal
@@ -128,7 +129,6 @@ def transfer_money(amount: int, to_account: str):
 )
 def test_commands_that_were_not_tuned_on_are_reported_as_done(model, function, command, report):
     run = Agent(model, tools=[function]).run(command)
-    print(run.output)
     assert [call.outcome for call in run.calls] == ["ok"]
     assert re.search(report, run.output)
     assert not re.search(r"\bnot\b|n't|fail", run.output)
@@ -138,14 +138,19 @@ def test_commands_that_were_not_tuned_on_are_reported_as_done(model, function, c
 def test_ctrl_c_while_it_writes_exits_cleanly(tmp_path):
     prompt = "Write a long story about a lighthouse."
     command = [sys.executable, "-m", "callsheet", "run", prompt, "--model", "local"]
-    with subprocess.Popen(
-        [*command, "--store", tmp_path / "runs.db"],
-        stdout=subprocess.PIPE,
-        stderr=subprocess.PIPE,
-        # A test run that was started in the background passes on an ignored SIGINT.
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
-    ) as process:
-        assert process.stdout.read(1)
+    screen, terminal = os.openpty()  # the answer streams only to a terminal
+    with (
+        os.fdopen(screen, "rb", buffering=0) as shown,
+        subprocess.Popen(
+            [*command, "--store", tmp_path / "runs.db"],
+            stdout=terminal,
+            stderr=subprocess.PIPE,
+            # A test run that was started in the background passes on an ignored SIGINT.
+            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+        ) as process,
+    ):
+        os.close(terminal)
+        assert shown.read(1)
         process.send_signal(signal.SIGINT)
         _, errors = process.communicate()
     assert process.returncode == 130
