@@ -277,6 +277,31 @@ def test_the_reference_names_every_public_name_and_member():
     assert names - twins - words_in_code(reference + event_table()) == set()
 
 
+def has_docstring(value):
+    """Read from the source, since a dataclass makes one up."""
+    nodes = statements(inspect.getmodule(value))
+    return any(getattr(n, "name", None) == value.__name__ and ast.get_docstring(n) for n in nodes)
+
+
+def undocumented(cls):
+    """The public methods and properties of a class for which an editor has nothing to show."""
+    for name in members(cls):
+        member = inspect.getattr_static(cls, name, None)
+        is_code = inspect.isroutine(member) or isinstance(member, property)
+        if is_code and not name.startswith("_") and not inspect.getdoc(getattr(cls, name)):
+            yield f"{cls.__name__}.{name}"
+
+
+def test_every_public_name_has_a_docstring():
+    modules = map(import_module, MODULES)
+    values = [getattr(module, name) for module in modules for name in exports(module)]
+    classes = [*filter(inspect.isclass, values), *map(resolve_name, RETURNED)]
+    functions = filter(inspect.isfunction, values)
+    missing = [value.__name__ for value in (*classes, *functions) if not has_docstring(value)]
+    missing += [name for cls in classes for name in undocumented(cls)]
+    assert missing == []
+
+
 def test_the_manual_names_every_command_and_flag():
     blocks = commands()
     names = {block[0].split()[-1] for block in blocks}

@@ -73,6 +73,7 @@ class Crash:
         deps: Any = None,
         approve: Callable[[Call], bool] | None = None,
     ) -> Run:
+        """The async form of `run`."""
         self._runs += 1
         run_id = f"run_{self._runs}"
         start = partial(agent.arun, prompt, deps=deps, run_id=run_id)
