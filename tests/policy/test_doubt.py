@@ -4,6 +4,7 @@ import asyncio
 import errno
 import json
 import socket
+from types import SimpleNamespace
 
 import pytest
 
@@ -90,6 +91,29 @@ def test_errors_that_leave_no_doubt(error):
 )
 def test_errors_that_leave_doubt(error):
     assert leaves_doubt(error)
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "pycurl.error",
+        "tornado.simple_httpclient.HTTPStreamClosedError",
+        "sh.ErrorReturnCode",
+        "google.api_core.exceptions.RetryError",
+        "pika.exceptions.AMQPError",
+        "concurrent.futures._base.BrokenExecutor",
+    ],
+)
+def test_a_clients_error_leaves_doubt_even_if_it_has_no_status_and_no_cause(name):
+    module, _, kind = name.rpartition(".")
+    assert leaves_doubt(type(kind, (Exception,), {"__module__": module})())
+
+
+@pytest.mark.parametrize(("code", "is_doubtful"), [(400, False), (504, True)])
+def test_a_status_is_found_where_tornado_keeps_it(code, is_doubtful):
+    error = GatewayTimeout()
+    error.response = SimpleNamespace(code=code)
+    assert leaves_doubt(error) == is_doubtful
 
 
 def test_json_that_the_tool_parses_itself_is_its_own_logic():

@@ -50,6 +50,8 @@ _PROCESS = "subprocess.CalledProcessError"
 
 # Errors that look like refusals and are not. These are tried first.
 _MAY_HAVE_RUN = (
+    # The tool said that its work is under way, and something turned that into another error.
+    _Rule("callsheet.Pending"),
     # The client's own retry met its first attempt, which is still running.
     _Rule("stripe.StripeError", "json_body.error.code", "idempotency_key_in_use"),
     # RESOURCE_EXHAUSTED, but raised by the client about the answer.
@@ -119,8 +121,10 @@ _OWN_LOGIC = (
 # The packages all of whose errors are a client's.
 _CLIENTS = re.compile(
     f"http|urllib3?|requests|{_HTTPX}|aiohttp|websockets|xmlrpc|ftplib|imaplib|grpc|mcp|paramiko"
-    "|stripe|openai|anthropic|botocore|boto3|azure"
-    "|sqlite3|psycopg2?|asyncpg|pymysql|redis|pymongo|subprocess"
+    "|httplib2|pycurl|tornado|aiosmtplib|asyncssh|gql|zeep"
+    "|stripe|openai|anthropic|botocore|boto3|azure|google|googleapiclient|twilio|slack_sdk"
+    "|sqlite3|psycopg2?|asyncpg|pymysql|redis|pymongo|cassandra|neo4j|elastic(search|_transport)"
+    "|pika|aiormq|(aio)?kafka|subprocess|sh|invoke"
 )
 # Clients that are not listed mostly name their errors in the same way.
 _BROKEN_EXCHANGE = _Rule(
@@ -133,6 +137,7 @@ _UNCLEAR = (
     _Rule(rf"({_CLIENTS.pattern})\..*"),
     _Rule(r".*\.(OperationalError|InterfaceError|DatabaseError|PendingRollbackError)"),
     _Rule("builtins.(OSError|EOFError)|anyio.(BrokenResourceError|EndOfStream)"),
+    _Rule("concurrent.BrokenExecutor"),  # a worker process died, at any point in its work
 )
 # Inside a client, these mean that an answer came and could not be read.
 _UNREADABLE = _Rule("json.JSONDecodeError|builtins.UnicodeDecodeError")
@@ -158,6 +163,7 @@ _STATUS_PATHS = (
     "http_status",
     "response.status_code",
     "response.status",
+    "response.code",
     "response.ResponseMetadata.HTTPStatusCode",
 )
 _HEADER_PATHS = ("headers", "response.headers", "response.ResponseMetadata.HTTPHeaders")
