@@ -553,6 +553,68 @@ async def test_only_an_identical_call_joins_one_that_waits(bank, again, waiting)
     assert (outcomes(run), len(bank.keys)) == (["ok", "ok"], waiting)
 
 
+async def say(bank, run, *steps, tools):
+    """Send a message, to which the model answers with these steps."""
+    agent = bank.agent(*steps, "It waits.", tools=tools)
+    await agent.asend(run.id, "Well?")
+    return await agent.aresume(run.id)
+
+
+def pending_ids(run):
+    return [each.id for each in run.pending]
+
+
+async def test_twins_of_one_reply_do_not_join_each_other(bank):
+    tools = [bank.pay.with_options(once=False, approval=True)]
+    run = await bank.run(call("pay", order="b"), tools=tools)
+    assert len(pending_ids(await say(bank, run, [PAY, PAY], tools=tools))) == 3
+
+
+async def test_a_call_does_not_join_one_that_was_withdrawn(bank):
+    tools = [bank.pay.with_options(once=False, approval=True)]
+    run = await say(bank, await bank.run(tools=tools), tools=tools)
+    withdraw = call("withdraw_waiting_call", call_id=run.calls[0].id)
+    run = await say(bank, run, [withdraw, PAY], tools=tools)
+    assert pending_ids(run) == [run.calls[-1].id]
+
+
+async def test_a_call_that_was_held_does_not_join_one_that_is_edited_to_match_it(bank):
+    tools = [bank.pay.with_options(once=False, approval=True)]
+    run = await say(bank, await bank.run(call("pay", order="b"), tools=tools), PAY, tools=tools)
+    for each in run.pending:
+        await bank.store.aapprove(run.id, each.id, arguments={"order": "a"})
+    run = await bank.agent("Paid.", tools=tools).aresume(run.id)
+    assert values(run) == ["receipt 1", "receipt 2"]
+
+
+@pytest.mark.parametrize("amount", [1, 2])
+async def test_a_call_joins_an_edited_one_as_it_was_asked_for_and_as_it_ran(bank, amount):
+    bank.answers, tools = [Pending()], [bank.pay.with_options(once=False, approval=True)]
+    run = await bank.run(tools=tools, approver=lambda call: {"amount": 2})
+    again = await say(bank, run, call("pay", order="a", amount=amount), tools=tools)
+    assert pending_ids(again) == pending_ids(run)
+
+
+async def test_a_call_joins_what_a_waiting_one_migrates_to(bank):
+    bank.answers, pay = [Pending()], bank.pay.with_options(once=False, approval=True)
+    run = await bank.run(tools=[pay], approver=lambda call: {"order": "b"})
+    tools = [pay.with_options(version=2, migrate=lambda _, old: {**old, "amount": 100})]
+    again = await say(bank, run, call("pay", order="a", amount=100), tools=tools)
+    assert pending_ids(again) == pending_ids(run)
+
+
+@pytest.mark.parametrize("version", [1, 2])
+async def test_a_call_does_not_join_one_that_no_longer_fits_its_tool(bank, version):
+    async def stricter(order: str, amount: str):
+        raise AssertionError
+
+    bank.answers = [Pending()]
+    run = await bank.run(tools=[bank.pay.with_options(once=False, version=version)])
+    tools = [tool(stricter, name="pay", approval=True)]
+    run = await say(bank, run, call("pay", order="a", amount="all"), tools=tools)
+    assert [each.waits_for for each in run.pending] == ["result", "approval"]
+
+
 # Sub-agents
 
 
