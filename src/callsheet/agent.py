@@ -409,6 +409,7 @@ def runner_of(agent: Agent) -> Runner:
 def _warn_of_keys_without_a_store(catalog: Catalog) -> None:
     if names := [tool.full_name for tool in catalog.tools if isinstance(tool.options.once, str)]:
         logging.getLogger("callsheet").warning(
-            "Without a store, the once= keys of %s hold only within each run. Pass store=.",
+            "Without a store, the once= keys of %s hold only within each run. Pass store=, "
+            "unless this is a sub-agent, which uses its caller's.",
             ", ".join(names),
         )

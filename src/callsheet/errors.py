@@ -85,7 +85,10 @@ class Pending(CallsheetError):
 
     def __init__(self, data: Any = None, timeout: float | None = None) -> None:
         if timeout is not None and not (isinstance(timeout, int | float) and 0 <= timeout < inf):
-            raise UsageError(f"Pending's timeout is {timeout!r}. Give seconds, or leave it out.")
+            # The tool has started its work by now, so this mistake must not count as "not done".
+            raise UsageError(
+                f"Pending's timeout is {timeout!r}. Give seconds, or leave it out."
+            ) from Pending(data)
         super().__init__(data, timeout)
         self.data = data
         self.timeout = timeout

@@ -77,7 +77,13 @@ class Store(StoreHandle, Closing):
             raise UsageError(f"text takes a string of at most {_QUERY_CHARS:,} characters.")
         before = None if before is None else check_run_id(before, "before")
         wanted = RunFilter(status, before, outcome, labels=check_labels(labels), text=text)
-        return await self._storage.runs(wanted, limit)
+        page = await self._storage.runs(wanted, limit)
+        if before and not page and not await self._storage.extents([before]):
+            raise UsageError(
+                f"The store has no run {before!r} to list from. If it has been deleted, list "
+                "from a run that is still there, or from the start."
+            )
+        return page
 
     def load(self, run_id: str) -> Run:
         """The run as it stands now. Its `output` is text or JSON, not the agent's own type."""

@@ -1,11 +1,7 @@
 """The one way into the runtime, for `Agent`, `Store`, `Toolbox`, the fleet and the MCP server.
 
-`Runner` starts and resumes runs that have a model. `DirectRunner` executes replies that were made
-elsewhere. `decide`, `settle`, `send` and `stop` act on a run from outside, whoever holds it.
-
-
 `Runner` starts and resumes runs that have a model; `direct.py` has those whose model is someone
-else's. `decide`, `settle` and `send` add to a run from outside, without holding it.
+else's. `decide`, `settle`, `send` and `stop` act on a run from outside, whoever holds it.
 """
 
 import asyncio
@@ -254,6 +250,8 @@ async def settle(
         )
     if error is not None and not (isinstance(error, str) and error.strip()):
         raise UsageError("error takes a message for the model, such as 'The bank refused.'")
+    if isinstance(value, BaseException):
+        raise UsageError("`value=` says that the call succeeded. For a failure, give `error=`.")
     outcome = value if error is None else Failure("error", "tool_error", error)
     scrubber = ScrubberChain(config.scrubbers) if config else None
     # A webhook can be quicker than the commit which says that the call waits for it.

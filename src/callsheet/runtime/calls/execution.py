@@ -60,7 +60,9 @@ async def execute(job: Job, *, in_doubt: bool) -> Any:
     attempt = 0
     while True:
         try:
-            return await _invoke(job)
+            if isinstance(value := await _invoke(job), Pending):
+                raise value  # returning it is an easy slip, and can mean nothing else
+            return value
         except (Parked, KeyboardInterrupt, GeneratorExit):
             raise
         except BaseException as raised:
