@@ -138,7 +138,7 @@ def copy(db, originals):
 
     columns = [each[0] for each in db.execute("SELECT * FROM runs LIMIT 0").description]
     row = {name: name for name in columns if name != "rowid"}
-    row |= {"id": "name", "created": "at", "tally": changed("tally")}
+    row |= {"id": "name", "created": "at", "flagged": "at", "tally": changed("tally")}
     db.execute(
         f"INSERT INTO runs ({', '.join(row)}) SELECT {', '.join(row.values())}"
         " FROM copies JOIN runs ON id = original ORDER BY n"

@@ -89,10 +89,10 @@ def test_the_viewer_shows_and_decides_on_a_url(cli, url):
         try:
             address = viewer.stdout.readline().strip()
             assert [listed["id"] for listed in ask("/api/runs")["runs"]] == [run]
-            assert ask(f"/api/run?id={run}")["run"]["status"] == "waiting"
-            (held,) = ask("/api/inbox")["requests"]
-            verdict = {"run": run, "call": held["call"], "request": held["key"], "approve": True}
-            ask("/api/decision", verdict)
+            assert ask(f"/api/run?id={run}")["run"]["status"]["badge"] == "waiting"
+            (held,) = ask("/api/inbox")["cards"]
+            answer = {"run": run, "call": held["call"], "key": held["key"], "yes": True}
+            assert ask("/api/decide", answer)["stands"]
             assert cli("resume", run, "--store", url).returncode == 0
             assert len(ask("/api/tools")["tools"]) == 1
         finally:

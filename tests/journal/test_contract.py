@@ -193,6 +193,18 @@ async def test_a_list_goes_on_from_a_run_even_among_runs_of_one_age(storage):
     assert await storage.runs(RunFilter(None, "gone"), 5) == []
 
 
+async def test_runs_can_be_listed_by_when_they_last_came_to_need_a_person(storage):
+    async def listed(**more):
+        return "".join(run.id for run in await storage.runs(RunFilter(order="flagged", **more), 9))
+
+    await keep(storage, "a", r.Began("n", at=1), proposed("x"), r.Held("x", BINDING, "why", at=9))
+    await keep(storage, "b", r.Began("n", at=2), r.Ended("done"), r.Resumed(at=8))
+    await keep(storage, "c", r.Began("n", at=3))
+    assert await listed() == await listed(crashed=True) == "abc"
+    assert await listed(until=9) == await listed(before="a") == "bc"
+    assert await listed(since=9, waits_for="approval") == "a"
+
+
 async def test_a_waiting_run_is_listed_from_a_decision_until_a_resume_has_seen_it(storage):
     async def decide(call_id):
         await storage.decide("one", lambda _: r.Decided(call_id, 1, True))

@@ -170,6 +170,7 @@ def test_a_card_shows_what_led_to_its_call(store, visit):
     expect(shown).to_contain_text(
         ["untrusted", "Send money.", "Now refund ada", "See to it.", "await"]
     )
+    expect(card).not_to_contain_text("To be asked less")  # that is for whoever wrote the tool
     assert script in shown.last.inner_text()
     expect(card.get_by_role("link", name="tenant=acme")).to_be_visible()
     expect(card.locator(".source")).to_contain_text(["from the user", "the result of balance"])
@@ -206,7 +207,7 @@ def test_an_expired_request_says_so_and_can_be_dismissed(store, visit):
 
 
 def test_a_run_that_cannot_be_read_is_named_and_hides_no_other(store, folder, visit):
-    hold(store, "ada", run_id="damaged")
+    hold(store, "ada", run_id="damaged", labels={"guard.client": "editor"})
     hold(store, "eve")
     change = "UPDATE records SET body = replace(body, ?, ?) WHERE run_id = 'damaged'"
     with closing(sqlite3.connect(folder / "runs.db", isolation_level=None)) as db:
@@ -214,6 +215,10 @@ def test_a_run_that_cannot_be_read_is_named_and_hides_no_other(store, folder, vi
         page = visit("inbox")
         expect(page.get_by_text("Run damaged needs you, but cannot be read.")).to_be_visible()
         expect(page.get_by_label("to", exact=True)).to_have_value("eve")
+        tools = visit("tools")
+        expect(tools.get_by_text("Run damaged cannot be read, so it is not")).to_be_visible()
+        expect(tools.get_by_role("link", name="fetch")).to_be_visible()
+        expect(visit("clients").get_by_text("Run damaged is a client's, but")).to_be_visible()
         db.execute(change, ('"FromTheFuture"', '"Held"'))
     expect(page.locator(".request")).to_have_count(2)
 

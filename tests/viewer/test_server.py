@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 from urllib.parse import urlsplit
 
 import pytest
-from console import export, hold
+from console import export, hold, pay
 from pydantic import BaseModel, Field
 
 from callsheet import Agent, Tool, tool
@@ -201,6 +201,15 @@ async def test_the_inbox_pages_to_every_card_even_if_runs_begin_at_one_instant(s
     while older := pages[-1]["older"]:
         pages.append(await inbox.inbox(storage, StoredRuns(storage), None, older))
     assert ["".join(c["run"] for c in page["cards"]) for page in pages] == ["gf", "edcb", "a"]
+
+
+def test_an_old_runs_new_request_comes_first_in_the_inbox(viewer, store):
+    model = ScriptedModel("Hello.", call("pay", to="ada", cents=1))
+    agent = Agent(model, [pay.with_options(approval=True)], store=store)
+    old = agent.run("Good morning", run_id="old")
+    hold(store, "eve", run_id="new")
+    agent.resume(old, "Pay ada")
+    assert [card["run"] for card in viewer.cards()] == ["old", "new"]
 
 
 def test_every_request_of_one_run_can_be_reached(viewer, store):

@@ -100,7 +100,7 @@ class MemoryStorage:
             tallies = {run: _tally(records) for run, records in self._journals.items() if records}
             leased = set(self._leased)
             found = {run for run in tallies if _mentions(self._journals[run], wanted.text)}
-        oldest_first = sorted(tallies, key=lambda run: tallies[run].created)
+        oldest_first = sorted(tallies, key=lambda run: getattr(tallies[run], wanted.order))
         if wanted.before is not None:
             older = takewhile(lambda run: run != wanted.before, oldest_first)
             oldest_first = list(older) if wanted.before in tallies else []

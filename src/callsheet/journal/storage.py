@@ -1,6 +1,7 @@
 """What the runtime needs of the place where journals are kept."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple, Protocol, TypeAlias
@@ -234,6 +235,17 @@ def run_exists(run_id: str) -> UsageError:
     return UsageError(
         f"Run {run_id!r} exists already. Continue it with `resume`, or choose another run_id."
     )
+
+
+@contextmanager
+def noting_damage(run_id: str, unreadable: dict[str, str]) -> Iterator[None]:
+    """If the run cannot be read, put its error in `unreadable`, so that it hides no other run."""
+    try:
+        yield
+    except StoreDown:
+        raise
+    except StoreError as error:
+        unreadable[run_id] = str(error)
 
 
 def no_such_run(run_id: str) -> UsageError:

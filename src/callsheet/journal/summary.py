@@ -48,6 +48,8 @@ class RunSummary:
         pending: How many of them wait for a decision or a result.
         crashed: It is `"stopped"` because its process ended, and can be resumed.
         outcomes: Those that its calls have had, each once.
+        flagged: When it last came to need a person, by a call that waits or is unknown. A crash
+            leaves no record, so its start and each resume count as well.
     """
 
     id: str
@@ -62,6 +64,7 @@ class RunSummary:
     labels: dict[str, str] = field(default_factory=dict, hash=False)
     crashed: bool = False
     outcomes: tuple[str, ...] = ()
+    flagged: float = 0.0
 
 
 @dataclass(frozen=True, slots=True)
@@ -75,11 +78,12 @@ class RunFilter:
             `"error"`, it is that tool's call that must have failed.
         labels: Only those that have all of these.
         text: Only those that have this in a prompt or in a call's arguments, in any case.
-        since: Only those created at this time or later. `until` is the other end.
+        since: Only those from this time or later. `until` is the other end.
         crashed: Only those whose process ended in the middle of them.
         has_pending: Only those with a call that waits.
         waits_for: Only those with a call that waits for this.
         has_label: Only those that have a label of this name, with any value.
+        order: The time that sorts them, and that `before`, `since` and `until` go by.
     """
 
     status: Status | None = None
@@ -94,6 +98,7 @@ class RunFilter:
     has_pending: bool = False
     waits_for: Literal["approval", "result"] | None = None
     has_label: str | None = None
+    order: Literal["created", "flagged"] = "created"
 
     @property
     def tags(self) -> set[str]:
@@ -137,6 +142,7 @@ class Tally:
     labels: dict[str, str] = field(default_factory=dict)
     deferred: tuple[str, ...] = ()
     failed: tuple[str, ...] = ()
+    flagged: float = 0.0
 
     @property
     def tags(self) -> set[str]:
@@ -159,8 +165,9 @@ class Tally:
             return False
         if wanted.outcome == "unknown" and not self._has_unknown(is_running=is_running):
             return False
-        is_early = wanted.since is not None and self.created < wanted.since
-        is_late = wanted.until is not None and self.created >= wanted.until
+        at = getattr(self, wanted.order)
+        is_early = wanted.since is not None and at < wanted.since
+        is_late = wanted.until is not None and at >= wanted.until
         return wanted.tags <= self.tags and not (is_early or is_late)
 
     def add(self, records: Iterable[Record]) -> None:
@@ -170,7 +177,7 @@ class Tally:
                 self._note_tool(record)
             match record:
                 case Began():
-                    self.labels = record.labels
+                    self.labels, self.flagged = record.labels, record.at
                 case Prompted(by_user=True) | Sent():
                     self.prompt = self.prompt or _shortened(record.prompt.text)
                 case Proposed():
@@ -187,6 +194,7 @@ class Tally:
                     self.writing = (*self.writing, record.call_id)
                 case Held() | Deferred():
                     self._drop(record.call_id)
+                    self.flagged = record.at
                     self.pending = (*self.pending, record.call_id)
                     if isinstance(record, Deferred):
                         self.deferred = (*self.deferred, record.call_id)
@@ -201,7 +209,7 @@ class Tally:
                         self.settled = (*self.settled, record.call_id)
                     self._finish(record.result)
                 case Resumed():
-                    self.ended = None
+                    self.ended, self.flagged = None, record.at
                 case Ended():
                     self.ended = record
 
@@ -220,6 +228,7 @@ class Tally:
             dict(self.labels),
             crashed=self.ended is None and not is_running,
             outcomes=self.outcomes + ("unknown",) * self._has_unknown(is_running=is_running),
+            flagged=self.flagged,
         )
 
     def _has_unknown(self, *, is_running: bool) -> bool:
@@ -235,7 +244,7 @@ class Tally:
     def _finish(self, end: Finished) -> None:
         self._drop(end.call_id)
         if end.outcome == "unknown":
-            self.unknown = (*self.unknown, end.call_id)
+            self.unknown, self.flagged = (*self.unknown, end.call_id), end.at
         elif end.outcome not in self.outcomes:
             self.outcomes = (*self.outcomes, end.outcome)
         if end.outcome == "error" and end.tool in self.tools and end.tool not in self.failed:

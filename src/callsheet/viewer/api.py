@@ -9,7 +9,7 @@ from pydantic import AfterValidator, BaseModel, Field, FiniteFloat, ValidationEr
 from callsheet.calls import Outcome
 from callsheet.errors import UsageError
 from callsheet.journal.opening import storage_behind
-from callsheet.journal.storage import check_labels, check_run_id
+from callsheet.journal.storage import check_labels, check_run_id, noting_damage
 from callsheet.journal.summary import CLIENT_LABEL, RunFilter, RunSummary, Status
 from callsheet.runtime.runner import stop
 from callsheet.store import Store
@@ -46,9 +46,10 @@ class _Search(_Period):
 
     def filter(self) -> RunFilter:
         """`label` is a list like `tenant=acme, user=ada`. One item may be a name alone."""
-        pairs = [item.partition("=") for item in self.label.split(",") if item.strip()]
-        labels = check_labels({name.strip(): value.strip() for name, is_, value in pairs if is_})
-        names = [name.strip() for name, is_, _ in pairs if not is_]
+        items = [item.strip() for item in self.label.split(",") if item.strip()]
+        pairs = (item.split("=", 1) for item in items if "=" in item)
+        labels = check_labels({name.strip(): value.strip() for name, value in pairs})
+        names = [item for item in items if "=" not in item]
         if len(names) > 1:
             raise UsageError("Write labels as name=value, with commas between them.")
         return RunFilter(
@@ -146,23 +147,29 @@ class Api:
         """A page of the MCP guard's clients. Each is a run, and has that run's taint."""
         before = (await _read(request, _Search)).before
         found, older = await self._page(RunFilter(before=before, has_label=CLIENT_LABEL))
-        clients = [
-            _summary(run) | {"name": run.labels[CLIENT_LABEL], "taint": asdict(live.state.taint)}
-            for run in found
-            if (live := await self._storage.load(run.id))  # a client's whole history may be long
-        ]
-        return {"clients": clients, "older": older}
+        clients = []
+        unreadable: dict[str, str] = {}
+        for run in found:
+            with noting_damage(run.id, unreadable):
+                if live := await self._storage.load(run.id):  # its whole history may be long
+                    name, taint = run.labels[CLIENT_LABEL], asdict(live.state.taint)
+                    clients.append(_summary(run) | {"name": name, "taint": taint})
+        return {"clients": clients, "unreadable": unreadable, "older": older}
 
     async def tools(self, request: web.Request) -> JsonObject:
         """Each tool's statistics, over the newest runs of a period."""
         asked = await _read(request, _Period)
         period = RunFilter(since=asked.since, until=asked.until)
         runs = len(await self._storage.runs(period, _CHARTED_RUNS + 1))
-        rows = await tool_stats(self._storage, runs=_CHARTED_RUNS, among=period)
+        unreadable: dict[str, str] = {}
+        rows = await tool_stats(
+            self._storage, runs=_CHARTED_RUNS, among=period, unreadable=unreadable
+        )
         return {
             "runs": min(runs, _CHARTED_RUNS),
             "has_more": runs > _CHARTED_RUNS,
             "tools": [asdict(row) for row in rows],
+            "unreadable": unreadable,
         }
 
     async def decide(self, request: web.Request) -> JsonObject:

@@ -9,6 +9,7 @@ from typing import Literal, NamedTuple, TypeAlias
 from callsheet.journal.calls import CallState, Phase
 from callsheet.journal.state import RunState, origins_of
 from callsheet.messages import Prompt, Reply
+from callsheet.policy.approval import without_advice
 from callsheet.text import JsonObject, digest
 from callsheet.viewer.display import (
     SCRUBBER,
@@ -76,7 +77,7 @@ def card_key(state: RunState, need: Need, call: CallState | None) -> str:
 
 
 def open_cards(run: StoredRun) -> Iterator[Card]:
-    """All in a run that needs a person."""
+    """Everything in a run that needs a person."""
     for call in run.state.calls.values():
         if need := _need_of(run, call):
             yield Card(run, need, call)
@@ -111,7 +112,7 @@ def _approval(card: Card, call: CallState) -> JsonObject:
         "status": status._asdict(),
         "since": held.at,
         "expires": held.expires,
-        "reason": escape_invisible(held.reason),
+        "reason": escape_invisible(without_advice(held.reason)),
         "description": truncated(held.description, _QUOTED_CHARS),
     }
     if card.is_open:

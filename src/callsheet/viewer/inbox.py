@@ -1,11 +1,10 @@
-"""The inbox: the open cards of all runs, a page at a time, with the newest run first."""
+"""The inbox: the open cards of all runs, a page at a time, from the run that asked last."""
 
 import sys
 from collections.abc import Iterable
 from dataclasses import replace
 
-from callsheet.errors import StoreError
-from callsheet.journal.storage import Storage, StoreDown
+from callsheet.journal.storage import Storage, noting_damage
 from callsheet.journal.summary import RunFilter, RunSummary
 from callsheet.text import JsonObject
 from callsheet.viewer.cards import Need, open_cards
@@ -26,27 +25,23 @@ async def inbox(
     storage: Storage, runs: StoredRuns, need: Need | None, until: float | None
 ) -> JsonObject:
     """A page of cards. If there are more, `older` is the next page's `until`."""
-    filters = [replace(_FILTERS[each], until=until) for each in ([need] if need else _FILTERS)]
+    needs = [need] if need else _FILTERS
+    filters = [replace(_FILTERS[each], order="flagged", until=until) for each in needs]
     found = await _any_of(storage, filters, _RUNS_PER_PAGE + 1)
     listed, older = found[:_RUNS_PER_PAGE], None
     if len(found) > len(listed):
-        older = listed[-1].created
+        older = listed[-1].flagged
         # The next page begins before that instant, so all runs of that instant go on this one.
-        if found[len(listed)].created == older:
+        if found[len(listed)].flagged == older:
             listed = await _any_of(storage, [replace(f, since=older) for f in filters], sys.maxsize)
-    page: JsonObject = {"cards": [], "more": [], "unreadable": [], "older": older}
+    page: JsonObject = {"cards": [], "more": []}
+    unreadable: dict[str, str] = {}
     for summary in listed:
-        try:
-            run = await runs.find(summary.id, listed=summary)
-        except StoreDown:
-            raise
-        except StoreError as error:  # one damaged run must not hide what the others need
-            page["unreadable"].append({"run": summary.id, "error": str(error)})
-            continue
-        if run:  # it may have been deleted since
-            for name, items in cards_of(run, need).items():
-                page[name] += items
-    return page
+        with noting_damage(summary.id, unreadable):
+            if run := await runs.find(summary.id, listed=summary):  # it may have been deleted since
+                for name, items in cards_of(run, need).items():
+                    page[name] += items
+    return page | {"unreadable": unreadable, "older": older}
 
 
 def cards_of(run: StoredRun, need: Need | None = None, skip: int = 0) -> JsonObject:
@@ -61,4 +56,4 @@ def cards_of(run: StoredRun, need: Need | None = None, skip: int = 0) -> JsonObj
 
 async def _any_of(storage: Storage, filters: Iterable[RunFilter], limit: int) -> list[RunSummary]:
     found = {run.id: run for wanted in filters for run in await storage.runs(wanted, limit)}
-    return sorted(found.values(), key=lambda run: -run.created)
+    return sorted(found.values(), key=lambda run: -run.flagged)

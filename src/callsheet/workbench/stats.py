@@ -1,17 +1,18 @@
 """Statistics over a store's runs: calls, errors and latency by tool, and usage by run."""
 
+import math
 import re
 import sys
 from bisect import bisect_left
 from collections import Counter, defaultdict
 from collections.abc import AsyncIterator, Iterator, Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field, replace
 from itertools import accumulate
 
 from callsheet.errors import UsageError
 from callsheet.journal.records import Finished
-from callsheet.journal.storage import Journal, Storage
+from callsheet.journal.storage import Journal, Storage, noting_damage
 from callsheet.journal.summary import RunFilter, RunSummary
 from callsheet.prices import cost
 from callsheet.tools.wording import shorten
@@ -75,11 +76,18 @@ class RunStats:
 
 
 async def tool_stats(
-    storage: Storage, *, runs: int | None = None, among: RunFilter = _EVERY_RUN
+    storage: Storage,
+    *,
+    runs: int | None = None,
+    among: RunFilter = _EVERY_RUN,
+    unreadable: dict[str, str] | None = None,
 ) -> list[ToolStats]:
-    """Summarize each tool over the newest `runs` runs, or all of them, most called first."""
+    """Summarize each tool over the newest `runs` runs, or all of them, most called first.
+
+    A run that cannot be read raises, unless there is `unreadable` to note its id and its error in.
+    """
     tallies: defaultdict[str, _Tally] = defaultdict(_Tally)
-    async for run, journal in _journals(storage, runs, among):
+    async for run, journal in _journals(storage, runs, among, unreadable):
         for end in _outcomes(journal):
             is_invented = end.failure == "unknown_tool"
             tallies[UNKNOWN_TOOL if is_invented else end.tool].add(end, run.id)
@@ -93,14 +101,18 @@ async def run_stats(storage: Storage, *, runs: int | None = None) -> list[RunSta
 
 
 async def _journals(
-    storage: Storage, limit: int | None, among: RunFilter = _EVERY_RUN
+    storage: Storage,
+    limit: int | None,
+    among: RunFilter = _EVERY_RUN,
+    unreadable: dict[str, str] | None = None,
 ) -> AsyncIterator[tuple[RunSummary, Journal]]:
     left = sys.maxsize if limit is None else limit
     page = await storage.runs(among, min(_PAGE, left))
     while page:
         for run in page:
-            if journal := await storage.read(run.id):  # it may have been deleted since
-                yield run, journal
+            with nullcontext() if unreadable is None else noting_damage(run.id, unreadable):
+                if journal := await storage.read(run.id):  # it may have been deleted since
+                    yield run, journal
         left -= len(page)
         page = await _next_page(storage, among, page, min(_PAGE, left))
 
@@ -114,9 +126,15 @@ async def _next_page(
     """
     for run in reversed(page):
         older = await storage.runs(replace(among, before=run.id), limit)
-        if older or await storage.read(run.id):
+        if older or await _exists(storage, run):
             return older
     return []
+
+
+async def _exists(storage: Storage, run: RunSummary) -> bool:
+    """This reads no journal, so it also answers for a run that cannot be read."""
+    instant = RunFilter(since=run.created, until=math.nextafter(run.created, math.inf))
+    return any(each.id == run.id for each in await storage.runs(instant, sys.maxsize))
 
 
 def _outcomes(journal: Journal) -> Iterator[Finished]:

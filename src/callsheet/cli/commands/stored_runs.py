@@ -59,7 +59,8 @@ def runs(
             kind = "such" if labels or outcome or text or before else status or "stored"
             output.note((f"There are no {kind} runs.", "dim"))
         rows = [
-            asdict(run) | {"created": timestamp(run.created), "updated": timestamp(run.updated)}
+            asdict(run)
+            | {at: timestamp(getattr(run, at)) for at in ("created", "updated", "flagged")}
             for run in found
         ]
         width = max((len(run.id) for run in found), default=0)

@@ -5,6 +5,7 @@ ended. `epoch` says which owner may write. `decisions` counts the news: the deci
 messages added from outside the run. `seen` is how many of them the last owner to write had taken.
 
 `length` counts its records. `files` has their large files, and `checkpoints` is a cache.
+`flagged` is copied from the tally, to sort an inbox by.
 
 `tags` indexes the runs by what their tallies say, for filters, and `texts` has what a search reads.
 """
@@ -47,6 +48,9 @@ FORMAT_2 = (
     "CREATE TABLE texts (run_id TEXT NOT NULL, text TEXT NOT NULL)",
     "CREATE INDEX texts_by_run ON texts (run_id)",
     "CREATE INDEX runs_with_news ON runs (is_open, created) WHERE decisions > seen",
+    "ALTER TABLE runs ADD flagged DOUBLE PRECISION NOT NULL DEFAULT 0",
+    "CREATE INDEX runs_by_flagged ON runs (flagged)",
+    "CREATE INDEX open_runs_by_flagged ON runs (flagged) WHERE is_open",
 )
 
 # A statement, or a function for what SQL alone cannot do.
@@ -57,7 +61,6 @@ _ROWS_PER_QUERY = 400
 _NEWS_PATTERNS = [f'{{"$kind":"{kind.__name__}"%' for kind in get_args(News)]
 _IS_NEWS = " OR ".join(["body LIKE ?"] * len(_NEWS_PATTERNS))
 _NO_LIMIT = 2**63 - 1
-_NEWEST_FIRST = "ORDER BY created DESC, rowid DESC"
 _PROBED = 2_000  # runs that a search tests one by one
 _TEXT_COST = 10_000  # text has no index, and reading all of it is like looking up this many runs
 
@@ -185,13 +188,15 @@ def append(
     added = [entry.record for entry in entries]
     _insert(db, "texts (run_id, text)", run_id, list(searched_texts(added)))
     _, tally, tags = last if last and last.text == row.tally else _tallied(row.tally)
-    ended = tally.ended
+    ended, flagged = tally.ended, tally.flagged
     tally.add(added)
     tallied = Tallied(encode(tally), tally, tally.tags)
     _retag(db, run_id, tags, tallied.tags)
     # To set a column rewrites each index on it, so only those that change are set.
     changed: dict[str, object] = {"tally": tallied.text, "length": row.length + len(entries)}
     changed |= {name: count for name, count in counts.items() if count != getattr(row, name)}
+    if tally.flagged != flagged:
+        changed |= {"flagged": tally.flagged}
     if tally.ended is not ended:
         changed |= {"status": status_of(tally.ended, is_running=False)[0]}
         changed |= {"is_open": not tally.ended}
@@ -243,7 +248,8 @@ def retally(db: Db) -> None:
         with suppress(StoreError):  # one damaged run must not lock its owner out of the others
             tally, journal = Tally(created), records(db, run_id).decoded()
             tally.add(journal)
-            db.execute("UPDATE runs SET tally = ? WHERE id = ?", (encode(tally), run_id))
+            update = "UPDATE runs SET tally = ?, flagged = ? WHERE id = ?"
+            db.execute(update, (encode(tally), tally.flagged, run_id))
             _unindex(db, run_id)
             _retag(db, run_id, set(), tally.tags)
             _insert(db, "texts (run_id, text)", run_id, list(searched_texts(journal)))
@@ -296,6 +302,7 @@ def tallies(db: Db, wanted: RunFilter, limit: int) -> dict[str, Tally]:
     first, and if they do not fill the page, the rarest tag or the text leads.
     """
     where, values = _on_columns(wanted)
+    newest_first = f"ORDER BY {wanted.order} DESC, rowid DESC"
     searches = [_Search("tags", "tag = ?", tag) for tag in wanted.tags]
     if wanted.text:
         pattern = "%" + re.sub("[%_!]", r"!\g<0>", folded(wanted.text)) + "%"
@@ -304,7 +311,7 @@ def tallies(db: Db, wanted: RunFilter, limit: int) -> dict[str, Tally]:
     def select(runs: str, tests: Iterable[str]) -> dict[str, Tally]:
         rows = db.execute(
             f"SELECT id, tally FROM {runs} AND {' AND '.join(tests) or 'TRUE'}"
-            f" {_NEWEST_FIRST} LIMIT ?",
+            f" {newest_first} LIMIT ?",
             (*values, *(search.value for search in searches), min(limit, _NO_LIMIT)),
         )
         return {run_id: decode(text, Tally) for run_id, text in rows.fetchall()}
@@ -312,7 +319,8 @@ def tallies(db: Db, wanted: RunFilter, limit: int) -> dict[str, Tally]:
     matching = f"runs WHERE {where}"
     if not searches:
         return select(matching, [])
-    newest = f"SELECT id, tally, created, rowid FROM {matching} {_NEWEST_FIRST} LIMIT {_PROBED}"
+    columns = f"id, tally, {wanted.order}, rowid"
+    newest = f"SELECT {columns} FROM {matching} {newest_first} LIMIT {_PROBED}"
     found = select(f"({newest}) AS newest WHERE TRUE", [each.for_each_run for each in searches])
     if len(found) == limit or _count(db, matching, values, _PROBED) < _PROBED:
         return found
@@ -341,10 +349,12 @@ def _on_columns(wanted: RunFilter) -> tuple[str, list[object]]:
         where, values = "status = ?", [str(wanted.status)]
     for comparison, time in ((">=", wanted.since), ("<", wanted.until)):
         if time is not None:
-            where += f" AND created {comparison} ?"
+            where += f" AND {wanted.order} {comparison} ?"
             values.append(time)
     if wanted.before is not None:
-        where += " AND (created, rowid) < (SELECT created, rowid FROM runs WHERE id = ?)"
+        where += (
+            f" AND ({wanted.order}, rowid) < (SELECT {wanted.order}, rowid FROM runs WHERE id = ?)"
+        )
         values.append(wanted.before)
     return where, values
 

@@ -2,7 +2,18 @@
 import { get } from "./api.js";
 import { badge } from "./badges.js";
 import { h, render } from "./dom.js";
-import { confirmed, count, empty, facts, link, moment, pager, plural, taintOf } from "./parts.js";
+import {
+  confirmed,
+  count,
+  damageOf,
+  empty,
+  facts,
+  link,
+  moment,
+  pager,
+  plural,
+  taintOf,
+} from "./parts.js";
 
 const CLEARING =
   "Its calls will no longer wait because of what it has read. " +
@@ -11,7 +22,7 @@ const CLEARING =
 export function clientsView({ before }) {
   const [element, cards] = [h("section"), new Map()];
 
-  function update({ clients, older }) {
+  function update({ clients, unreadable, older }) {
     for (const client of clients) {
       if (!cards.has(client.id)) cards.set(client.id, cardOf(client.id));
       cards.get(client.id).update(client);
@@ -19,7 +30,10 @@ export function clientsView({ before }) {
     render(
       element,
       clients.map(({ id }) => cards.get(id).element),
-      !clients.length && empty("No client of the MCP guard has made a call."),
+      damageOf(unreadable, "is a client's, but cannot be read"),
+      !clients.length &&
+        !Object.keys(unreadable).length &&
+        empty("No client of the MCP guard has made a call."),
       pager({
         Newest: before && link("clients"),
         Older: older && link("clients", { before: older }),

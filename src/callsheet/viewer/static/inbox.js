@@ -2,7 +2,7 @@
 import { get } from "./api.js";
 import { cardList } from "./cards.js";
 import { h, render } from "./dom.js";
-import { count, empty, link, pager, tabs } from "./parts.js";
+import { count, damageOf, empty, link, pager, tabs } from "./parts.js";
 
 const NEEDS = {
   "": "All",
@@ -17,17 +17,15 @@ export function inboxView({ need = "", until, run, skip }) {
   const isFirstPage = !(until || run);
 
   function update(data) {
-    const { unreadable = [] } = data;
+    const { unreadable = {} } = data;
     list.update(data);
     render(
       element,
       tabs(NEEDS, need, (other) => link("inbox", { need: other })),
       list.element,
-      unreadable.map((each) =>
-        h("p.problem", null, `Run ${each.run} needs you, but cannot be read. ${each.error}`),
-      ),
+      damageOf(unreadable, "needs you, but cannot be read"),
       list.isEmpty() &&
-        !unreadable.length &&
+        !Object.keys(unreadable).length &&
         empty(isFirstPage && !need ? "Nothing needs you." : "Nothing here needs you."),
       moreLinks(data.more, need),
       pager({

@@ -29,6 +29,12 @@ export const facts = (...each) =>
       .map((fact) => h("span", null, fact)),
   );
 
+// A line for each run that cannot be read, from `{ id: error }`.
+export const damageOf = (unreadable, effect) =>
+  Object.entries(unreadable).map(([id, error]) =>
+    h("p.problem", null, `Run ${id} ${effect}. ${error}`),
+  );
+
 // Each label leads to the runs that have it.
 export const labelLinks = (labels) =>
   Object.entries(labels).map(([name, value]) =>

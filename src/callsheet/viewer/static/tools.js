@@ -2,7 +2,7 @@
 import { get } from "./api.js";
 import { h, render } from "./dom.js";
 import { filterForm, timesOf } from "./filters.js";
-import { count, duration, empty, facts, link, percent, plural, table } from "./parts.js";
+import { count, damageOf, duration, empty, facts, link, percent, plural, table } from "./parts.js";
 
 const HEADINGS = [
   "Tool",
@@ -22,7 +22,7 @@ const rate = (share) =>
 export function toolsView(period) {
   const list = h("div.tools", null, empty("Reading runs…"));
 
-  function update({ runs, has_more, tools }) {
+  function update({ runs, has_more, tools, unreadable }) {
     const most = Math.max(...tools.map((each) => each.calls));
     const slowest = Math.max(...tools.map((each) => each.latency.p99 ?? 0));
     const rows = tools.map((each) => [each.tool, cells(each, most, slowest, period)]);
@@ -33,6 +33,7 @@ export function toolsView(period) {
           ? `Over the newest ${count(runs)} runs of the period. It has more.`
           : `Over ${plural(runs, "run")}`,
       ),
+      damageOf(unreadable, "cannot be read, so it is not counted"),
       rows.length ? table(HEADINGS, rows) : empty("No calls in this period."),
     );
   }
