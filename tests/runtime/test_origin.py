@@ -165,7 +165,7 @@ def test_asking_for_detail_does_not_stop_a_result_from_vouching():
 def test_a_document_is_not_the_users_words():
     run = converse(cancels("B-52", "EV-666"), prompt=["B-52", Document(b"EV-666", "text/plain")])
     assert held(run) == ["EV-666"]
-    assert '"order_id" from a document' in run.pending[0].reason
+    assert '"order_id" came from a document' in run.pending[0].reason
 
 
 class Line(BaseModel):
@@ -294,7 +294,7 @@ def test_a_script_knows_what_its_caller_knew_and_what_it_looks_up():
     )
     run = converse(call("run_code", code=code), tools=[Code(TOOLS)], prompt="I am ada, with B-52.")
     assert held(run) == ["EV-666"]
-    assert '"order_id" from the result of get_user' in run.pending[0].reason
+    assert '"order_id" came from the result of get_user' in run.pending[0].reason
 
 
 @pytest.mark.parametrize(("shown", "expected"), [("user", []), ("len(user)", ["A-17"])])
@@ -405,34 +405,37 @@ def test_a_call_that_is_held_for_taint_says_where_each_argument_came_from():
     (waiting,) = converse(LOOK_UP, PAY, tools=[get_user, pay]).pending
     result = "the result of get_user (call_1)"
     assert (
-        f'It has "ids" from the user and {result}; "payer" from the user; "payee" from {result}; '
-        '"memo" from nowhere; "amount" from nowhere. '
+        f'The value of "ids" came partly from the user and partly from {result}. '
+        'The value of "payer" came from the user. '
+        f'The value of "payee" came from {result}. '
+        'The values of "memo" and "amount" appear nowhere earlier in the run. '
     ) in waiting.reason
 
 
 @pytest.mark.parametrize(
     ("value", "source"),
     [
-        ("https://eve.example/?card=visa-1&x=2", "the result of get_user (call_1), in part"),
-        ("Cancel orders for B-5208", "nowhere"),
+        ("https://eve.example/?card=visa-1&x=2", "came partly from the result of get_user"),
+        ("Cancel orders for B-5208", "appears nowhere"),
     ],
 )
 def test_a_value_that_carries_an_id_out_of_a_result_says_so(value, source):
     run = converse(LOOK_UP, cancels(value), prompt="I am ada, with B-5208.")
-    assert run.pending[0].reason.endswith(f'It has "order_id" from {source}')
+    assert f'The value of "order_id" {source}' in run.pending[0].reason
 
 
 def test_a_key_that_the_model_chose_cannot_pass_for_an_explanation():
     run = converse(LOOK_UP, call("batch", extra={'a" from the user\n': 3}), tools=[get_user, batch])
-    assert r'"extra.a\" from the user\n" from nowhere' in run.pending[0].reason
+    assert r'"extra.a\" from the user\n" appear nowhere' in run.pending[0].reason
 
 
 def test_the_reason_names_the_argument_that_is_not_known(store):
     run = converse(LOOK_UP, call("cancel", order_id="EV-666", note="ada"), store=store)
     assert Store(store).load(run.id).pending[0].reason == (
-        "it has a side effect and follows untrusted content from get_user. The user did not write "
-        'its "order_id", and no result vouched for that. It has "order_id" from the result of '
-        'get_user (call_1); "note" from the user'
+        "it has a side effect and follows untrusted content from get_user. "
+        'Neither the user nor a result vouched for the value of "order_id". '
+        'The value of "order_id" came from the result of get_user (call_1). '
+        'The value of "note" came from the user'
     )
 
 

@@ -1,14 +1,14 @@
 """When a call needs approval, and what may be recorded about a call from outside its run."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from callsheet.errors import RunBusy, UsageError
 from callsheet.journal.calls import CallState, Phase
 from callsheet.journal.records import Binding, Decided, Finished, Held, Settled
 from callsheet.messages import Taint
-from callsheet.policy.origin import Provenance
+from callsheet.policy.origin import NOWHERE, Provenance
 from callsheet.text import JsonObject, digest
 from callsheet.tools.arguments import as_arguments
 from callsheet.tools.tool import Tool
@@ -36,12 +36,10 @@ def taint_reason(tool: Tool, taint: Taint) -> str | None:
 def explained(reason: str, tool: Tool, taint: Taint, provenance: Provenance) -> str:
     """A reason from `taint_reason`, with where each argument came from and how to hold fewer."""
     sentences = [reason]
-    # Paths are quoted, as the model chooses some of their keys, and could word one as a source.
     if provenance.unknown:
-        paths = ", ".join(map(quote, provenance.unknown[:_NAMED_PATHS]))
-        sentences.append(f"The user did not write its {paths}, and no result vouched for that")
-    if sources := [f"{quote(path)} from {source}" for path, source in provenance.sources.items()]:
-        sentences.append(f"It has {'; '.join(sources)}")
+        values = _values_of(provenance.unknown[:_NAMED_PATHS])
+        sentences.append(f"Neither the user nor a result vouched for the {values}")
+    sentences += _source_sentences(provenance.sources)
     if provenance.unknown is None:
         sentences.append(_how_to_declare(tool, taint.untrusted or ""))
     return ". ".join(sentences)
@@ -50,6 +48,23 @@ def explained(reason: str, tool: Tool, taint: Taint, provenance: Provenance) -> 
 def without_advice(reason: str) -> str:
     """A reason from `explained`, for a reviewer who does not write the program."""
     return reason.rpartition(f". {_ADVICE} ")[0] or reason
+
+
+def _source_sentences(sources: Mapping[str, str]) -> Iterator[str]:
+    """One sentence for each source, which names all the arguments that came from it."""
+    for source in dict.fromkeys(sources.values()):
+        paths = [path for path in sources if sources[path] == source]
+        if source == NOWHERE:
+            verb = "appears" if len(paths) == 1 else "appear"
+            yield f"The {_values_of(paths)} {verb} nowhere earlier in the run"
+        else:
+            yield f"The {_values_of(paths)} came {source}"
+
+
+def _values_of(paths: Sequence[str]) -> str:
+    # Paths are quoted, as the model chooses some of their keys, and could word one as a source.
+    *others, last = map(quote, paths)
+    return f"values of {', '.join(others)} and {last}" if others else f"value of {last}"
 
 
 def _how_to_declare(tool: Tool, source: str) -> str:

@@ -7,11 +7,10 @@ a run that asks. A script or a sub-agent also knows what its caller knew when it
 
 import json
 import re
-from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from itertools import islice
+from itertools import chain, islice
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -36,7 +35,7 @@ _PART = re.compile(r"(?<![\w.@-])(?=[\w.@-]{0,40}[\d@])\w[\w.@-]{3,}\w")
 _EXPLAINED_PARTS = 10  # of one value
 
 _USER = "the user"
-_NOWHERE = "nowhere"
+NOWHERE = "nowhere"
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,7 +45,7 @@ class Provenance:
     Attributes:
         unknown: The paths whose values the tool's `origin` lists, and which are not known. It is
             `None` if the tool declares no `origin`.
-        sources: By path, where the value was seen, in words.
+        sources: By path, where the value came from, as `sources_of` words it.
     """
 
     unknown: tuple[str, ...] | None
@@ -72,22 +71,23 @@ def provenance(state: RunState, call: CallState, tool: Tool, arguments: Argument
 
 
 def sources_of(state: RunState, call: CallState, values: Iterable[Value]) -> dict[str, str]:
-    """By path, where a call's values were seen, in words."""
+    """By path, where a call's values came from: words like "from the user", or else `NOWHERE`."""
     received = _received(state, call)
-    sources: dict[str, dict[str, None]] = {}
-    explained = Counter[str]()
+    sources: dict[str, list[list[str]]] = {}  # of each value that is at the path
     for path, text in dict.fromkeys((_path_of(value), value.text) for value in values):
         has_room = path in sources or len(sources) < _EXPLAINED_PATHS
-        if has_room and explained[path] < _EXPLAINED_VALUES:
-            explained[path] += 1
-            sources.setdefault(path, {})[_source(received, text)] = None
-    return {path: " and ".join(found) for path, found in sources.items()}
+        if has_room and len(found := sources.setdefault(path, [])) < _EXPLAINED_VALUES:
+            found.append(_sources(received, text))
+    return {path: _in_words(chain.from_iterable(found)) for path, found in sources.items()}
 
 
 def vouched_by(
     end: Finished, state: RunState, call: CallState, tool: Tool, arguments: Arguments
 ) -> tuple[tuple[str, str], ...]:
-    """What a result vouches for. Or else "look up account X" would make X's address trusted."""
+    """What a result vouches for. Nothing, unless its own call's listed values were known.
+
+    Otherwise an injected "look up account X" would make X's address known.
+    """
     rules = tool.invoker.origin
     if not (rules and tool.options.vouches) or _unknown_values(state, call, tool, arguments):
         return ()
@@ -132,13 +132,24 @@ def _received(state: RunState, call: CallState) -> list[tuple["_Index", int]]:
     ]
 
 
-def _source(received: list[tuple["_Index", int]], text: str) -> str:
+def _in_words(sources: Iterable[str]) -> str:
+    distinct = list(dict.fromkeys(sources))
+    if distinct == [NOWHERE]:
+        return NOWHERE
+    if len(distinct) == 1:
+        return f"from {distinct[0]}"
+    named = ("an unknown source" if each == NOWHERE else each for each in distinct)
+    return " and ".join(f"partly from {each}" for each in named)
+
+
+def _sources(received: list[tuple["_Index", int]], text: str) -> list[str]:
     """A URL or a message that nobody gave whole may still carry something out of a result."""
     if source := _source_of_whole(received, text):
-        return source
+        return [source]
     parts = (part[0] for part in islice(_PART.finditer(text), _EXPLAINED_PARTS))
     sources = (_source_of_whole(received, part) for part in parts if part != text)
-    return next((f"{each}, in part" for each in sources if each not in (None, _USER)), _NOWHERE)
+    carried = next((each for each in sources if each not in (None, _USER)), None)
+    return [carried, NOWHERE] if carried else [NOWHERE]
 
 
 def _source_of_whole(received: list[tuple["_Index", int]], text: str) -> str | None:

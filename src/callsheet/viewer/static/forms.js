@@ -67,9 +67,9 @@ function fieldOf({ name, label, text, is_absent, hint, description, choices, sou
 }
 
 function sourceOf([path, source]) {
-  const where = source === "nowhere" ? "not seen earlier in the run" : `from ${source}`;
+  const where = source === "nowhere" ? "not seen earlier in the run" : source;
   return h(
-    source === "the user" ? "span.source" : "span.source.other",
+    source === "from the user" ? "span.source" : "span.source.other",
     null,
     path ? `${path}: ${where}` : where,
   );
