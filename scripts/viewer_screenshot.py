@@ -2,7 +2,7 @@
 
     python scripts/viewer_screenshot.py [FOLDER]
 
-saves the README's picture and, in FOLDER, every screen in light, in dark and on a narrow page.
+saves the manual's picture and, in FOLDER, every screen in light, in dark and on a narrow page.
 """
 
 import asyncio

@@ -10,10 +10,17 @@ from pathlib import Path
 import pytest
 
 from callsheet.providers.presets import PRESETS
+from callsheet.testing import LoopbackProvider, call
+from callsheet.tools.options import ToolOptions
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
-SLOW_PAGES = {"adapters.md"}  # it imports three frameworks
+README = ROOT / "README.md"
+PAGES = [README, *sorted((ROOT / "docs").rglob("*.md"))]
+SLOW_PAGES = {"adapters.md", "recipes.md"}  # they import three frameworks
+# These ask a model, so each has a test of its own: one below, and test_tutorial.py.
+NEED_A_MODEL = {README, ROOT / "docs" / "tutorial.md"}
+# The Python blocks of each release's README and docs, by page. They are never edited.
+RELEASED_PAGES = sorted((ROOT / "tests" / "fixtures").glob("docs-*/*.md"))
 BLOCK = re.compile(r"^( *)```python\b.*\n((?s:.*?))^ *```$", re.MULTILINE)
 FENCED = re.compile(r"(?ms)^ *```.*?^ *```$")
 
@@ -32,11 +39,13 @@ def script_of(page):
 def run_page(tmp_path):
     """Run a page in a process of its own, where each provider is a port that refuses to connect."""
 
-    def run(page):
+    def run(page, **variables):
         script = tmp_path / f"{page.stem}_md.py"
         script.write_text(script_of(page.read_text("utf-8")), "utf-8")
         command = [sys.executable, "-W", "error", script]
-        return subprocess.run(command, cwd=tmp_path, env=env, capture_output=True, text=True)
+        return subprocess.run(
+            command, cwd=tmp_path, env=env | variables, capture_output=True, text=True
+        )
 
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
@@ -52,11 +61,25 @@ def run_page(tmp_path):
     [
         pytest.param(page, marks=[pytest.mark.slow] * (page.name in SLOW_PAGES))
         for page in PAGES
-        if BLOCK.search(page.read_text("utf-8"))
+        if page not in NEED_A_MODEL and BLOCK.search(page.read_text("utf-8"))
     ],
     ids=lambda page: page.relative_to(ROOT).as_posix(),
 )
 def test_page_runs(page, run_page):
+    done = run_page(page)
+    assert done.returncode == 0, done.stderr
+
+
+def test_the_readme_runs_on_a_scripted_server(run_page):
+    with LoopbackProvider(call("refund", order_id="A-17", dollars=250), "Done.") as provider:
+        done = run_page(README, ANTHROPIC_BASE_URL=provider.base_url("anthropic"))
+        assert done.returncode == 0, done.stderr
+    assert done.stdout == "Done.\nRefunded 40 dollars on B-52.\n"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("page", RELEASED_PAGES, ids=lambda page: f"{page.parent.name}/{page.name}")
+def test_a_released_page_still_runs(page, run_page):
     done = run_page(page)
     assert done.returncode == 0, done.stderr
 
@@ -79,6 +102,12 @@ def test_the_guides_tools_pass_lint(tmp_path):
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, encoding="utf-8")
     assert done.returncode == 0, done.stdout + done.stderr
     assert "refund_order" in done.stdout
+
+
+def test_the_options_page_has_a_row_for_each_option():
+    page = (ROOT / "docs" / "options.md").read_text("utf-8")
+    first_cells = " ".join(re.findall(r"(?m)^\| (.+?) \|", page))
+    assert sorted(re.findall(r"`(\w+)`", first_cells)) == sorted(ToolOptions.__annotations__)
 
 
 def prose_of(page):

@@ -274,7 +274,8 @@ def test_the_reference_names_every_public_name_and_member():
     reference = REFERENCE.read_text("utf-8")
     twins = {f"a{name}" for name in re.findall(r"`(\w+)[^`]*`†", reference)}
     assert not twins - names
-    assert names - twins - words_in_code(reference + event_table()) == set()
+    options = (DOCS / "options.md").read_text("utf-8")
+    assert names - twins - words_in_code(reference + options + event_table()) == set()
 
 
 def has_docstring(value):

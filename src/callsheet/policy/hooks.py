@@ -11,9 +11,9 @@ class Hook:
     """Functions of `(call)` or `(call, ctx)`, plain or async, that wrap every call.
 
     Args:
-        before: Sees each valid call before it is authorized or approved, and again if it had to
-            wait behind another. It returns `None`, or a dict of arguments to use instead; it raises
-            `ToolError` to block the call.
+        before: Sees each valid call before it is authorized or approved, and again each time
+            that a call which waits behind another is taken up, as on a resume. It returns `None`,
+            or a dict of arguments to use instead; it raises `ToolError` to block the call.
         waiting: Sees a call once it is on record as waiting for an approval or a result. Notify a
             reviewer here.
         after: Sees each call, valid or not, once it has its outcome.
