@@ -59,7 +59,7 @@ class AgentOptions:
     ] = None
     mcp: Annotated[
         list[str] | None,
-        Option("--mcp", metavar="FILE", help="A JSON file of mcpServers. Repeatable."),
+        Option("--mcp", metavar="FILE", help="A JSON or TOML file of servers. Repeatable."),
     ] = None
     skills: Annotated[
         list[str] | None,
