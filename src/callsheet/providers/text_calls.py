@@ -89,8 +89,9 @@ class TextCallDetector:
             self._warned = True
             log.warning(
                 "%s wrote a tool call as text. The server's tool-call parser or chat template "
-                "probably does not suit the model. Mend that, or see Model(recover_calls=True).",
+                "probably does not suit the model.%s",
                 self._settings.model,
+                "" if self._recover else " Mend that, or see Model(recover_calls=True).",
             )
         calls = _recovered(reply.text, offered, history) if self._recover and may_call else ()
         if not calls:
