@@ -8,7 +8,8 @@ from contestants import Function, Run
 
 
 def build(url: str, functions: list[Function]) -> tuple[Run, Run]:
-    client = AsyncAnthropic(base_url=url.removesuffix("/v1"), api_key="unused")
+    # By default it allows 5 s to connect, which 500 runs at once can exceed on a busy machine.
+    client = AsyncAnthropic(base_url=url.removesuffix("/v1"), api_key="unused", timeout=600)
     tools = list(map(beta_async_tool, functions))
     start = partial(
         client.beta.messages.tool_runner, model="scripted", max_tokens=1024, tools=tools
