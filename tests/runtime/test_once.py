@@ -419,6 +419,24 @@ async def test_defaults_that_a_reviewer_has_seen_are_not_replaced(bank):
     assert bank.serials == [run.pending[0].arguments["serial"] for run in (first, second)]
 
 
+async def test_a_default_that_no_longer_fits_the_tool_is_made_anew(bank):
+    async def lettered(
+        order: str, serial: Annotated[list[str], Field(default_factory=lambda: ["A"])], amount=1
+    ):
+        raise AssertionError
+
+    bank.answers = [LOST]
+    await bank.run(tools=[bank.numbered])
+    run = await bank.run(tools=[tool(lettered, name="pay", once="{order}")])
+    assert run.pending[0].arguments["serial"] == ["A"]
+
+
+async def test_a_repeat_that_reused_defaults_is_still_known_by_its_own_arguments(bank):
+    bank.answers, bank.verdicts = [LOST], [DECLINED]
+    run = await bank.run(PAY, PAY, PAY, tools=[bank.numbered.with_options(once=True)])
+    assert values(run) == [None, "receipt 2", "receipt 2"]
+
+
 # Holders that have not ended
 
 
@@ -508,6 +526,24 @@ async def test_reconcile_settles_a_write_that_a_crash_cut_off(bank):
 
     first, second = await bank.crash("before committing the result", repeat)
     assert values(first) == values(second) == ["found"] and len(bank.keys) == 1
+
+
+async def test_a_crashed_run_that_is_resumed_while_reconcile_is_asked_has_the_last_word(bank):
+    slow, resumed = Slow(), []
+
+    async def overtaken():
+        resumed.append(await slow.start(bank.agent(PAY).aresume(bank.asked[-1][0])))
+        asyncio.get_running_loop().call_later(0.2, slow.may_end.set)
+        return "found"
+
+    async def repeat():
+        bank.verdicts = [overtaken, slow]
+        run = await bank.run()
+        await resumed[0]
+        return run
+
+    first, second = await bank.crash("before committing the result", repeat)
+    assert values(first) == values(second) and len(bank.keys) == 1
 
 
 async def test_a_read_that_a_crash_cut_off_frees_its_key(bank):
@@ -714,6 +750,15 @@ async def test_deleting_a_call_that_had_no_effect_does_not_use_up_its_key(bank):
     first, _ = await bank.run(), await bank.run()
     await bank.store.adelete(first.id)
     assert outcomes(await bank.run()) == ["ok"]
+
+
+async def test_a_reused_run_id_can_make_a_chain_of_repeats_loop(bank):
+    bank.answers = [LOST] * 3
+    await bank.run(run_id="one")
+    await bank.approve(await bank.run())
+    await bank.store.adelete("one")
+    await bank.approve(await bank.run(run_id="one"))
+    assert "of run one" in (await bank.run()).pending[0].reason
 
 
 # Changed tools
