@@ -22,14 +22,16 @@ class Workload:
     once: tuple[str, ...] = ()  # Those for which one sample is enough, as it is long or exact
     slices: int = 1  # Measurements that make up a sample
     samples: int = 1  # In a round
+    covers: tuple[str, ...] = ()  # Workloads whose figures it gives too
 
 
 EVERYONE = tuple(REQUIREMENTS)
 PAIR = ("floor", "callsheet")
+IN_MEMORY = (*PAIR, ON_MESSAGES, *PEERS)
 WORKLOADS = {
     "install": Workload("install", once=(*PAIR, *PEERS)),
-    "turn": Workload("turn", (*PAIR, ON_MESSAGES, *PEERS), slices=10),
-    "sqlite": Workload("turn", (*PAIR, ON_MESSAGES, *PEERS, *ON_SQLITE), slices=10),
+    "turn": Workload("turn", IN_MEMORY, slices=10, covers=("cold",)),
+    "sqlite": Workload("turn", (*IN_MEMORY, *ON_SQLITE), slices=10, covers=("turn", "cold")),
     "syncs": Workload("syncs", once=(READS, WRITES)),
     "long": Workload("long", PAIR, once=PEERS, slices=6),
     # Not in slices, as a second one would find its 500 connections open.
@@ -70,10 +72,9 @@ def measure(sampler: Sampler, workloads: list[str], contestants: list[str], roun
             for figure, value in figures.items():
                 samples.setdefault(figure, {}).setdefault(name, []).append(value)
 
-    if "sqlite" in workloads:  # It measures all that `turn` does.
-        workloads = [title for title in workloads if title != "turn"]
-    if "cold" in workloads:  # Fills the caches of files and bytecode
-        sampler.together("cold", present(WORKLOADS["cold"].setups), slices=1)
+    covered = {each for title in workloads for each in WORKLOADS[title].covers}
+    # `install` always runs, and first, to fill the caches of files and bytecode for the cold start.
+    workloads = [title for title in WORKLOADS if title in {"install", *workloads} - covered]
     for number in range(rounds):
         for title in workloads:
             print(f"Round {number + 1}: {title}", file=sys.stderr)

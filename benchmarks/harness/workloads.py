@@ -99,7 +99,7 @@ async def ms_a_turn(bench: Bench, turns: int) -> tuple[float, float]:
 
 async def turn(bench: Bench) -> Figures:
     cpu, wall = await ms_a_turn(bench, 10)
-    return {"turn_ms": cpu, "turn_wall_ms": wall}
+    return {"turn_ms": cpu, "turn_wall_ms": wall} | await cold(bench)
 
 
 async def long(bench: Bench) -> Figures:
