@@ -42,7 +42,7 @@ def test_a_ticket_cannot_order_a_refund(support):
     model = ScriptedModel(call("read_ticket", ticket_id="T-2"), refund("C-08", 30))
     with support.support_agent(model) as agent:
         run = agent.run("Read T-2")
-    assert '"order_id" came from the result of read_ticket' in run.pending[0].reason
+    assert '"order_id" and "amount" came from the result of read_ticket' in run.pending[0].reason
     assert paid(support) == []
 
 
