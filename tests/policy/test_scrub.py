@@ -76,6 +76,23 @@ LEAKS = [
     ("sshpass -p § ssh -p 2222 db", "hunter"),
     ('<property name="db.password">§</property>', "0a1b" * 4),
     ("define('DB_PASSWORD', '§');", "0a1b" * 4),
+    ("FROM x\nENV DB_PASSWORD §\nENV PORT 80", "two words"),
+    ('FROM x\nENV API_TOKEN "§"', "abc"),
+    ("machine git.test login bob password § account x", "hunter"),
+    ("machine git.test\n\tlogin bob\n\tpassword §\ndefault login eve password §\n", "hunter"),
+    ("machine nas\nlogin bob\npassword §\n", "hunter22"),
+    ("set -gx MAPS_API_KEY §; setenv DB_PASSWORD §", "hunter"),
+    ("aws configure set aws_secret_access_key § --profile a", BODY),
+    ("port 6379\nrequirepass §\nAPI_KEY    §\n", "hunter22"),
+    ("CREATE USER bob WITH PASSWORD '§'; ALTER USER eve IDENTIFIED BY '§';", "hunter"),
+    ("db:\n  password: |\n    §\n  port: 5432", "hunter"),
+    ("api_keys:\n  - §\n  - §\nhosts:\n  - ab12cd34", "hunter"),
+    ("credentials:\n  prod:\n    maps: §\n  owner:\n    team: ab12cd34", "0a1b" * 4),
+    ('[secrets]\nmaps = "§"\n[build]\nsha = "ab12cd34"', "0a1b" * 4),
+    ("login --password \\\n  § --client-secret  § -storepass §", "hunter"),
+    ("sqlcmd -U sa -P § -Q x", "hunter"),
+    ("**Password:** §\n**API_KEY**: §", "hunter"),
+    ('apiKey := "§"\napi_key: str = "§"\nREDIS_PASS ?= §', "hunter"),
     ("İİİ password=§", "hunter"),
     ("a § b", JWT),
     ("a\n§\nb", PEM),
@@ -128,6 +145,12 @@ HARMLESS = [
     "docker login -p $TOKEN && docker run -p 8080:80; sshpass -e ssh -p 2222 db",
     '<string name="password">Password</string> rename("password", "field_12")',
     "Set-Cookie is a header. Authorization: approved",
+    "ENV PASSWORD_FILE /run/s1\nENV API_KEY $API_KEY\nENV TOKEN_LIMIT 4096",
+    "Password reset\nPassword v2 is out\nThe default password is wrong\nsecret db-creds-v2",
+    "The machine at login has password rules. Please set password rules.",
+    "secrets:\n  - db_password_v2\napi_keys:\n  - name: maps",
+    "secret: |\n  host: db\n  port: 5432",
+    'API_KEY=your-api-key-here {"api_key": "not configured", "auth": "oauth2"}',
 ]
 
 
@@ -183,6 +206,8 @@ def test_harmless_data_is_the_same_object():
         lambda secret: {"password": {"new": secret, "changed_at": "2026-01-02T03:04:05Z"}},
         lambda secret: {"headers": [["Accept", "text/x-c99"], ["Proxy-Authorization", secret]]},
         lambda secret: {"args": ["serve", "--db-password", secret, "--port", "eth0:80"]},
+        lambda secret: [{"OutputKey": "DbPassword", "OutputValue": secret}],
+        lambda secret: {"setting": "smtp_password", "value": secret},
         lambda secret: [{"ParameterKey": "DBPassword", "ParameterValue": secret}],
     ],
 )
@@ -316,6 +341,7 @@ def test_masking_is_idempotent():
         *["key=", "token='", "password=(", "eyJ-", "sk-a-", "://a:", "a.", "a@", "\\", " ", "key"],
         *["Bearer ", "<secret>", "<secret ", "--token ", "secrets:\n ", "secrets:{'", "curl -u "],
         *["name: secret\n", "[['secret',", "mysql "],
+        *["ENV password ", "[secrets]\n", "passwords:\n- ", "token=|\n  pwd=|\n "],
     ],
 )
 def test_hostile_repetition_finishes(unit):

@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from typing import TypeAlias
 
 from callsheet.policy.scrub.names import (
+    LABELS,
     LONGEST_NAME,
     STEMS,
     Kind,
@@ -33,31 +34,46 @@ _QUOTE = r"""\\{0,7}+["']"""
 _BLANK = r"(?:\s|\\[nrt]){0,80}+"
 
 # What comes between a name and its value, in each syntax.
-_SEPARATOR = rf"(?P<quote>{_QUOTE}\]?)?[ \t]{{0,16}}+[=:]"
+_SEPARATOR = rf"(?P<quote>{_QUOTE}\]?)?(?:\*\*|: str(?= =))?[ \t]{{0,16}}+(?:[:?]=(?= )|[=:])"
+_GAP = r"[ \t]{1,40}+(?:\\{1,2}(?:\n|\\n)[ \t]*+)?(?=\S)"  # a command may go on on the next line
 _NEXT_STRING = rf"{_QUOTE},{_BLANK}(?={_QUOTE})"
 _ELEMENT = r"(?: [^<>]{0,200}+)?>(?:<!\[CDATA\[)?\s*+((?:(?!\]\]>)[^<]){1,4096}+)(?:\]\]>)?<\\?/"
 _VALUE_ELEMENT = rf"<\\?/\w{{1,20}}>{_BLANK}<(?i:value|string){_ELEMENT}"
 _VALUE_FIELD = (
     rf"(?:{_QUOTE})?,?{_BLANK}"
     rf"(?:(?:{_QUOTE})?(?i:type)(?:{_QUOTE})?: ?[\w\\\"']{{1,40}}+,?{_BLANK})?"
-    rf"(?:{_QUOTE})?(?:Parameter)?(?i:value)(?={_SEPARATOR})"
+    rf"(?:{_QUOTE})?(?P<name>(?i:[a-z_]{{0,20}}?value))(?={_SEPARATOR})"
 )
 # What comes before the name, in those that need it.
-_LABEL = rf"(?i:name|key)(?:{_QUOTE})? ?[:=>] ?(?:{_QUOTE})?[\w./ -]*+\Z"
+_LABEL = rf"(?i:{LABELS})(?:{_QUOTE})? ?[:=>] ?(?:{_QUOTE})?[\w./ -]*+\Z"
 _SETTER = "define|setenv|putenv|setProperty|setHeader"
 _OPENS_PAIR = rf"(?:[\[,]{_BLANK}[\[(]|(?:{_SETTER})\(){_BLANK}b?{_QUOTE}\Z"
 _OPENS_TAG = r"<(?:\w+:)?\Z"
+_OPENS_LINE = r"""(?:\A|\n|\\n|: ?["'])[ \t]*+"""
+# Where only a space separates a name from its value, what is around them must rule out prose.
+_SPACE = r"(?:\s|\\[nrt])++"
+_OPENS_ENV = rf"(?:{_OPENS_LINE}|\d[ \t:]++)ENV[ \t]++\Z"
+_OPENS_SETTING = r"(?:\b(?i:setenv|setx)|\bset -[a-zA-Z]++|#define|\bconfig(?:ure)? set) ++\S*+\Z"
+_OPENS_NETRC_PASSWORD = (
+    rf"(?:machine{_SPACE}(?:[\w-]++\.[\w.-]++|localhost)(?::\d+)?{_SPACE}|default{_SPACE}(?=login))"
+    rf"(?:(?:login|account|port){_SPACE}[^\s\\]++{_SPACE})*+\Z"
+)
+_ENDS_LINE = r"""(?:[^\s\\]|\\+")++[ \t]*+(?:[\r\n]|\\[rn]|\Z)"""
 
-# The members of a sensitive object, up to the separator. The first that is nested ends them.
+# The members of a sensitive object, up to the separator. In JSON, one that is nested ends them.
 _FIRST_MEMBER = rf" ?\{{{_BLANK}{_QUOTE}(?P<name>[\w. -]{{1,64}}+)(?={_SEPARATOR})"
 _NEXT_MEMBER = (
     rf"{_SEPARATOR} ?(?:{_QUOTE}[^\"'\\]{{0,4096}}+{_QUOTE}|[\w.-]{{1,40}}+),{_BLANK}"
     rf"{_QUOTE}(?P<name>[\w. -]{{1,64}}+)"
 )
-_YAML_MEMBER = r"(?:[^\n\\]|\\[^n]){0,4096}+(?:\n|\\n)(?P<indent> ++)(?P<name>[\w.-]{1,64}+)(?=:)"
+_NEXT_LINE = r"(?:[^\n\\]|\\[^n]){0,4096}+(?:\n|\\n)"
+_YAML_MEMBER = _NEXT_LINE + r"(?P<indent> ++)(?P<name>[\w.-]{1,64}+)(?=:)"
+_SECTION_MEMBER = _NEXT_LINE + r"(?P<name>[\w.-]{1,64}+)(?= *+=)"
+_YAML_ITEM = _NEXT_LINE + r" *+-(?= (?![\w.-]++:\s))"
+_YAML_BLOCK = r"[|>][+-]?(?:\r|\\r)?(?:\n|\\n)(?P<indent> ++)"
 
 # The syntax around a value: an opening quote, and what may follow a string.
-_AFTER = r""">?[ \t]*+(?P<list>\[\s*+(?=[\\"']))?(?:[bru]?(?P<opener>\\*+["']))?"""
+_AFTER = r"""(?:>|\*\*(?= \S))?[ \t]*+(?P<list>\[\s*+(?=[\\"']))?(?:[bru]?(?P<opener>\\*+["']))?"""
 _AFTER_STRING = r"[),;}]\s|[)}]*+(?:\Z|\\n|\r?\n)| [+%] "
 _NEXT_ITEM = r"""\\*+["'],\s*+(?P<opener>\\*+["'])"""
 
@@ -66,6 +82,9 @@ _WORD = r"""(?:[^\s"'\\&,;)}<]|\\(?![nrt"'\\]))*+"""
 # Up to the next setting, or the end of the string that holds the line.
 _REST_OF_LINE = r"""(?:(?![ &;]\w{1,40}=|["'][,)}\]])[^\r\n\\]|\\++[^nr\r\n])*+"""
 _REST_OF_HEADER = r"""(?:=\\?"[^"\\\r\n]*+\\?"|[^\r\n"'\\])*+"""
+
+_BLOCK_LINE = r"""[^\s\\":|>]++(?=[\r\n"]|\\[rn]|\Z)"""
+_BLOCK_LINES = rf"{_BLOCK_LINE}(?:(?:\r?\n|\\n) ++{_BLOCK_LINE})*+"
 
 # Text after a sensitive name that is source code, prose or an id, and so is not a secret.
 _CODE = (
@@ -101,6 +120,8 @@ def field_values(text: str) -> Iterator[Span]:
             yield span
         if is_sensitive(kind) and (separator := compiled(_SEPARATOR).match(text, end)):
             yield from _members(text, name, separator.end(), before)
+        elif is_sensitive(kind) and before.endswith("[") and text.startswith("]", end):
+            yield from _flat_members(text, name, end, _SECTION_MEMBER, _SECTION_MEMBER)
 
 
 def name_ending_at(text: str, end: int) -> str:
@@ -131,8 +152,27 @@ def _values(text: str, name: str, end: int, before: str) -> Iterator[Span]:
         # As in <property name="password">. A form's label is written the same way.
         yield from _element(second_of_pair(kind), compiled(_QUOTE + _ELEMENT).match(text, end))
         if field := compiled(_VALUE_FIELD).match(text, end):
-            before = text[max(0, field.end() - _LOOKAHEAD) : field.end() - len("value")]
+            before = text[max(0, field.end() - _LOOKAHEAD) : field.start("name")]
             yield from _assigned(text, kind, _match(_SEPARATOR, text, field.end()), before)
+    elif gap := compiled(_GAP).match(text, end):
+        yield from _after_space(text, name, gap, before)
+
+
+def _after_space(text: str, name: str, gap: re.Match[str], before: str) -> Iterator[Span]:
+    """The value in `name value`, as in a Dockerfile, a .netrc or a server's settings."""
+    kind = kind_of(name)
+    if compiled(_OPENS_ENV).search(before):
+        yield from _assigned(text, kind, gap, before="")
+    elif compiled(_OPENS_SETTING).search(before):
+        yield from _argument(text, kind, gap.start())
+    elif name == "password" and compiled(_OPENS_NETRC_PASSWORD).search(before):
+        yield from _assigned(text, kind, gap, before)
+    elif (kind is Kind.PASSWORD or name.isupper() or "_" in name) and (
+        compiled(_OPENS_LINE + r"\Z").search(before)
+        and compiled(_ENDS_LINE).match(text, gap.end(), gap.end() + _LOOKAHEAD)
+    ):
+        # Two words on a line may be a heading too, so the second must look like a secret.
+        yield from _assigned(text, Kind.SUSPECT, gap, before)
 
 
 def second_of_pair(kind: Kind) -> Kind:
@@ -148,30 +188,65 @@ def _assigned(text: str, kind: Kind, separator: re.Match[str], before: str) -> I
         return
     start = after.end()
     lookahead = text[start : start + _LOOKAHEAD]
-    if _is_bare_secret(kind, text[separator.start() : start], lookahead):
+    if block := compiled(_YAML_BLOCK).match(text, start):
+        yield from _block(text, kind, block, before)
+    elif _is_bare_secret(kind, text[separator.start() : start], lookahead):
         yield start, start + len(_match(_value_pattern(kind, before), text, start)[0].rstrip())
 
 
+def _block(text: str, kind: Kind, opening: re.Match[str], before: str) -> Iterator[Span]:
+    """The indented lines after `name: |` in YAML. A whole file is left to the other rules."""
+    indent, start = opening["indent"], opening.end()
+    value = None if before.endswith(indent) else compiled(_BLOCK_LINES).match(text, start)
+    if value and is_secret(kind, value[0].split()[0]):
+        yield value.span()
+
+
 def _members(text: str, parent: str, start: int, before: str) -> Iterator[Span]:
-    """The secrets in an object that has a sensitive name, in JSON or in YAML."""
-    member, following = compiled(_FIRST_MEMBER).match(text, start), _NEXT_MEMBER
-    if member is None and compiled(r" *+(?:\r?\n|\\[rn])").match(text, start):
-        member, following = compiled(_YAML_MEMBER).match(text, start), _YAML_MEMBER
-    indent = member and member.groupdict().get("indent")
-    if indent and before.endswith(indent):  # the next line is a sibling
+    """The secrets in an object or a list that has a sensitive name, in JSON or in YAML."""
+    if not compiled(r" *+(?:\r?\n|\\[rn])").match(text, start):
+        yield from _flat_members(text, parent, start, _FIRST_MEMBER, _NEXT_MEMBER)
         return
-    for _ in range(_MOST_MEMBERS):
-        if not member or member.groupdict().get("indent") != indent:
-            return
-        kind = kind_of(qualified(parent, member["name"]))
+    yield from _indented_members(text, parent, start, before)
+    # Under "secrets", a list has their names. Under "passwords" it has the values.
+    if kind_of(parent) is Kind.SECRET:
+        for item in _series(text, start, _YAML_ITEM, _YAML_ITEM):
+            yield from _assigned(text, Kind.SECRET, item, before="")
+
+
+def _flat_members(text: str, parent: str, start: int, first: str, rest: str) -> Iterator[Span]:
+    """The secrets in a JSON object, or in a section of an INI or TOML file."""
+    for member in _series(text, start, first, rest):
         if separator := compiled(_SEPARATOR).match(text, member.end()):
-            yield from _assigned(text, kind, separator, before="" if indent else "{")
-        member = compiled(following).match(text, member.end())
+            yield from _assigned(text, kind_of(qualified(parent, member["name"])), separator, "{")
+
+
+def _indented_members(text: str, parent: str, start: int, before: str) -> Iterator[Span]:
+    parents = {len(before) - len(before.rstrip(" ")): parent}  # by how far each is indented
+    for member in _series(text, start, _YAML_MEMBER, _YAML_MEMBER):
+        indent = len(member["indent"])
+        parents = {depth: name for depth, name in parents.items() if depth < indent}
+        if not parents:
+            return
+        inside = parents[max(parents)]
+        name = qualified(inside, member["name"]) if is_sensitive(kind_of(inside)) else ""
+        parents[indent] = name
+        yield from _assigned(text, kind_of(name), _match(_SEPARATOR, text, member.end()), "")
+
+
+def _series(text: str, start: int, first: str, rest: str) -> Iterator[re.Match[str]]:
+    """Matches that each begin where the last one ended."""
+    match = compiled(first).match(text, start)
+    for _ in range(_MOST_MEMBERS):
+        if match is None:
+            return
+        yield match
+        match = compiled(rest).match(text, match.end())
 
 
 def _argument(text: str, kind: Kind, end: int) -> Iterator[Span]:
     """The value after a flag, in a command line or in a list of its words."""
-    gap = compiled(rf"{_NEXT_STRING}| (?=\S)").match(text, end)
+    gap = compiled(f"{_NEXT_STRING}|{_GAP}").match(text, end)
     if gap is None:
         return
     after = _match(_AFTER, text, gap.end())

@@ -9,6 +9,9 @@ LONGEST_NAME = 64
 STEMS = "pass|pwd|secret|key|token|auth|cookie|credential|sig"
 """Every sensitive name has one of these in it."""
 
+LABELS = "name|key|field|header|setting|variable|param|parameter|property|option"
+"""In a name and value pair, the field that holds the name ends in one of these."""
+
 
 @functools.cache
 def compiled(pattern: str) -> re.Pattern[str]:
@@ -34,7 +37,7 @@ def _any_of(words: str) -> str:
 
 _PAGING = _any_of(
     "page paging pagination next prev previous forward backward continuation continue sync delta "
-    "skip cursor scroll resume resumption start starting marker offset bookmark idempotency"
+    "after skip cursor scroll resume resumption start starting marker offset bookmark idempotency"
 )
 # Tokens that name a step in a workflow, or a piece of text. They let nobody in.
 _HANDLE = _any_of(
@@ -50,9 +53,12 @@ _ABOUT = _any_of("forgot forgotten reset change changed lost invalid wrong expir
 # These are before "secret" where the value is a secret's name, as in Kubernetes.
 _STORED = _any_of("pull existing tls")
 _BEFORE_KEY = _any_of(
-    "api secret private access signing encryption master subscription auth license"
+    "api secret private access signing encryption master subscription auth license preshared"
 )
 _BEFORE_TOKEN = _any_of("access refresh auth api session bearer id bot private secret security")
+_BEFORE_PASS = _any_of(
+    "db database smtp mail admin user root default redis mysql postgres pg mongo ldap ftp proxy"
+)
 _PASSWORD = "pass(?:word|wd|_?phrase)"
 
 # Matched against the end of the name in snake case. The first rule that fits decides.
@@ -64,9 +70,13 @@ _RULES = (
     (rf"(?:^|_)(?:{_ABOUT}_password|{_STORED}_secrets?)", Kind.SUSPECT),
     (r"(?:^|_)set_cookie", Kind.SECRET),
     (r"(?:^|_)(?:authorization|cookies?)", Kind.HEADER),
-    (rf"{_PASSWORD}|(?:db|smtp|mail|admin|user)_(?:pass|pwd)", Kind.PASSWORD),
+    (rf"{_PASSWORD}|{_BEFORE_PASS}_(?:pass|pwd)", Kind.PASSWORD),
+    (r"(?:require|store|key)pass|masterauth|passcode", Kind.PASSWORD),
     (rf"{_PASSWORD}s|(?:^|_)secret", Kind.SECRET),
-    (rf"(?:^|_)(?:{_BEFORE_KEY}_?keys?|{_BEFORE_TOKEN}_?tokens?|secret_key_base)", Kind.SECRET),
+    (
+        rf"(?:^|_)(?:{_BEFORE_KEY}_?keys?|{_BEFORE_TOKEN}_?tokens?|secret_key_base|client_key_data)",
+        Kind.SECRET,
+    ),
     (r"^key", Kind.KEY),
     (
         r"token|(?:^|_)(?:pwd|pass|auth|credentials?|secrets|sig|account_key|(?:amz|goog)_signature)",
@@ -91,13 +101,16 @@ _METADATA = _any_of(
 
 _STATUS = _any_of(
     "true false yes no null none nil undefined n/a ok set unset required optional missing present "
-    "valid invalid incorrect expired active inactive enabled disabled revoked rotated hidden"
+    "valid invalid incorrect expired active inactive enabled disabled revoked rotated hidden "
+    "pending configured unknown not.(?:set|configured|provided|found|required)"
 )
-_PLACEHOLDER = r"\$\{[\w.]+\}|\$?\{\{[\w. ]+\}\}|<[A-Za-z_ -]+>|\*+"
+_YOURS = r"(?i:your[_-][a-z_-]*(?:key|token|secret|password|here))"
+_PLACEHOLDER = r"\$\{[\w.]+\}|\$?\{\{[\w. ]+\}\}|<[A-Za-z_ -]+>|\*+|" + _YOURS
 _SCHEME = r"(?i:bearer|basic|digest|token|negotiate|ntlm|apikey|aws4-[\w-]+) [^\s$<{]|[\w.-]+=\S"
-# Hexadecimal addresses, paths, URLs, times, and references such as C10442 or RMA-20931.
+# Hexadecimal addresses, paths, URLs, times, references such as C10442 or RMA-20931, and OAuth2.
 _NOT_GENERATED = (
     r"0x|/[a-z]+/|/Users/|\w+://|\d{4}-\d\d-\d\dT|(?:[A-Z]{1,2}|[A-Z]{1,5}-)\d[\d-]{0,14}[A-Z]?$"
+    r"|(?i:oauth2)$"
 )
 
 
@@ -112,7 +125,7 @@ def qualified(parent: str, name: str) -> str:
 
 
 def is_sensitive(kind: Kind) -> bool:
-    """Whether a name of this kind is enough to put its value in doubt."""
+    """Whether a name of this kind may make its value a secret."""
     return kind not in (Kind.PLAIN, Kind.CURSOR, Kind.KEY)
 
 
@@ -122,7 +135,7 @@ def _kind_of(name: str) -> Kind:
         return Kind.PLAIN
     words = compiled(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[a-z]{3})(?=\d+$)|[\W_]+").split(name)
     words = [word.lower() for word in words if word]
-    is_variant = True  # all the words that were taken off the end
+    is_variant = True  # every word taken off the end so far only picks one of several values
     while words:
         snake = "_".join(words)
         kind = next((kind for end, kind in _RULES if compiled(f"(?:{end})$").search(snake)), None)

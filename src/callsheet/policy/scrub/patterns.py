@@ -44,8 +44,14 @@ _CURL_USER = r"""curl [^\n]{0,200}?(?<= )(?:-u|--user) [\\"']{0,2}[\w.@-]{0,64}+
 _MYSQL_PASSWORD = r"""mysql\w{0,5} [^\n|&;]{0,200}?(?<= )-p[\\"']{0,2}+""" + _ARGUMENT
 # A short flag says nothing by itself, so it counts only after a program that is known to use it so.
 _SHORT_FLAG = r"""{} (?:[^\n|&;]{{0,200}}? )??{} (?!-)[\\"']{{0,2}}+"""
-_DOCKER_PASSWORD = _SHORT_FLAG.format("docker login", "-p") + _ARGUMENT
-_REDIS_PASSWORD = _SHORT_FLAG.format("redis-cli", "-a") + _ARGUMENT
+_PASSWORD_FLAGS = {
+    "docker login": "-p",
+    "az login": "-p",
+    "mongosh": "-p",
+    "redis-cli": "-a",
+    "sqlcmd": "-P",
+}
+_SQL_PASSWORD = r"(?:PASSWORD|IDENTIFIED(?: WITH \w{1,40})? BY) '(?![$<{%])([^'\s]{1,200}+)'"
 _SSH_PASSWORD = r"""sshpass -p ?[\\"']{0,2}+""" + _ARGUMENT
 _WEBHOOK = r"hooks\.slack\.com/services/([\w/]{20,})"
 # Each pattern, after a part of it that is quick to look for.
@@ -56,8 +62,8 @@ _EMBEDDED = (
     ("hooks.", _WEBHOOK),
     ("curl ", _CURL_USER),
     ("mysql", _MYSQL_PASSWORD),
-    ("docker login", _DOCKER_PASSWORD),
-    ("redis-cli", _REDIS_PASSWORD),
+    *((name, _SHORT_FLAG.format(name, flag) + _ARGUMENT) for name, flag in _PASSWORD_FLAGS.items()),
+    (" '", _SQL_PASSWORD),
     ("sshpass", _SSH_PASSWORD),
 )
 

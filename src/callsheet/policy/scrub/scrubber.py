@@ -5,6 +5,7 @@ import json
 import logging
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
+from itertools import islice
 from typing import TYPE_CHECKING, Any, TypeAlias
 from urllib.parse import quote
 
@@ -12,6 +13,7 @@ from callsheet.errors import UsageError
 from callsheet.policy.scrub.fields import Span, field_values, second_of_pair
 from callsheet.policy.scrub.known import given_secrets, secrets_inside
 from callsheet.policy.scrub.names import (
+    LABELS,
     Kind,
     is_secret,
     is_secret_number,
@@ -41,8 +43,9 @@ MASK = "[REDACTED]"
 Reveal: TypeAlias = bool | tuple[str, ...]
 
 _MAX_PASSES = 5
-_VALUE = ("value", "Value", "ParameterValue")
-_LABELS = ("name", "Name", "key", "Key", "ParameterKey")
+_MOST_SIBLINGS = 30  # that are searched for a value's name
+_VALUE_ENDINGS = ("value", "Value", "VALUE")
+_LABEL_ENDINGS = tuple(LABELS.split("|"))
 _PLAIN = Kind.PLAIN  # looking up an enum member is slow on the hot path
 
 
@@ -149,7 +152,8 @@ class Scrubber:
         changed = False
         for key, value in fields.items():
             new_key = self._text(key, _PLAIN)
-            name = (key in _VALUE and _label_of(fields)) or new_key
+            is_value = key.endswith(_VALUE_ENDINGS) and kind_of(key) is _PLAIN
+            name = (is_value and _label_of(fields)) or new_key
             name = qualified(parent, name) if parent else name
             new_value = self._data(value, name, kind_of(name))
             if new_key in cleaned:  # two keys became the same when masked
@@ -228,8 +232,9 @@ def _label_of(fields: "dict[str, JsonValue]") -> str | None:
 
     Lists of headers and of environment variables are often written this way.
     """
-    for label in _LABELS:
-        if isinstance(name := fields.get(label), str) and kind_of(name) is not _PLAIN:
+    for key, name in islice(fields.items(), _MOST_SIBLINGS):
+        is_label = key.lower().endswith(_LABEL_ENDINGS)
+        if is_label and isinstance(name, str) and kind_of(name) is not _PLAIN:
             return name
     return None
 
