@@ -2,7 +2,7 @@
 
 STORE is a SQLite file or a PostgreSQL URL. If it has no runs, it is filled with copies of a few
 real ones, each about an order of its own, and with two very large ones. This prints the table of
-docs/viewer.md, and fails if a search or the inbox takes over 200 ms. Linux only.
+docs/evidence.md, and fails if a search or the inbox takes over 200 ms. Linux only.
 """
 
 import json
