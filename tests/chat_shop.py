@@ -48,7 +48,7 @@ class ShopModel(Model):
             return say(listener, "Here is an update.")
         verb, _, rest = last.text.partition(" ")
         match verb:
-            case "refund" | "locate" | "charge" | "crash" | "sign_in" | "delegate":
+            case "refund" | "locate" | "charge" | "wire" | "crash" | "sign_in" | "delegate":
                 name = "task" if verb == "delegate" else "order"
                 value = f"refund {rest}" if verb == "delegate" else rest
                 call = ToolCall(f"call_{len(messages)}", verb, {name: value})
@@ -57,6 +57,9 @@ class ShopModel(Model):
                     listener(CallFragment(0, call.id, call.name, piece))
                     await asyncio.sleep(0.005)
                 return Reply(calls=(call,))
+            case "refunds":
+                orders = rest.split()
+                return Reply(calls=tuple(ToolCall(o, "refund", {"order": o}) for o in orders))
             case "slow":
                 listener(ReasoningDelta("Counting."))
                 listener(TextDelta("One, "))
@@ -124,6 +127,10 @@ def shop_agent(folder, model=None, store=None, **options):
     def charge(order: str):
         raise Pending({"job": SECRET})
 
+    @tool(approval=True)
+    def wire(order: str):
+        raise Pending()
+
     @tool(effect="read")
     def crash(order: str):
         raise ValueError(SECRET)
@@ -134,7 +141,7 @@ def shop_agent(folder, model=None, store=None, **options):
 
     model = model or ShopModel(folder)
     delegate = Agent(model, [refund]).as_tool("delegate", "Hand a task over.")
-    tools = [refund, locate, charge, crash, sign_in, delegate]
+    tools = [refund, locate, charge, wire, crash, sign_in, delegate]
     return Agent(model, tools, instructions=SECRET, store=store or folder / "runs.db", **options)
 
 

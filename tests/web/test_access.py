@@ -55,7 +55,7 @@ USES = {
         ("/c1/messages", None, 404),
         ("/c1/messages?format=ag-ui", None, 404),
     ],
-    ("GET", "/{id}/files/{index:int}"): [("/c1/files/1?message=m1", None, 404)],
+    ("GET", "/{id}/files/{index}"): [("/c1/files/1?message=m1", None, 404)],
     ("GET", "/{id}/stream"): [("/c1/stream", None, 204)],
     ("POST", "/{id}/decisions"): [("/c1/decisions", APPROVAL, 404)],
     ("POST", "/{id}/stop"): [("/c1/stop", {}, 404)],
@@ -146,12 +146,26 @@ async def test_a_customer_cannot_approve_their_own_refund(private, journal, path
     assert await journal() == before
 
 
-@pytest.mark.parametrize("may_decide", [None, lambda *_: "", lambda *_: object()])
+def forbid(request, run, call):
+    raise HTTPException(403, "Managers only.")
+
+
+@pytest.mark.parametrize("may_decide", [None, lambda *_: "", lambda *_: None, forbid])
 async def test_nobody_may_approve_unless_may_decide_says_so(open_shop, may_decide):
     shop = await open_shop(may_decide=may_decide)
-    await shop.ada.say("refund A-1")
+    assert events(await shop.ada.say("refund A-1"))[-1]["type"] == "finish"
+    assert (await shop.ada.history())["status"] == "waiting"
     decision = {"id": "call_1:1", "approved": True}
     assert (await shop.manager.post("/c1/decisions", decision)).status_code == 403
+
+
+async def test_a_reviewers_name_that_is_not_text_is_reported(open_shop, tmp_path, caplog):
+    shop = await open_shop(may_decide=lambda request, *_: request.headers["who"] == "acme" and 17)
+    await shop.ada.say("refund A-1")
+    decision = {"id": "call_1:1", "approved": True}
+    assert (await shop.manager.post("/c1/decisions", decision)).status_code == 500
+    assert "may_decide returned a value of type int" in caplog.text
+    assert (await shop.ada.at_rest())["status"] == "waiting"
 
 
 async def test_a_decision_fits_only_its_request_and_the_first_stands(private, tmp_path):

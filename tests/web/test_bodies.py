@@ -8,9 +8,10 @@ import pytest
 from chat_shop import events, text_of, until, user_message
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
+from pydantic import ValidationError
 
 from callsheet import Document, Image
-from callsheet.web import bodies
+from callsheet.web import ag_ui, ai_sdk, bodies
 
 PNG = b"\x89PNG\r\n\x1a\n...."
 JSON = {"who": "acme/ada", "content-type": "application/json"}
@@ -34,7 +35,8 @@ async def test_uploads_reach_the_model_in_order_and_come_back_as_downloads(shop)
     assert download.content == b"<script>"
     assert download.headers["content-disposition"].endswith("UTF-8''a%22%0D%0Ab.html")
     assert download.headers["content-security-policy"] == "sandbox"
-    assert (await shop.ada.get("/c1/files/1", message="m/1?")).status_code == 404
+    for index in ("1", "9", "x", "9" * 5_000):
+        assert (await shop.ada.get(f"/c1/files/{index}", message="m/1?")).status_code == 404
 
     # The message as the history gave it, with URLs for its files, is known to be the same.
     assert text_of(await shop.ada.say(*parts, id="m/1?")) == "You said: see"
@@ -88,6 +90,22 @@ async def test_a_body_is_read_no_further_than_the_limit(shop):
     headers = JSON | {"content-length": str(bodies.MAX_BODY_BYTES + 1)}
     assert (await shop.client.post("/", content=endless(), headers=headers)).status_code == 413
     assert sent == bodies.MAX_BODY_BYTES + 2**20
+
+
+async def test_a_body_of_very_many_small_objects_is_refused(shop):
+    response = await shop.ada.say(*[{"type": ""}] * bodies.MAX_BODY_OBJECTS)
+    assert response.status_code == 413 and "200,000 JSON objects" in response.text
+
+
+def test_validation_stops_at_the_first_bad_item_of_a_list():
+    """Each error takes over a kilobyte, and two bytes of a request can cause one."""
+    bad = [1, 1]
+    message = {"id": "m", "role": "user", "parts": bad, "toolCalls": bad}
+    body = {"id": "c", "threadId": "c", "runId": "r", "messages": [message] * 2, "resume": bad}
+    for shape, errors in [(ai_sdk.ChatRequest, 1), (ag_ui.RunInput, 2), (ag_ui._Content, 2)]:
+        with pytest.raises(ValidationError) as raised:
+            shape.model_validate(body | {"content": bad})
+        assert raised.value.error_count() == errors
 
 
 @pytest.mark.parametrize("body", [b"", b"{", b"[]", b"\xff", b"[" * 100_000], ids=len)

@@ -8,20 +8,26 @@ import pytest
 from chat_shop import (
     SECRET,
     TOKEN,
+    ShopModel,
     User,
     events,
     identify,
     paid,
     settle_as_the_run_ends,
+    shop_agent,
+    shop_chat,
     text_of,
     texts,
     tool_parts,
     until,
 )
+from fastapi import FastAPI
 
 from callsheet import Agent, Store, UsageError
 from callsheet.journal.opening import open_storage
 from callsheet.journal.records import Resumed
+from callsheet.journal.storage import state_of
+from callsheet.runtime.loop import waiting_for
 from callsheet.testing import ScriptedModel, call
 from callsheet.web import ChatApp
 
@@ -149,6 +155,73 @@ async def test_a_stream_waits_for_a_result_that_came_as_the_run_ended(open_shop,
     await shop.ada.say("locate A-1")
     await settle_as_the_run_ends(shop.chat._host.store, "c1", "call_1")
     assert text_of(await shop.ada.get("/c1/stream")) == "Done."
+
+
+@pytest.mark.parametrize(("decided", "payments"), [("A", ["A for ada"]), ("B", [])])
+async def test_a_stream_waits_for_one_of_several_decisions_that_came_as_the_run_ended(
+    open_shop, tmp_path, monkeypatch, decided, payments
+):
+    """B stays approved behind A, which must not keep the run going for ever."""
+    monkeypatch.setattr("callsheet.web.hosts.SWEEP_SECONDS", 3600)
+    shop = await open_shop()
+    await shop.ada.say("refunds A B")
+    lease = await shop.chat._host.store.acquire("c1", new=False)
+    end = waiting_for(state_of(lease))
+    lease.append(Resumed())
+    await lease.commit()
+    await shop.agent.aapprove("c1", decided)
+    lease.append(end)
+    await lease.release()
+
+    stream = await shop.ada.get("/c1/stream")
+    assert (events(stream)[-1]["finishReason"], paid(tmp_path)) == ("tool-calls", payments)
+    assert kinds(stream).count("tool-output-available") == len(payments)
+
+
+async def test_an_approved_call_that_still_waits_is_not_left_for_the_client_to_send_again(shop):
+    await shop.ada.say("wire A-1")
+    approval = {"id": "call_1:1", "approved": True}
+    part = {"type": "tool-wire", "state": "approval-responded", "approval": approval}
+    answer = {"id": "m1:answer", "role": "assistant", "parts": [{"type": "step-start"}, part]}
+    # Ada may not decide, but her page can hold the manager's decision, and posts all that it holds.
+    for user in (shop.manager, shop.ada):
+        stream = await user.post("/", {"id": "c1", "messages": [answer]})
+        assert kinds(stream)[-2:] == ["tool-input-available", "finish"]
+    assert [part["state"] for part in tool_parts(await shop.ada.history())] == ["input-available"]
+
+    assert (await shop.ada.post("/c1/decisions", approval)).status_code == 403
+    approval["approved"] = False
+    assert (await shop.ada.post("/", {"id": "c1", "messages": [answer]})).status_code == 403
+
+
+async def test_an_approved_call_of_an_earlier_step_is_not_shown_twice(shop):
+    await shop.ada.say("charge A-1")
+    await shop.ada.say("wire A-1")  # with one call detached, the model goes on past this one
+    await shop.manager.decide()
+    answer = (await shop.ada.at_rest())["messages"][-1]
+    assert [part["type"] for part in answer["parts"]].count("step-start") == 2
+    stream = await shop.ada.post("/", {"id": "c1", "messages": [answer]})
+    assert kinds(stream) == ["start", "finish"]
+
+
+async def test_with_no_lifespan_any_request_takes_crashed_runs_up(open_shop, tmp_path, caplog):
+    before = await open_shop()
+    await before.ada.say("refund A-1")
+    await before.shut_down()
+    await before.agent.aapprove("c1", "call_1")
+    await crash(tmp_path, "c1")
+    assert "lifespan" not in caplog.text
+
+    async with shop_agent(tmp_path, model := ShopModel(tmp_path)) as agent:
+        app, chat = FastAPI(), shop_chat(agent)
+        app.mount("/chat", chat)
+        async with httpx.AsyncClient(transport=httpx.ASGITransport(app)) as client:
+            for _ in range(2):
+                assert (await client.get("http://shop/chat/")).status_code == 401
+        assert caplog.text.count("lifespan=chat.lifespan") == 1
+        await until(lambda: model.requests)
+        await chat._host.aclose()
+    assert paid(tmp_path) == ["A-1 for ada"]
 
 
 async def test_a_server_that_shuts_down_hands_its_runs_over(open_shop, tmp_path):

@@ -310,10 +310,11 @@ class TaintCleared(_Timed):
 
 @dataclass(slots=True)
 class Ended(_Timed):
-    """The run's owner let go of it."""
+    """The run's owner let go of it. `pending` is how many calls it believed to be waiting."""
 
     status: Literal["done", "waiting", "stopped"]
     reason: str | None = None
+    pending: int = 0
 
 
 @dataclass(slots=True)

@@ -121,7 +121,7 @@ class RunState:
 
         # For a fleet, which has to tell from the journal alone whether and how the run goes on.
         self.assigned: Assigned | None = None
-        self.has_new_input = False  # a decision, a result or a message has come since it ended
+        self.has_new_input = False  # a decision, a result or a message came too late for its end
         self.stop_request: StopRequested | None = None  # since it was last taken up
         self.seconds = 0.0  # for which it has been advanced, over the same span as `expenses`
         self._clock = 0.0
@@ -246,7 +246,8 @@ class RunState:
                 self.assigned = record
             case Ended():
                 self._count_time(record.at)
-                self.has_new_input = False
+                # A decision or a result can be stored just before this, unseen by the run's owner.
+                self.has_new_input = record.pending > 0 and len(self.pending) < record.pending
                 self.ended, self.was_stopped = record, record.status == "stopped"
                 self.is_stopping &= not (self.was_stopped or self._has_nothing_to_stop())
             case Offered():

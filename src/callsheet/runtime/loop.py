@@ -201,7 +201,7 @@ def waiting_for(state: RunState) -> Ended:
         for phase, lead in leads.items()
         if (names := ", ".join(call.tool_name for call in pending if call.phase is phase))
     ]
-    return Ended("waiting", "; ".join(reasons))
+    return Ended("waiting", "; ".join(reasons), len(pending))
 
 
 def next_step(state: RunState, choice: Choice, output: Output | None) -> Ended | str | None:

@@ -47,9 +47,11 @@ async def submit(host: Host, conversation: Conversation, submission: Submission)
     labels = conversation.state.labels
     prompt = await _new_prompt(conversation, submission)
     results = _awaited_results(conversation, submission)
-    decisions = [(each, *await _authorize(conversation, each)) for each in submission.decisions]
+    # A client posts back the decisions that it was shown, whoever made them.
+    new = [each for each in submission.decisions if not _is_recorded(conversation, each)]
+    decisions = [(each, *await _authorize(conversation, each)) for each in new]
     for decision, call, reviewer in decisions:
-        await _decide(host, conversation.id, call, decision, reviewer)
+        await _record(host, conversation.id, call, decision, reviewer)
     for call_id, result in results.items():
         with suppress(UsageError):  # another tab was quicker, and the first result stands
             if result.error is None:
@@ -63,6 +65,13 @@ async def submit(host: Host, conversation: Conversation, submission: Submission)
         host.wake(conversation.id, labels)
     elif submission.is_retry and conversation.status != "running":
         await host.retry(conversation.id, labels)
+
+
+async def decide(host: Host, conversation: Conversation, decision: Decision) -> None:
+    """Record one decision, and wake the run."""
+    call, reviewer = await _authorize(conversation, decision)
+    await _record(host, conversation.id, call, decision, reviewer)
+    host.wake(conversation.id, conversation.state.labels)
 
 
 async def _new_prompt(conversation: Conversation, submission: Submission) -> Prompt | None:
@@ -103,17 +112,27 @@ def _awaited_results(
     return results
 
 
-async def _authorize(conversation: Conversation, decision: Decision) -> tuple[CallState, str]:
+def _call_for(conversation: Conversation, decision: Decision) -> CallState:
     call = conversation.state.calls.get(decision.id.rpartition(":")[0])
     if call is None or call.held is None or approval_id(call) != decision.id:
         raise _not_open()
+    return call
+
+
+def _is_recorded(conversation: Conversation, decision: Decision) -> bool:
+    decided = _call_for(conversation, decision).decided
+    return decided is not None and decided.approved == decision.approved
+
+
+async def _authorize(conversation: Conversation, decision: Decision) -> tuple[CallState, str]:
+    call = _call_for(conversation, decision)
     reviewer = await conversation.reviewer_of(call)
     if reviewer is None:
         raise HTTPException(403, "You may not decide on this call.")
     return call, reviewer
 
 
-async def _decide(
+async def _record(
     host: Host, run_id: str, call: CallState, decision: Decision, reviewer: str
 ) -> None:
     try:

@@ -10,7 +10,7 @@ from typing import Any, Literal
 from callsheet.messages import Image, Part
 from callsheet.text import JsonObject
 from callsheet.web import bodies
-from callsheet.web.bodies import Body, BrowserResult, Decision, LastMessage, Submission
+from callsheet.web.bodies import Body, BrowserResult, Decision, Items, LastMessage, Submission
 from callsheet.web.conversation import FAILED, Conversation, ShownCall, Step, UserMessage
 from callsheet.web.cursor import (
     CallChanged,
@@ -52,7 +52,7 @@ class _Part(Body):
 
 
 class _Content(Body):
-    content: str | list[_Part]
+    content: str | Items[_Part]
 
     @property
     def parts(self) -> list[_Part]:
@@ -72,7 +72,7 @@ class _Message(Body):
     id: str
     role: str
     content: Any = None  # its shape depends on the role
-    tool_calls: list[_Call] | None = None
+    tool_calls: Items[_Call] | None = None
     tool_call_id: str | None = None
     error: str | None = None
 
@@ -91,8 +91,8 @@ class RunInput(Body):
 
     thread_id: bodies.ConversationId
     run_id: bodies.Id
-    messages: list[_Message]
-    resume: list[_Resume] | None = None
+    messages: Items[_Message]
+    resume: Items[_Resume] | None = None
 
     def submission(self) -> Submission:
         # A cancelled interrupt is left unanswered, so its call goes on waiting.

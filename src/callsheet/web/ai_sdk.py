@@ -12,7 +12,7 @@ from starlette.exceptions import HTTPException
 from callsheet.messages import Document, Part
 from callsheet.text import JsonObject
 from callsheet.web import bodies
-from callsheet.web.bodies import Body, BrowserResult, Decision, LastMessage, Submission
+from callsheet.web.bodies import Body, BrowserResult, Decision, Items, LastMessage, Submission
 from callsheet.web.conversation import FAILED, Conversation, ShownCall, Step, UserMessage
 from callsheet.web.cursor import (
     CallChanged,
@@ -53,14 +53,14 @@ class _Part(Body):
 class _Message(Body):
     id: str
     role: str
-    parts: list[_Part]
+    parts: Items[_Part]
 
 
 class ChatRequest(Body):
     """What `DefaultChatTransport` posts."""
 
     id: bodies.ConversationId
-    messages: list[_Message] = Field(min_length=1)
+    messages: Items[_Message] = Field(min_length=1)
     trigger: Literal["submit-message", "regenerate-message"] = "submit-message"
     message_id: str | None = None
 
@@ -113,6 +113,7 @@ class MessageStream:
         self._open: Kind | None = None  # the part that is being written
         self._inputs: dict[str, JsonObject] = {}
         self._approvals: set[str] = set()
+        self._last_step: set[str] = set()  # the ids of its calls
         self._waited = [call.id for call in conversation.state.open_calls()]
 
     @property
@@ -163,6 +164,7 @@ class MessageStream:
                 held.append(entry)
         calls = [conversation.show(call) for step in held for call in conversation.calls_of(step)]
         self._inputs = {call.id: call.arguments for call in calls}
+        self._last_step = {call.id for step in held[-1:] for call in conversation.calls_of(step)}
         start = held[-1].position if held else question.position
         return Cursor(conversation, start + 1, self._inputs, is_one_turn=True)
 
@@ -180,9 +182,12 @@ class MessageStream:
                     start = {"toolCallId": call_id, "toolName": name, "providerExecuted": True}
                     yield {"type": "tool-input-start", **start}
                 yield {"type": "tool-input-delta", "toolCallId": call_id, "inputTextDelta": text}
-            case CallChanged(call):
+            case CallChanged(call, is_new):
+                if is_new:
+                    self._last_step.add(call.id)
                 yield from self._call_chunks(call)
             case StepBegan():
+                self._last_step.clear()
                 yield {"type": "start-step"}
             case StepEnded():
                 yield from self._close_part()
@@ -195,8 +200,13 @@ class MessageStream:
         part, ids = _tool_part(call), {"toolCallId": call.id}
         is_asked = call.status in ("needs_approval", "needs_browser")
         is_changed = is_asked and self._inputs.get(call.id) != call.arguments
+        # For a call of an earlier step, the client would take this chunk for another call.
+        waits_after_approval = (
+            call.status == "open" and call.approval_id and call.id in self._last_step
+        )
         # This chunk is also what makes the client call `onToolCall`.
-        if call.id not in self._inputs or is_changed or call.status == "needs_browser":
+        is_for_browser = call.status == "needs_browser"
+        if call.id not in self._inputs or is_changed or waits_after_approval or is_for_browser:
             self._inputs[call.id] = call.arguments
             fields = _pick(part, "input", "providerExecuted", "toolMetadata")
             yield {"type": "tool-input-available", **ids, "toolName": call.name, **fields}

@@ -1,5 +1,6 @@
 """`ChatApp`: the routes, and the one check of who is calling that stands before them all."""
 
+import logging
 import re
 import sys
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Mapping
@@ -27,7 +28,7 @@ from callsheet.journal.summary import RunFilter, RunSummary
 from callsheet.messages import Document
 from callsheet.text import JsonObject
 from callsheet.web import actions, ag_ui, ai_sdk, bodies, streams
-from callsheet.web.bodies import Decision, Submission, read_body
+from callsheet.web.bodies import Decision, read_body
 from callsheet.web.conversation import Conversation, listed_status
 from callsheet.web.following import Follower, NotFound
 from callsheet.web.hosts import Host, InProcess, Labels
@@ -35,11 +36,17 @@ from callsheet.web.hosts import Host, InProcess, Labels
 if TYPE_CHECKING:
     from callsheet.fleet import Fleet
 
+log = logging.getLogger("callsheet")
+
 APP_LABEL = "chat_app"
 
 _PAGE = 50
 _QUERY_CHARS = 1_000
 _HEADERS = {"cache-control": "no-store", "x-content-type-options": "nosniff"}
+_NO_LIFESPAN = (
+    "The chat app was not told that its server had started, so crashed runs have waited until this "
+    "request. Write FastAPI(lifespan=chat.lifespan), or enter chat.lifespan() in your own lifespan."
+)
 
 _Identity: TypeAlias = Mapping[str, str] | None
 
@@ -96,7 +103,7 @@ class ChatApp:
             ("GET", "/", self._conversations),
             ("GET", "/approvals", self._approvals),
             ("GET", "/{id}/messages", self._messages),
-            ("GET", "/{id}/files/{index:int}", self._file),
+            ("GET", "/{id}/files/{index}", self._file),
             ("GET", "/{id}/stream", self._reconnect),
             ("POST", "/{id}/decisions", self._decide),
             ("POST", "/{id}/stop", self._stop),
@@ -115,7 +122,8 @@ class ChatApp:
     async def lifespan(self, app: object = None) -> AsyncIterator[None]:
         """Take up crashed runs from the server's start, and hand live ones over at its end.
 
-        A mounted application is not told of either, so write `FastAPI(lifespan=chat.lifespan)`.
+        A mounted application is not told of either, so write `FastAPI(lifespan=chat.lifespan)`,
+        or `async with chat.lifespan():` in your own. Otherwise runs wait for its first request.
         """
         await self._host.start()
         try:
@@ -142,6 +150,8 @@ class ChatApp:
         return response
 
     async def _admit(self, request: Request) -> _Caller:
+        if await self._host.start():
+            log.warning(_NO_LIFESPAN)
         # A caller with no labels would reach every conversation.
         if not (labels := await call_slow(self._identify, request)):
             raise HTTPException(401, "Sign in first.")
@@ -149,7 +159,6 @@ class ChatApp:
         media_type = request.headers.get("content-type", "").partition(";")[0].strip().lower()
         if request.method == "POST" and media_type != "application/json":
             raise HTTPException(415, "Send Content-Type: application/json.")
-        await self._host.start()
         return _Caller(request, check_labels(check_labels(labels) | self._host.labels))
 
     async def _chat(
@@ -191,7 +200,7 @@ class ChatApp:
     async def _file(self, caller: _Caller) -> Response:
         request, conversation = caller.request, await self._load(caller)
         message = await conversation.find_message(request.query_params.get("message", ""))
-        parts = dict(enumerate(message.prompt.parts if message else ()))
+        parts = {str(n): part for n, part in enumerate(message.prompt.parts if message else ())}
         file = parts.get(request.path_params["index"], "")
         if isinstance(file, str):
             raise HTTPException(404, "There is no such file.")
@@ -232,10 +241,7 @@ class ChatApp:
 
     async def _decide(self, caller: _Caller) -> Response:
         decision = await read_body(caller.request, Decision)
-        conversation = await self._load(caller)
-        await actions.submit(
-            self._host, conversation, Submission(conversation.id, None, [decision])
-        )
+        await actions.decide(self._host, await self._load(caller), decision)
         return Response(status_code=204)
 
     async def _stop(self, caller: _Caller) -> Response:
@@ -273,10 +279,18 @@ class ChatApp:
         if self._may_decide is None:
             return None
         run = snapshot(run_id, state, self._host.store, None, is_running=state.ended is None)
-        answer = await call_slow(self._may_decide, request, run, call.snapshot())
-        if isinstance(answer, str):
-            return answer or None
-        return "" if answer is True else None
+        try:
+            answer = await call_slow(self._may_decide, request, run, call.snapshot())
+        except HTTPException:  # a refusal, which must not keep the caller from reading the chat
+            return None
+        if not answer:
+            return None
+        if not isinstance(answer, bool | str):
+            raise UsageError(
+                f"may_decide returned a value of type {type(answer).__name__}. Return True, False "
+                "or the reviewer's name as a str."
+            )
+        return answer if isinstance(answer, str) else ""
 
 
 def _host_for(agent: "Agent | Fleet", labels: Labels, deps: Callable[[Labels], Any] | None) -> Host:

@@ -1,13 +1,14 @@
 """What a client may send, how much of it, and the form that both protocols are read into."""
 
 import binascii
+import itertools
 import json
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Annotated, Any, TypeVar
 
-from pydantic import BaseModel, ConfigDict, StringConstraints, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, StringConstraints, ValidationError
 from pydantic.alias_generators import to_camel
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
@@ -15,9 +16,10 @@ from starlette.requests import Request
 from callsheet.errors import UsageError
 from callsheet.messages import Document, File, Image, Part, Prompt, media_type_of
 from callsheet.providers.prompts import as_prompt
-from callsheet.text import clean_text
+from callsheet.text import JsonObject, clean_text
 
 MAX_BODY_BYTES = 16 * 2**20
+MAX_BODY_OBJECTS = 200_000
 MAX_FILE_BYTES = 8 * 2**20
 MAX_FILES = 10
 MAX_TEXT_CHARS = 100_000
@@ -30,6 +32,10 @@ CONVERSATION_ID = "[A-Za-z0-9_-][A-Za-z0-9_.:-]{0,199}"
 ConversationId = Annotated[str, StringConstraints(pattern=f"^{CONVERSATION_ID}$")]
 Id = Annotated[str, StringConstraints(min_length=1, max_length=200)]
 Reason = Annotated[str, StringConstraints(max_length=2_000)]
+
+T = TypeVar("T")
+# An error for each of a million bad items would take over a gigabyte.
+Items = Annotated[list[T], Field(fail_fast=True)]
 
 _MEDIA_TYPE = re.compile(r"[\w.+-]{1,100}/[\w.+-]{1,100}", re.ASCII)
 _ID_CHARS = 200
@@ -113,11 +119,23 @@ async def read_body(request: Request, shape: type[BodyT]) -> BodyT:
         body += chunk
         if len(body) > MAX_BODY_BYTES:
             raise too_large
+    return validated(shape, _parsed(body))
+
+
+def _parsed(body: bytearray) -> object:
+    """Objects are counted, since validating each holds up every other request of the process."""
+    objects = itertools.count(1)
+
+    def counted(value: JsonObject) -> JsonObject:
+        if next(objects) > MAX_BODY_OBJECTS:
+            limit = f"{MAX_BODY_OBJECTS:,} JSON objects"
+            raise HTTPException(413, f"A request may have at most {limit}. Send less history.")
+        return value
+
     try:
-        data = json.loads(body)
+        return json.loads(body, object_hook=counted)
     except (ValueError, RecursionError):
         raise HTTPException(400, "The body is not valid JSON.") from None
-    return validated(shape, data)
 
 
 def validated(shape: type[BodyT], data: object) -> BodyT:

@@ -23,7 +23,7 @@ Status: TypeAlias = Literal["running", "waiting", "done", "stopped", "failed"]
 CallStatus: TypeAlias = Literal[
     "open",  # the server has it, or waits for a result that is not the client's to give
     "needs_approval",
-    "approved",
+    "approved",  # only while the run is being advanced
     "needs_browser",
     "ok",
     "error",
@@ -223,7 +223,8 @@ class Conversation:
                 return "denied"
             case Phase.AWAITING_RESULT if self._is_for_browser(call):
                 return "needs_browser"
-        return "approved" if call.decided else "open"
+        # The AI SDK posts an approved call again whenever a stream ends with one.
+        return "approved" if call.decided and self.follower.is_active else "open"
 
     def name_of(self, call: CallState) -> str:
         tool = None if call.binding else self._catalog.find(call.proposal.name)

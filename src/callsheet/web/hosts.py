@@ -75,13 +75,15 @@ class Host(ABC):
     async def _advance(self, run_id: str, labels: Labels, live: LiveRun) -> None:
         """Do that work, or have it done."""
 
-    async def start(self) -> None:
-        """Begin to look for the runs that nobody woke, unless that has begun."""
-        if self._sweeper is None or self._sweeper.done():
+    async def start(self) -> bool:
+        """Begin to look for the runs that nobody woke. False means that this had begun already."""
+        if not self._is_sweeping():
             await self.store.decided(0)  # this creates a store that is not there yet
-        if self._sweeper is None or self._sweeper.done():
-            self._is_closing = False
-            self._sweeper = _spawn(self._sweep_forever())
+        if self._is_sweeping():
+            return False
+        self._is_closing = False
+        self._sweeper = _spawn(self._sweep_forever())
+        return True
 
     async def aclose(self) -> None:
         """Give the runs a while to finish their turn, then leave them to the next process."""
@@ -113,6 +115,9 @@ class Host(ABC):
         trace = "".join(traceback.format_exception(error)).rstrip()
         masked = ScrubberChain(self.runner.config.scrubbers).text(trace)
         logging.getLogger("callsheet").error("%s\n%s", printable(what), printable(masked))
+
+    def _is_sweeping(self) -> bool:
+        return self._sweeper is not None and not self._sweeper.done()
 
     def _skip(self, run_id: str, seconds: float = _RETRY_SECONDS) -> None:
         self._skipped[run_id] = time.monotonic() + seconds

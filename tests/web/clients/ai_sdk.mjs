@@ -105,6 +105,17 @@ await run({
     await manager.ends("refund S-3", "tool-refund:output-available", "thanks", last);
   },
 
+  async "an approved call that goes on to wait for its result"() {
+    const chat = new Chat("acme");
+    const { transport } = chat;
+    const post = transport.sendMessages.bind(transport);
+    let posts = 0;
+    transport.sendMessages = (request) => (++posts > 2 ? assert.fail("sent again") : post(request));
+    await chat.sendMessage({ text: "wire S-9" });
+    await chat.addToolApprovalResponse({ id: chat.call.approval.id, approved: true });
+    await chat.ends("wire S-9", "tool-wire:input-available");
+  },
+
   async "a browser tool"() {
     const asked = [];
     const chat = new Chat("acme/ada", {
