@@ -192,6 +192,17 @@ def test_a_lost_checkpoint_is_made_again(chat, decoded, damage):
     assert len(decoded) < 5
 
 
+def test_no_checkpoint_is_saved_of_records_that_a_crash_has_lost(chat, monkeypatch):
+    def pack(state, files):
+        chat.sql("DELETE FROM records WHERE position = (SELECT max(position) FROM records)")
+        chat.sql("UPDATE runs SET length = length - 1")
+        return checkpoint.pack(state, files)
+
+    monkeypatch.setattr(reading, "pack", pack)
+    chat.grow(first=50)
+    assert asyncio.run(chat.store._storage.load("one")).state.ended is None
+
+
 def test_the_history_of_a_deleted_run_is_gone_and_not_anothers(chat):
     run = chat.say()
     chat.store.delete("one")

@@ -124,7 +124,8 @@ class Reader:
     async def save_checkpoint(self, run_id: str) -> None:
         """A failure is left for the run's next write to report, as this is only a cache."""
         with suppress(StoreError):
-            if stored := await self._off_loop(partial(self._fetch_unheld, run_id, None)):
+            stored = await self._off_loop(partial(self._fetch_unheld, run_id, None))
+            if stored and stored.bodies:
                 files: Files = {}
                 body = await in_thread(lambda: pack(self._decode(stored).state, files))
                 await self._off_loop(partial(self._save, stored, body, files))
@@ -167,7 +168,8 @@ class Reader:
 
     def _save(self, stored: Stored, body: str, files: Files) -> None:
         with self._engine.transaction(stored.run_id, sync=False) as db:
-            row = tables.run(db, stored.run_id)
-            if row and row.created == stored.created:  # or else it has been deleted meanwhile
+            # The run may have been deleted meanwhile, or a crash of the server may have lost its
+            # last records. The checkpoint would then hide the records that take their place.
+            if tables.bodies(db, stored.run_id, stored.end - 1)[:1] == [stored.bodies[-1]]:
                 tables.add_files(db, stored.run_id, files)
                 tables.save_checkpoint(db, stored.run_id, LAYOUT, stored.end, body)
