@@ -211,7 +211,7 @@ def _lost_results(ledger: Ledger, runs: Mapping[str, Run]) -> Iterator[str]:
         if attempt.took_effect and not (is_owned_up or attempt.was_called_absent):
             yield f"{attempt} took effect, and the store has {call and call.outcome}"
     for run in runs.values():
-        heard = text_of(run.messages)
+        heard = text_of(run.transcript)
         for call in run.calls if run.id != TOOLBOX_RUN else ():
             is_for_model = call.parent is None and (run.id, call.id) in writes
             if is_for_model and call.outcome == "ok" and call.value not in heard:

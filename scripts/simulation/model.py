@@ -23,6 +23,7 @@ UNTRUSTED_TEXT = "a stranger's words"
 FORBIDDEN_AMOUNT = 13
 
 _WITHDRAW = "withdraw_waiting_call"
+_SUMMARISE = "Summarise the transcript above."
 _WAITS = re.compile(r"\[This call \((\w+)\)")
 
 
@@ -128,6 +129,12 @@ class _Conversation:
         # A sub-agent's task is the id of the call that gave it.
         assert isinstance(messages[0], Prompt)
         task = world.ledger.proposals.get(messages[0].text)
+        if messages[0].text.endswith(_SUMMARISE):
+            return Reply(UNTRUSTED_TEXT if UNTRUSTED_TEXT in messages[0].text else "A summary.")
+        # Only after a compaction does a checkpoint leave calls and messages behind.
+        if not task and len(messages) > 4 and world.chance(0.25):
+            world.count("context overflows")
+            raise ProviderError("The request is too long.", kind="context_length")
         is_after_results = isinstance(messages[-1], Results) or messages[-1].text.startswith("[")
         if world.is_calm or (is_after_results and world.rng.random() < (0.7 if task else 0.4)):
             return Reply("Done.")

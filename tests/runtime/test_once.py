@@ -606,6 +606,14 @@ async def test_twins_of_one_reply_do_not_join_each_other(bank):
     assert len(pending_ids(await say(bank, run, [PAY, PAY], tools=tools))) == 3
 
 
+async def test_a_call_that_waited_behind_another_does_not_join_itself(bank):
+    bank.answers, tools = [Pending()], [bank.pay.with_options(once=False)]
+    run = await bank.run([call("pay", order="b"), PAY], tools=tools)
+    await say(bank, run, tools=tools)
+    await bank.store.asettle(run.id, run.calls[0].id, value="by webhook")
+    assert values(await bank.agent(tools=tools).aresume(run.id)) == ["by webhook", "receipt 2"]
+
+
 async def test_a_call_does_not_join_one_that_was_withdrawn(bank):
     tools = [bank.pay.with_options(once=False, approval=True)]
     run = await say(bank, await bank.run(tools=tools), tools=tools)
