@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 from urllib.parse import urlsplit
 
 import pytest
-from console import export, hold, pay
+from console import export, hold, kill_a_run, pay
 from pydantic import BaseModel, Field
 
 from callsheet import Agent, Tool, tool
@@ -210,6 +210,20 @@ def test_an_old_runs_new_request_comes_first_in_the_inbox(viewer, store):
     hold(store, "eve", run_id="new")
     agent.resume(old, "Pay ada")
     assert [card["run"] for card in viewer.cards()] == ["old", "new"]
+
+
+def test_a_default_is_not_marked_as_a_value_from_nowhere(viewer, store):
+    send = tool(lambda to, fee=3: "", name="send", approval=True)
+    Agent(ScriptedModel(call("send", to="ada")), [send], store=store).run("Write to ada")
+    (card,) = viewer.cards()
+    assert [field["sources"] for field in card["fields"]] == [[["", "from the user"]], []]
+
+
+def test_a_crash_keeps_its_time_when_someone_decides_afterwards(viewer, store, folder):
+    kill_a_run(folder / "runs.db")
+    request, _, crash = viewer.cards()
+    viewer.answer(request)
+    assert viewer.cards(need="crash")[0]["since"] == crash["since"]
 
 
 def test_every_request_of_one_run_can_be_reached(viewer, store):

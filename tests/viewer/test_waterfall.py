@@ -68,6 +68,16 @@ def test_a_long_wait_for_approval_is_folded(keeps_its_process):
     assert extents(chart["rows"][1])[0] == ("wait", pause["from"], pause["to"])
 
 
+@pytest.mark.parametrize("later", [[], [Resumed(at=2 * DAY)]])
+def test_the_time_after_a_crash_is_not_work_even_if_someone_decides_in_it(later):
+    before = (
+        reply("a", "b", at=1),
+        Held("a", BOUND, "why", at=1),
+        Started("b", BOUND, "write", at=1),
+    )
+    assert draw(*before, Decided("a", 1, True, at=DAY), *later)["seconds"] == 1
+
+
 def test_inner_calls_are_indented_and_a_compaction_has_a_row():
     script = Nested("outer", reply("inner", at=1, duration=0), at=1)
     start, end = ran("outer", 1, 2)

@@ -12,6 +12,7 @@ from callsheet.journal.records import (
     Finished,
     Held,
     Nested,
+    News,
     Proposed,
     Record,
     Resumed,
@@ -38,7 +39,9 @@ class Span(NamedTuple):
         return self.ended - self.began
 
 
-def find_pauses(records: Sequence[Record], parents: Container[str], end: float) -> list[Span]:
+def find_pauses(
+    records: Sequence[Record], parents: Container[str], end: float, *, crashed: bool
+) -> list[Span]:
     """Find the spans in which no process ran the run, or it only waited for a person or a result.
 
     `parents` are the ids of script and sub-agent calls. They stay open while their nested calls
@@ -48,10 +51,11 @@ def find_pauses(records: Sequence[Record], parents: Container[str], end: float) 
     held: set[str] = set()
     running: set[str] = set()
     last, has_ended = records[0].at, False
-    for record in (*records, None):
+    unattended = _unattended(records, crashed=crashed)
+    for position, record in enumerate((*records, None)):
         at = max(last, record.at if record else end)  # the clocks of two machines may disagree
         only_waits = held and not running and not isinstance(record, Nested | Proposed)
-        if at > last and (has_ended or only_waits or isinstance(record, Resumed)):
+        if at > last and (has_ended or only_waits or position in unattended):
             joins = pauses and pauses[-1].ended == last
             pauses.append(Span(pauses.pop().began if joins else last, at))
         last = at
@@ -68,6 +72,20 @@ def find_pauses(records: Sequence[Record], parents: Container[str], end: float) 
                 held.discard(record.call_id)
                 running.discard(record.call_id)
     return pauses
+
+
+def _unattended(records: Sequence[Record], *, crashed: bool) -> set[int]:
+    """The positions of the records that came while no process had the run.
+
+    A crash leaves no `Ended`. It shows in that only news comes before the next `Resumed`, if any.
+    """
+    positions, is_unattended = set(), crashed
+    for position, record in reversed(list(enumerate(records))):
+        if not isinstance(record, News):
+            is_unattended = isinstance(record, Resumed)
+        if is_unattended:
+            positions.add(position)
+    return positions
 
 
 def work_in(span: Span, pauses: Sequence[Span]) -> float:

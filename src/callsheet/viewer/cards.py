@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from typing import Literal, NamedTuple, TypeAlias
 
 from callsheet.journal.calls import CallState, Phase
+from callsheet.journal.records import News
 from callsheet.journal.state import RunState, origins_of
 from callsheet.messages import Prompt, Reply
 from callsheet.policy.approval import without_advice
@@ -146,6 +147,8 @@ def _crash(run: StoredRun) -> JsonObject:
     calls = list(run.state.open_calls())[:_LAST_CALLS]
     return {
         "status": run_status(run.summary)._asdict(),
+        # The process's own last record. News comes from elsewhere, and may come much later.
+        "since": next(each.at for each in reversed(run.records) if not isinstance(each, News)),
         "open_calls": [[escape_invisible(c.tool_name), call_status(run, c).badge] for c in calls],
     }
 

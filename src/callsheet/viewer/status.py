@@ -65,7 +65,7 @@ def decision_status(decided: Decided) -> Status:
 def run_status(run: RunSummary) -> Status:
     """Where a run stands. The reason recorded for a wait is not shown, as decisions outdate it."""
     if run.crashed:
-        return Status("crashed", "Its process ended in the middle of it.", run.updated)
+        return Status("crashed", "Its process ended in the middle of it.")
     if run.status == "waiting" and not run.pending:
         return Status("ready", "Nothing is left to decide. It goes on when it is resumed.")
     if run.reason and run.reason.startswith(QUEUED):

@@ -54,7 +54,8 @@ class StoredRun:
         """By path, where a held call's values were seen. Only a hold for taint records that."""
         assert call.held is not None
         if (hold := (call.id, call.holds)) not in self._sources:
-            values = leaves(call.held.binding.arguments)
+            binding = call.held.binding  # a default is the tool's own, and has no source
+            values = leaves(binding.arguments if binding.given is None else binding.given)
             self._sources[hold] = call.held.sources or sources_of(self.state, call, values)
         return self._sources[hold]
 

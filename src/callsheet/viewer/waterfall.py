@@ -28,7 +28,7 @@ def waterfall(run: StoredRun, page: Page) -> JsonObject:
         rows.append(describe(run, working))
         bars.append([("running", Span(last, end))])
 
-    pauses = find_pauses(run.records, run.state.scopes, end)
+    pauses = find_pauses(run.records, run.state.scopes, end, crashed=summary.crashed)
     times = [at for row in bars for _, span in row for at in span] or [origin]
     window = Span(origin if page.number == 1 else min(times), max(origin, *times))
     axis = Axis(origin, window, pauses)
