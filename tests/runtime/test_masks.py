@@ -15,6 +15,7 @@ from callsheet import (
     Scrubber,
     Skills,
     Store,
+    Tool,
     Toolbox,
     ToolError,
     UsageError,
@@ -146,6 +147,17 @@ def test_single_calls_of_a_toolbox_are_told_and_refused_too(write, ledger):
 def test_clearing_a_runs_taint_keeps_its_masks():
     state = RunState([Began("nonce", (Prompt("Go.", taint=Taint("a", "b", "c")),)), TaintCleared()])
     assert state.taint == Taint(masked="c")
+
+
+@pytest.mark.parametrize("is_typed", [True, False])
+def test_an_invalid_password_is_not_quoted_in_its_error(is_typed):
+    def log_in(user: str, password: str): ...
+
+    typed = tool(log_in)
+    raw = Tool.from_schema(name="log_in", parameters=typed.parameters, handler=lambda _: None)
+    run = play([typed if is_typed else raw], call("log_in", user=["ada"], password=["hunter"]))
+    reason = run.calls[0].reason
+    assert ("ada" in reason, "password" in reason, "hunter" in reason) == (True, True, False)
 
 
 def test_a_repeat_keeps_both_notes():

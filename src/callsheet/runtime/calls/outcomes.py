@@ -2,9 +2,11 @@
 
 import json
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
+from functools import reduce
+from operator import getitem
 from typing import Any
 
 from callsheet.errors import ToolError, UsageError, describe
@@ -22,10 +24,10 @@ from callsheet.runtime.calls.job import Job
 from callsheet.runtime.session import Session
 from callsheet.text import clean_text
 from callsheet.tools.arguments import Arguments
-from callsheet.tools.problems import InvalidArguments
+from callsheet.tools.problems import InvalidArguments, Problem
 from callsheet.tools.results import JsonValue, Result, as_text, simplify
 from callsheet.tools.tool import Tool
-from callsheet.tools.wording import shorten
+from callsheet.tools.wording import quote, shorten
 
 _ARGUMENT_CHARS = 200
 _REPEATED = "[This was done before, so it was not run again. This is the first call's result.]"
@@ -53,7 +55,21 @@ def failure(job: Job, failure: Failure) -> Finished:
     if isinstance(cause, InvalidArguments) and failure.kind == "invalid_arguments":
         mask = job.session.scrubber.text  # the model chose any name that is unknown
         end.problems = tuple((mask(each.parameter), each.kind) for each in cause.problems)
+        # The message quotes a value apart from its name, where no rule would know it for a secret.
+        for secret in _secrets_in(job.call.arguments, cause.problems, job.session.scrubber):
+            end.text = end.text.replace(quote(secret), "a secret")
     return _completed(job, end, exception=cause)
+
+
+def _secrets_in(
+    arguments: Any, problems: Iterable[Problem], scrubber: ScrubberChain
+) -> Iterator[Any]:
+    """The faulty values that would be masked under their parameters' names."""
+    for problem in problems:
+        with suppress(LookupError, TypeError):  # the path is of something that was not sent
+            field = {problem.parameter: reduce(getitem, problem.path, arguments)}
+            if scrubber.data(field) != field:
+                yield from field.values()
 
 
 def replayed(job: Job, result: Finished) -> Finished:
