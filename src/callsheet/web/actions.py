@@ -126,7 +126,7 @@ def _is_recorded(conversation: Conversation, decision: Decision) -> bool:
 
 async def _authorize(conversation: Conversation, decision: Decision) -> tuple[CallState, str]:
     call = _call_for(conversation, decision)
-    reviewer = await conversation.reviewer_of(call)
+    reviewer = await conversation.reviewer_of(conversation.state, call)
     if reviewer is None:
         raise HTTPException(403, "You may not decide on this call.")
     return call, reviewer

@@ -13,14 +13,14 @@ from callsheet.web import bodies
 from callsheet.web.bodies import Body, BrowserResult, Decision, Items, LastMessage, Submission
 from callsheet.web.conversation import FAILED, Conversation, ShownCall, Step, UserMessage
 from callsheet.web.cursor import (
+    ArgumentsAdded,
     CallChanged,
     Change,
     Cursor,
     Kind,
     StepDiscarded,
     StepEnded,
-    Wrote,
-    WroteArguments,
+    TextAdded,
 )
 from callsheet.web.streams import as_json
 
@@ -129,25 +129,27 @@ class EventStream:
         state = conversation.state
         self._conversation = conversation
         self._ids = {"threadId": request.thread_id, "runId": request.run_id}
-        self._held = [each.id for each in request.messages if each.role in ("user", "assistant")]
+        self._client_ids = [
+            each.id for each in request.messages if each.role in ("user", "assistant")
+        ]
         open_calls = [call.id for call in state.open_calls() if call.parent is None]
         self._cursor = Cursor(conversation, len(state.transcript), open_calls)
         self._open: Kind | None = None  # the message that is being written
         self._open_calls: list[str] = []  # those whose arguments are being written
         self._reasoned_at: int | None = None  # the position of the last reasoning sent
-        self._said: set[str] | None = None  # the user's messages that the client has
+        self._client_user_ids: set[str] | None = None  # the user's messages that the client has
         if _is_up_to_date(conversation, request.messages):
-            self._said = {request.messages[-1].id}
+            self._client_user_ids = {request.messages[-1].id}
 
     def begin(self) -> Iterator[JsonObject]:
         yield {"type": "RUN_STARTED", **self._ids}
 
     async def prepare(self) -> None:
-        if self._said is None:
+        if self._client_user_ids is None:
             await self._conversation.read_archive()
 
     def update(self) -> Iterator[JsonObject]:
-        if self._said is None:
+        if self._client_user_ids is None:
             yield from self._first_snapshot()
         for change in self._cursor.changes():
             yield from self._events(change)
@@ -184,7 +186,7 @@ class EventStream:
         ours = [each["id"] for each in snapshot["messages"] if each["role"] != "tool"]
         # The client adds the messages that it lacks at the end, whatever their place.
         known = set(ours)
-        held = [message_id for message_id in self._held if message_id in known]
+        held = [message_id for message_id in self._client_ids if message_id in known]
         if held != ours[: len(held)]:
             yield {"type": "MESSAGES_SNAPSHOT", "messages": []}
         yield snapshot
@@ -194,7 +196,7 @@ class EventStream:
         entries = conversation.entries()
         sent = (e for e in entries if isinstance(e, UserMessage) or e.position < position)
         messages = messages_of(conversation, sent)
-        self._said = {message["id"] for message in messages}
+        self._client_user_ids = {message["id"] for message in messages}
         draft = conversation.follower.live.drafts.get(position)
         if self._reasoned_at == position or (draft and draft.reasoning):
             # The client keeps any reasoning that a snapshot does not name, and would add to it.
@@ -203,9 +205,9 @@ class EventStream:
 
     def _events(self, change: Change) -> Iterator[JsonObject]:
         match change:
-            case Wrote(kind, text):
+            case TextAdded(kind, text):
                 yield from self._write(kind, text)
-            case WroteArguments(call_id, name, text, is_first):
+            case ArgumentsAdded(call_id, name, text, is_first):
                 if is_first:
                     yield from self._start_call(call_id, name)
                 yield {"type": "TOOL_CALL_ARGS", "toolCallId": call_id, "delta": text}
@@ -217,7 +219,7 @@ class EventStream:
                 snapshot = self._snapshot()
                 yield from self._close_all()
                 yield snapshot
-            case UserMessage() if change.id not in (self._said or ()):
+            case UserMessage() if change.id not in (self._client_user_ids or ()):
                 yield self._snapshot()
 
     def _write(self, kind: Kind, text: str) -> Iterator[JsonObject]:

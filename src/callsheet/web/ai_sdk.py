@@ -15,6 +15,7 @@ from callsheet.web import bodies
 from callsheet.web.bodies import Body, BrowserResult, Decision, Items, LastMessage, Submission
 from callsheet.web.conversation import FAILED, Conversation, ShownCall, Step, UserMessage
 from callsheet.web.cursor import (
+    ArgumentsAdded,
     CallChanged,
     Change,
     Cursor,
@@ -22,8 +23,7 @@ from callsheet.web.cursor import (
     StepBegan,
     StepDiscarded,
     StepEnded,
-    Wrote,
-    WroteArguments,
+    TextAdded,
 )
 
 _ANSWER = ":answer"  # an assistant message has the id of the user's before it, and then this
@@ -170,13 +170,13 @@ class MessageStream:
 
     def _chunks(self, change: Change) -> Iterator[JsonObject]:
         match change:
-            case Wrote(kind, text):
+            case TextAdded(kind, text):
                 if self._open != kind:
                     yield from self._close_part()
                     yield {"type": f"{kind}-start", "id": kind}
                     self._open = kind
                 yield {"type": f"{kind}-delta", "id": kind, "delta": text}
-            case WroteArguments(call_id, name, text, is_first):
+            case ArgumentsAdded(call_id, name, text, is_first):
                 if is_first:
                     yield from self._close_part()
                     start = {"toolCallId": call_id, "toolName": name, "providerExecuted": True}

@@ -109,7 +109,7 @@ class ChatApp:
             ("POST", "/{id}/stop", self._stop),
         ]
         routes = [
-            Route(path, partial(self._answer, handler), methods=[method])
+            Route(path, partial(self._handle, handler), methods=[method])
             for method, path, handler in handlers
         ]
         self._router = Router(routes, lifespan=self.lifespan)
@@ -131,10 +131,10 @@ class ChatApp:
         finally:
             await self._host.aclose()
 
-    async def _answer(self, handler: _Handler, request: Request) -> Response:
+    async def _handle(self, handler: _Handler, request: Request) -> Response:
         """Every route is reached through here."""
         try:
-            response = await handler(await self._admit(request))
+            response = await handler(await self._authenticate(request))
         except NotFound:
             response = _json({"error": "There is no such conversation."}, 404)
         except HTTPException as refusal:
@@ -149,7 +149,7 @@ class ChatApp:
         response.headers.update(_HEADERS)
         return response
 
-    async def _admit(self, request: Request) -> _Caller:
+    async def _authenticate(self, request: Request) -> _Caller:
         if await self._host.start():
             log.warning(_NO_LIFESPAN)
         # A caller with no labels would reach every conversation.
@@ -192,7 +192,7 @@ class ChatApp:
         if query.get("before") and not (before := await conversation.find_message(query["before"])):
             raise HTTPException(400, "before is the id of one of the user's messages.")
         page = await conversation.page(int(limit) if limit else None, before)
-        await conversation.ask_who_decides()
+        await conversation.load_permissions()
         messages_of = ag_ui.messages_of if wanted == "ag-ui" else ai_sdk.messages_of
         messages = messages_of(conversation, page.entries)
         return _json({"status": conversation.status, "messages": messages, "next": page.next})
@@ -225,7 +225,7 @@ class ChatApp:
         for run in runs:
             with suppress(NotFound):  # it has just been deleted
                 conversation = await self._load(caller, run.id)
-                await conversation.ask_who_decides()
+                await conversation.load_permissions()
                 approvals += [
                     {
                         "id": call.approval_id,

@@ -114,7 +114,7 @@ class Conversation:
         self.follower = follower
         self._catalog = catalog
         self._browser_tools = browser_tools
-        self._reviewer_of = reviewer_of
+        self.reviewer_of = reviewer_of
         self._reviewers: dict[str, str | None] = {}  # by approval id
         self._url = url
 
@@ -131,14 +131,11 @@ class Conversation:
             return "failed"
         return _shown_status(ended.status, ended.reason)
 
-    async def ask_who_decides(self) -> None:
+    async def load_permissions(self) -> None:
         """Find out which of the calls that now wait the caller may decide on."""
         while unasked := [c for c in self._held() if approval_id(c) not in self._reviewers]:
             asked = approval_id(unasked[0])
-            self._reviewers[asked] = await self._reviewer_of(self.state, unasked[0])
-
-    async def reviewer_of(self, call: CallState) -> str | None:
-        return await self._reviewer_of(self.state, call)
+            self._reviewers[asked] = await self.reviewer_of(self.state, unasked[0])
 
     def entry_at(self, position: int) -> UserMessage | Step | None:
         """What the transcript has at a position, unless that is only for the model."""

@@ -31,7 +31,7 @@ class StepDiscarded:
 
 
 @dataclass(frozen=True, slots=True)
-class Wrote:
+class TextAdded:
     """More of the reply's text or reasoning."""
 
     kind: Kind
@@ -39,7 +39,7 @@ class Wrote:
 
 
 @dataclass(frozen=True, slots=True)
-class WroteArguments:
+class ArgumentsAdded:
     """More of the JSON of a call's arguments."""
 
     call_id: str
@@ -57,7 +57,7 @@ class CallChanged:
 
 
 Change: TypeAlias = (
-    StepBegan | StepEnded | StepDiscarded | Wrote | WroteArguments | CallChanged | UserMessage
+    StepBegan | StepEnded | StepDiscarded | TextAdded | ArgumentsAdded | CallChanged | UserMessage
 )
 
 
@@ -128,14 +128,14 @@ class Cursor:
             yield from self._discard()
         sent = self._sent or Draft()
         if more := draft.reasoning[len(sent.reasoning) :]:
-            yield Wrote("reasoning", more)
+            yield TextAdded("reasoning", more)
         if more := draft.text[len(sent.text) :]:
-            yield Wrote("text", more)
+            yield TextAdded("text", more)
         for call_id, (name, text) in draft.calls.items():
             before = sent.calls.get(call_id)
             if before != (name, text):
                 more = text[len(before[1]) :] if before else text
-                yield WroteArguments(call_id, name, more, is_first=before is None)
+                yield ArgumentsAdded(call_id, name, more, is_first=before is None)
         self._sent = Draft(draft.reasoning, draft.text, dict(draft.calls))
 
     def _discard(self) -> Iterator[Change]:

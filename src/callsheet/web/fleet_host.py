@@ -31,7 +31,7 @@ class OnFleet(Host):
     def is_due(self, state: RunState) -> bool:
         return not is_at_rest(Journal((), is_running=False), state)
 
-    def attend_to(self, run_id: str, state: RunState) -> None:
+    def wake_idle(self, run_id: str, state: RunState) -> None:
         # A run stays due for as long as no worker is free, and once is enough to tell Temporal.
         if not self.is_due(state):
             self._skip(run_id)

@@ -48,7 +48,7 @@ class Follower:
             self.is_stuck = live.failures > self._failures
             self.is_active = not self.is_stuck
             if self.is_active:
-                self._host.attend_to(self.run_id, self.state)
+                self._host.wake_idle(self.run_id, self.state)
 
     async def refresh(self) -> None:
         """As `load`, but with no query while this process has the run."""

@@ -20,7 +20,7 @@ from callsheet.journal.records import Resumed
 from callsheet.journal.state import RunState
 from callsheet.journal.summary import RunFilter
 from callsheet.policy.scrub.scrubber import ScrubberChain
-from callsheet.runtime.loop import STOPPED
+from callsheet.runtime.runner import calls_for_more
 from callsheet.runtime.session import Session
 from callsheet.text import printable
 from callsheet.web.live import LiveRun
@@ -68,7 +68,7 @@ class Host(ABC):
         """Whether a run that no process holds has work to do."""
 
     @abstractmethod
-    def attend_to(self, run_id: str, state: RunState) -> None:
+    def wake_idle(self, run_id: str, state: RunState) -> None:
         """Wake a run that may have work to do, and that nobody was found to be advancing."""
 
     @abstractmethod
@@ -104,10 +104,10 @@ class Host(ABC):
     def wake(self, run_id: str, labels: Labels) -> None:
         """Have a run act on what is new in its journal. This does not wait for that."""
         live = self.live(run_id)
-        live.is_wanted = True
+        live.has_news = True
         if not (live.is_advancing or self._is_closing):
             live.is_advancing = True
-            self._tasks.add(task := _spawn(self._advance_while_wanted(run_id, labels, live)))
+            self._tasks.add(task := _spawn(self._advance_until_idle(run_id, labels, live)))
             task.add_done_callback(self._tasks.discard)
 
     def log_failure(self, what: str, error: BaseException) -> None:
@@ -125,10 +125,10 @@ class Host(ABC):
     async def _deps_for(self, labels: Labels) -> Any:
         return await call_slow(self._deps, dict(labels)) if self._deps else None
 
-    async def _advance_while_wanted(self, run_id: str, labels: Labels, live: LiveRun) -> None:
+    async def _advance_until_idle(self, run_id: str, labels: Labels, live: LiveRun) -> None:
         try:
-            while live.is_wanted and not self._is_closing:
-                live.is_wanted = False
+            while live.has_news and not self._is_closing:
+                live.has_news = False
                 try:
                     await self._advance(run_id, labels, live)
                 except RunBusy:
@@ -157,7 +157,7 @@ class Host(ABC):
         """Wake the runs whose process ended, and those with news that came by another way."""
         # Skipped runs stay listed. Asking for that many more sees past them.
         limit = len(self._skipped) + _SWEEP_BATCH
-        listed = dict.fromkeys(await self._unattended(limit))
+        listed = dict.fromkeys(await self._idle_runs(limit))
         now = time.monotonic()
         self._skipped = {run: t for run, t in self._skipped.items() if run in listed and t > now}
         # The server that stored some news is about to take its run, and only there can the reply
@@ -170,11 +170,11 @@ class Host(ABC):
             journal = await self.store.load(run_id)
             if journal and not journal.is_running:
                 if self.labels.items() <= journal.state.labels.items():
-                    self.attend_to(run_id, journal.state)
+                    self.wake_idle(run_id, journal.state)
                 else:
                     self._skip(run_id, math.inf)  # it belongs to another agent
 
-    async def _unattended(self, limit: int) -> list[str]:
+    async def _idle_runs(self, limit: int) -> list[str]:
         return await self.store.decided(limit, any_status=True)
 
 
@@ -194,15 +194,13 @@ class InProcess(Host):
     def is_due(self, state: RunState) -> bool:
         if state.ended is None or state.has_new_input:
             return True
-        if state.ended.status == "stopped":
-            # After a failure or a limit, only something that came later is a reason to go on.
-            return state.ended.reason == STOPPED and state.spoke_since_stop and bool(state.inbox)
-        if state.ended.status == "waiting" and not state.pending:
-            return True  # what it waited for came just before its end was recorded
+        if calls_for_more(state, has_late_news=False):
+            return True
         now = time.time()
-        return bool(state.inbox) or any((call.deadline or now) < now for call in state.pending)
+        has_expired = any((call.deadline or now) < now for call in state.pending)
+        return state.ended.status == "waiting" and (has_expired or not state.pending)
 
-    def attend_to(self, run_id: str, state: RunState) -> None:
+    def wake_idle(self, run_id: str, state: RunState) -> None:
         self.wake(run_id, state.labels)
 
     async def _advance(self, run_id: str, labels: Labels, live: LiveRun) -> None:
@@ -218,7 +216,7 @@ class InProcess(Host):
             live.release()
         # Whoever sent news as the run was ending found it busy.
         await session.lease.poll()
-        live.is_wanted |= bool(session.lease.take_news())
+        live.has_news |= bool(session.lease.take_news())
 
     async def _advance_held(self, session: Session) -> None:
         # Asked under the lease, or a wake that came late could undo a stop.
@@ -234,9 +232,9 @@ class InProcess(Host):
         if session.state.ended and session.state.ended.reason == _SHUTTING_DOWN:
             _reopen(session)
 
-    async def _unattended(self, limit: int) -> list[str]:
+    async def _idle_runs(self, limit: int) -> list[str]:
         crashed = await self.store.runs(RunFilter(labels=self.labels, crashed=True), limit)
-        return [*(run.id for run in crashed), *await super()._unattended(limit)]
+        return [*(run.id for run in crashed), *await super()._idle_runs(limit)]
 
 
 def _reopen(session: Session) -> None:

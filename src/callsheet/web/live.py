@@ -28,7 +28,7 @@ class LiveRun:
         drafts: The replies that have streamed, by their position in the transcript.
         changed: Set at the next change, and then replaced.
         is_advancing: A task of this process has the run, or is about to take it.
-        is_wanted: That task is to look at the run once more.
+        has_news: That task is to look at the run once more.
         failures: How many times such a task has failed.
     """
 
@@ -37,7 +37,7 @@ class LiveRun:
         self.drafts: dict[int, Draft] = {}
         self.changed = asyncio.Event()
         self.is_advancing = False
-        self.is_wanted = False
+        self.has_news = False
         self.failures = 0
 
     def on_event(self, event: Event) -> None:

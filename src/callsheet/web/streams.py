@@ -61,7 +61,7 @@ async def _frames(host: Host, conversation: Conversation, encoder: Encoder) -> A
         while True:
             await follower.refresh()
             await encoder.prepare()
-            await conversation.ask_who_decides()
+            await conversation.load_permissions()
             frames = _framed(encoder.update())
             if encoder.is_complete or not follower.is_active:
                 break
