@@ -9,7 +9,7 @@ from callsheet.errors import RunBusy, UsageError
 from callsheet.journal import records as r
 from callsheet.journal.memory import MemoryStorage
 from callsheet.journal.opening import open_storage
-from callsheet.journal.sql import tables
+from callsheet.journal.sql import listing
 from callsheet.journal.storage import Claim
 from callsheet.journal.summary import RunFilter
 from callsheet.messages import Prompt, Reply, ToolCall, Usage
@@ -276,7 +276,7 @@ async def test_a_journal_is_not_read_again_unless_someone_else_has_changed_it(st
 
 @pytest.mark.parametrize("probed", [1, 2_000])
 async def test_runs_are_found_by_what_they_need_and_by_what_failed(storage, probed, monkeypatch):
-    monkeypatch.setattr(tables, "_PROBED", probed)
+    monkeypatch.setattr(listing, "_PROBED", probed)
     held, started = r.Held("a", BINDING, "it must"), r.Started("a", BINDING, "write")
     paid = r.Finished("a", "pay", "ok", "Paid.")
     journals = {

@@ -4,7 +4,7 @@ from itertools import chain
 
 from callsheet.errors import UsageError
 from callsheet.journal.postgres.connections import BEGIN_SYNCED, Connection, Server
-from callsheet.journal.sql.tables import (
+from callsheet.journal.sql.migrations import (
     DECIDED_INDEX,
     FORMAT_2,
     INDEXES,

@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 from callsheet.concurrency.cancellation import uninterrupted
 from callsheet.journal.leases import BufferedLease, Entry
 from callsheet.journal.records import News, Record
-from callsheet.journal.sql import tables
+from callsheet.journal.sql import listing, tables
 from callsheet.journal.sql.engine import Db, Engine, Hold
 from callsheet.journal.sql.reading import Reader, Stored, is_checkpoint_due
 from callsheet.journal.sql.watcher import Watcher
@@ -175,7 +175,7 @@ class SQLStorage:
             # Only its hold tells whether an open run is running, or was cut off midway. So some of
             # a page may turn out not to match, and more are then needed.
             while len(found) < limit:
-                page = tables.tallies(db, wanted, size)
+                page = listing.tallies(db, wanted, size)
                 found += self._matching(db, page, wanted)
                 if len(page) < size:
                     break
@@ -186,7 +186,7 @@ class SQLStorage:
         open_runs = [run for run, tally in page.items() if not tally.ended]
         held = self.engine.held(db, open_runs)
         if free := [run for run in open_runs if run not in held]:
-            # These are read again, between two tests of the hold, as in `_read`.
+            # These are read again, between two tests of the hold, in case one has just ended.
             page = page | tables.tallies_of(db, free)
             held |= self.engine.held(db, free)
         return [

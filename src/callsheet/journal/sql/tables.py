@@ -10,59 +10,20 @@ messages added from outside the run. `seen` is how many of them the last owner t
 `tags` indexes the runs by what their tallies say, for filters, and `texts` has what a search reads.
 """
 
-import re
-from collections.abc import Callable, Iterable, Sequence, Set
-from contextlib import suppress
-from typing import Any, NamedTuple, TypeAlias, get_args
+from collections.abc import Iterable, Sequence, Set
+from typing import Any, NamedTuple, get_args
 
-from callsheet.errors import StoreError
 from callsheet.journal.encoding import Files, decode, encode, files_named_in
 from callsheet.journal.leases import Entry
 from callsheet.journal.records import News, Record
 from callsheet.journal.sql.engine import Db
 from callsheet.journal.storage import Claim
-from callsheet.journal.summary import RunFilter, Tally, folded, searched_texts, status_of
+from callsheet.journal.summary import Tally, searched_texts, status_of
 
 IS_DECIDED = "status = 'waiting' AND decisions > seen"
-INDEXES = (
-    "CREATE INDEX runs_by_age ON runs (created)",
-    "CREATE INDEX runs_by_status ON runs (status, created)",
-    "CREATE INDEX open_runs ON runs (created) WHERE is_open",
-    "CREATE INDEX claims_by_run ON claims (run_id)",
-)
-DECIDED_INDEX = f"CREATE INDEX decided_runs ON runs (status, created) WHERE {IS_DECIDED}"
-FORMAT_2 = (
-    # This makes each commit of 0.1.0 fail, which checks the version only as it connects.
-    "ALTER TABLE runs RENAME commits TO writes",
-    "ALTER TABLE runs ADD length INTEGER NOT NULL DEFAULT 0",
-    "UPDATE runs SET length = (SELECT count(*) FROM records WHERE run_id = runs.id)",
-    """CREATE TABLE files (
-        run_id TEXT NOT NULL, digest TEXT NOT NULL, data BYTEA NOT NULL,
-        PRIMARY KEY (run_id, digest)
-    )""",
-    """CREATE TABLE checkpoints (
-        run_id TEXT PRIMARY KEY, layout TEXT NOT NULL, length INTEGER NOT NULL, body TEXT NOT NULL
-    )""",
-    "CREATE TABLE tags (tag TEXT NOT NULL, run_id TEXT NOT NULL, PRIMARY KEY (tag, run_id))",
-    "CREATE INDEX tags_by_run ON tags (run_id)",
-    "CREATE TABLE texts (run_id TEXT NOT NULL, text TEXT NOT NULL)",
-    "CREATE INDEX texts_by_run ON texts (run_id)",
-    "CREATE INDEX runs_with_news ON runs (is_open, created) WHERE decisions > seen",
-    "ALTER TABLE runs ADD flagged DOUBLE PRECISION NOT NULL DEFAULT 0",
-    "CREATE INDEX runs_by_flagged ON runs (flagged)",
-    "CREATE INDEX open_runs_by_flagged ON runs (flagged) WHERE is_open",
-)
-
-# A statement, or a function for what SQL alone cannot do.
-MigrationStep: TypeAlias = str | Callable[[Db], None]
-
-_IDS_PER_QUERY = 500
 _ROWS_PER_QUERY = 400
 _NEWS_PATTERNS = [f'{{"$kind":"{kind.__name__}"%' for kind in get_args(News)]
 _IS_NEWS = " OR ".join(["body LIKE ?"] * len(_NEWS_PATTERNS))
-_NO_LIMIT = 2**63 - 1
-_PROBED = 2_000  # runs that a search tests one by one
-_TEXT_COST = 10_000  # text has no index, and reading all of it is like looking up this many runs
 
 
 class RunRow(NamedTuple):
@@ -151,10 +112,19 @@ def run(db: Db, run_id: str) -> RunRow | None:
 
 def lengths(db: Db, run_ids: Sequence[str]) -> dict[str, int]:
     """How many records each of the runs has, for those that exist."""
-    found: dict[str, int] = {}
-    for start in range(0, len(run_ids), _IDS_PER_QUERY):
-        batch = run_ids[start : start + _IDS_PER_QUERY]
-        query = f"SELECT id, length FROM runs WHERE id IN ({', '.join('?' * len(batch))})"
+    return _column(db, "length", run_ids)
+
+
+def tallies_of(db: Db, run_ids: Sequence[str]) -> dict[str, Tally]:
+    """The tallies of those of the runs that exist."""
+    return {run_id: decode(text, Tally) for run_id, text in _column(db, "tally", run_ids).items()}
+
+
+def _column(db: Db, name: str, run_ids: Sequence[str]) -> dict[str, Any]:
+    found: dict[str, Any] = {}
+    for start in range(0, len(run_ids), _ROWS_PER_QUERY):
+        batch = run_ids[start : start + _ROWS_PER_QUERY]
+        query = f"SELECT id, {name} FROM runs WHERE id IN ({', '.join('?' * len(batch))})"
         found.update(db.execute(query, batch).fetchall())
     return found
 
@@ -233,26 +203,15 @@ def _unindex(db: Db, run_id: str) -> None:
     db.execute("DELETE FROM texts WHERE run_id = ?", (run_id,))
 
 
-def migrate(db: Db, steps: Iterable[MigrationStep]) -> None:
-    """Carry out the steps of some migrations."""
-    for step in steps:
-        if isinstance(step, str):
-            db.execute(step)
-        else:
-            step(db)
-
-
-def retally(db: Db) -> None:
-    """Work out each run's tally, tags and texts anew, for a version whose tally holds more."""
-    for run_id, created in db.execute("SELECT id, created FROM runs").fetchall():
-        with suppress(StoreError):  # one damaged run must not lock its owner out of the others
-            tally, journal = Tally(created), records(db, run_id).decoded()
-            tally.add(journal)
-            update = "UPDATE runs SET tally = ?, flagged = ? WHERE id = ?"
-            db.execute(update, (encode(tally), tally.flagged, run_id))
-            _unindex(db, run_id)
-            _retag(db, run_id, set(), tally.tags)
-            _insert(db, "texts (run_id, text)", run_id, list(searched_texts(journal)))
+def reindex(db: Db, run_id: str, created: float) -> None:
+    """Work out a run's tally, tags and texts again from its records."""
+    tally, journal = Tally(created), records(db, run_id).decoded()
+    tally.add(journal)
+    update = "UPDATE runs SET tally = ?, flagged = ? WHERE id = ?"
+    db.execute(update, (encode(tally), tally.flagged, run_id))
+    _unindex(db, run_id)
+    _retag(db, run_id, set(), tally.tags)
+    _insert(db, "texts (run_id, text)", run_id, list(searched_texts(journal)))
 
 
 def all_runs(db: Db) -> list[str]:
@@ -270,98 +229,6 @@ def open_runs_with_news(db: Db) -> list[str]:
 
 def _ids(db: Db, clauses: str, *values: Any) -> list[str]:
     return [run_id for (run_id,) in db.execute(f"SELECT id FROM runs {clauses}", values).fetchall()]
-
-
-class _Search(NamedTuple):
-    """A test of a run's rows in `tags` or in `texts`, with one `?` for `value`."""
-
-    table: str
-    test: str
-    value: str
-
-    @property
-    def for_each_run(self) -> str:
-        return f"EXISTS (SELECT 1 FROM {self.table} WHERE run_id = id AND {self.test})"
-
-    @property
-    def all_at_once(self) -> str:
-        return f"id IN (SELECT run_id FROM {self.table} WHERE {self.test})"
-
-    def cost(self, db: Db) -> int:
-        """About how many runs would have to be looked up, if this search led."""
-        if self.table == "texts":
-            return _TEXT_COST
-        return _count(db, f"tags WHERE {self.test}", [self.value], 5 * _TEXT_COST)
-
-
-def tallies(db: Db, wanted: RunFilter, limit: int) -> dict[str, Tally]:
-    """The runs that may match, newest first.
-
-    What is common is found soonest by testing runs from the newest back, and what is rare by
-    starting from its own rows. SQLite cannot tell which is which. So the newest runs are tested
-    first, and if they do not fill the page, the rarest tag or the text leads.
-    """
-    where, values = _on_columns(wanted)
-    newest_first = f"ORDER BY {wanted.order} DESC, rowid DESC"
-    searches = [_Search("tags", "tag = ?", tag) for tag in wanted.tags]
-    if wanted.text:
-        pattern = "%" + re.sub("[%_!]", r"!\g<0>", folded(wanted.text)) + "%"
-        searches.append(_Search("texts", "text LIKE ? ESCAPE '!'", pattern))
-
-    def select(runs: str, tests: Iterable[str]) -> dict[str, Tally]:
-        rows = db.execute(
-            f"SELECT id, tally FROM {runs} AND {' AND '.join(tests) or 'TRUE'}"
-            f" {newest_first} LIMIT ?",
-            (*values, *(search.value for search in searches), min(limit, _NO_LIMIT)),
-        )
-        return {run_id: decode(text, Tally) for run_id, text in rows.fetchall()}
-
-    matching = f"runs WHERE {where}"
-    if not searches:
-        return select(matching, [])
-    columns = f"id, tally, {wanted.order}, rowid"
-    newest = f"SELECT {columns} FROM {matching} {newest_first} LIMIT {_PROBED}"
-    found = select(f"({newest}) AS newest WHERE TRUE", [each.for_each_run for each in searches])
-    if len(found) == limit or _count(db, matching, values, _PROBED) < _PROBED:
-        return found
-    searches.sort(key=lambda search: search.cost(db))
-    lead, *rest = searches
-    return select(matching, [lead.all_at_once, *(each.for_each_run for each in rest)])
-
-
-def tallies_of(db: Db, run_ids: Sequence[str]) -> dict[str, Tally]:
-    """The tallies of those of the runs that exist."""
-    found: dict[str, Tally] = {}
-    for start in range(0, len(run_ids), _ROWS_PER_QUERY):
-        batch = run_ids[start : start + _ROWS_PER_QUERY]
-        query = f"SELECT id, tally FROM runs WHERE id IN ({', '.join('?' * len(batch))})"
-        found |= {name: decode(text, Tally) for name, text in db.execute(query, batch).fetchall()}
-    return found
-
-
-def _on_columns(wanted: RunFilter) -> tuple[str, list[object]]:
-    """The part of a filter that `runs` itself can answer, and its values."""
-    where = "TRUE"
-    values: list[object] = []
-    if wanted.status == "running" or wanted.crashed:
-        where = "is_open"
-    elif wanted.status:
-        where, values = "status = ?", [str(wanted.status)]
-    for comparison, time in ((">=", wanted.since), ("<", wanted.until)):
-        if time is not None:
-            where += f" AND {wanted.order} {comparison} ?"
-            values.append(time)
-    if wanted.before is not None:
-        where += (
-            f" AND ({wanted.order}, rowid) < (SELECT {wanted.order}, rowid FROM runs WHERE id = ?)"
-        )
-        values.append(wanted.before)
-    return where, values
-
-
-def _count(db: Db, rows: str, values: Sequence[object], most: int) -> int:
-    query = f"SELECT count(*) FROM (SELECT 1 FROM {rows} LIMIT {most}) AS counted"
-    return int(db.execute(query, values).fetchone()[0])
 
 
 def delete_run(db: Db, run_id: str, spent_calls: Set[str]) -> None:

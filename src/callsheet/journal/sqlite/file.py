@@ -9,7 +9,7 @@ from itertools import chain
 from pathlib import Path
 
 from callsheet.errors import UsageError
-from callsheet.journal.sql.tables import (
+from callsheet.journal.sql.migrations import (
     DECIDED_INDEX,
     FORMAT_2,
     INDEXES,
