@@ -41,15 +41,15 @@ def pack(state: RunState, files: Files) -> str:
     scopes = {call_id: state.scopes[call_id] for call_id in calls if call_id in state.scopes}
     root = vars(state) | {
         "calls": calls,
-        "scopes": {call_id: _own(scope) for call_id, scope in scopes.items()},
-        "transcript": _from(state.transcript, cut),
+        "scopes": {call_id: _unshared(scope) for call_id, scope in scopes.items()},
+        "transcript": _tail(state.transcript, cut),
         "prompt_ids": {at: name for at, name in state.prompt_ids.items() if at >= cut},
-        "replies": _from(state.replies, len(state.replies) - 1),
+        "replies": _tail(state.replies, len(state.replies) - 1),
         "archived_usage": state.usage,
     }
     for name in ("started", "billed", "expenses"):
         items = getattr(state, name)
-        root[name] = _from(items, len(items))
+        root[name] = _tail(items, len(items))
     return json.dumps(_Packer(files).pack(root), separators=(",", ":"))
 
 
@@ -77,14 +77,16 @@ def unpack(text: str, files: Files | None, read_archive: Callable[[], RunState])
     state.prompt_ids.older_keys = range(state.transcript.offset)
     state.calls.update(calls)
     state.calls.older, state.scopes.older = older("calls"), older("scopes")
-    state.calls.older_keys = state.scopes.older_keys = _Except(Ids(state.call_ids.text()), calls)
+    state.calls.older_keys = state.scopes.older_keys = _ArchivedIds(
+        Ids(state.call_ids.text()), calls
+    )
     for call_id, own in scopes.items():
         vars(state.scope(call_id)).update(own)
     return state
 
 
 def _live_calls(state: RunState, cut: int) -> Iterator[CallState]:
-    """Those that the model may still speak of, or that a record may still be about."""
+    """The calls that the model can still see, or that a later record may be about."""
     recent = [call for call in state.calls.values() if call.parent is None and call.turn >= cut]
     open_calls = (*state.batch, *state.detached, *state.direct.values())
     noted = (*state.doubted.values(), *state.unreported.values(), *state.last_writes)
@@ -93,15 +95,17 @@ def _live_calls(state: RunState, cut: int) -> Iterator[CallState]:
         yield from state.inside(call.id)
 
 
-def _own(scope: RunState) -> dict[str, Any]:
+def _unshared(scope: RunState) -> dict[str, Any]:
     return {name: value for name, value in vars(scope).items() if name not in SHARED}
 
 
-def _from(items: LazyList[Any], start: int) -> LazyList[Any]:
+def _tail(items: LazyList[Any], start: int) -> LazyList[Any]:
     return LazyList(items[max(start, 0) :], max(start, 0))
 
 
-class _Except:
+class _ArchivedIds:
+    """The ids of a run's calls, except those that are live."""
+
     def __init__(self, ids: Ids, live: dict[str, CallState]) -> None:
         self._ids, self._live = ids, live
 

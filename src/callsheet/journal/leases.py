@@ -69,7 +69,7 @@ class BufferedLease:
         # Encoded now, before a tool or a hook can change the arguments in it.
         self._buffer.append(Entry.of(record))
         self._appended += 1
-        # An answer can be made again from its calls' ends, so it is not worth a commit of its own.
+        # `Answered` can be rebuilt from its calls' results, so it needs no commit of its own.
         if not isinstance(record, Answered):
             self._due = self._appended
 

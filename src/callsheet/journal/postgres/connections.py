@@ -97,7 +97,7 @@ class Connection:
         self._driver.close()
 
     def disown(self) -> None:
-        """Close a forked child's copy without a word to the server, which would end the session."""
+        """Close a forked child's copy without telling the server, which would end the session."""
         if not self.is_closed:
             with open(os.devnull, "wb") as nowhere:  # noqa: PTH123
                 os.dup2(nowhere.fileno(), self._driver.fileno())

@@ -14,7 +14,7 @@ import psycopg
 from callsheet.journal.postgres import presence, schema
 from callsheet.journal.postgres.connections import BEGIN_SYNCED, BEGIN_UNSYNCED, Connection, Server
 from callsheet.journal.sql.engine import Db, Hold
-from callsheet.journal.sql.lanes import Lanes
+from callsheet.journal.sql.work_queue import WorkQueue
 from callsheet.journal.storage import StoreDown
 
 T = TypeVar("T")
@@ -24,7 +24,7 @@ _LOCK_CLASS = int.from_bytes(b"CLSH")
 
 
 class Database:
-    """Each lane borrows one connection at a time, so the lanes are what bounds the pool."""
+    """Each thread uses one connection at a time, so the number of threads bounds the pool."""
 
     def __init__(self, url: str) -> None:
         self._server = Server(url)
@@ -32,13 +32,13 @@ class Database:
         _databases.add(self)
 
     def reset(self) -> None:
-        self._lanes = Lanes(_POOL_SIZE)
+        self._queue = WorkQueue(_POOL_SIZE)
         self._idle: list[Connection] = []
         self._presence: presence.Presence | None = None
-        self._arriving = threading.Lock()
+        self._presence_lock = threading.Lock()
 
     def start(self, work: Callable[[], T]) -> Future[T]:
-        return self._lanes.start(work)
+        return self._queue.start(work)
 
     @contextmanager
     def connected(self, *, create: bool = False) -> Iterator[Db]:
@@ -54,7 +54,7 @@ class Database:
             db.execute("COMMIT")
 
     def take(self, run_id: str, *, create: bool) -> Hold | None:
-        with self._server.explained(), self._arriving:
+        with self._server.explained(), self._presence_lock:
             if (owner := self._presence) and owner.is_recent:
                 try:
                     return self._take(owner, run_id)

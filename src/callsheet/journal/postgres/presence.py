@@ -3,7 +3,7 @@
 An owner is a row in `owners`, which its process renews. It lapses `LAPSE_SECONDS` after the last
 renewal, by the server's clock. That needs no session, so it works through any pooler. An owner that
 is connected directly also holds an advisory lock on its id, which the server frees when the process
-dies, and so is missed at once.
+dies, so its runs can be taken over at once.
 
 No id is used again and none that has lapsed is renewed, so an owner is absent for good. Both tables
 are unlogged: a crash of the server may lose a run's last records, and it loses their owner too.
@@ -23,17 +23,17 @@ from callsheet.journal.sql.engine import Db
 
 LAPSE_SECONDS = 15.0
 
-_BEATS_PER_LAPSE = 5
+_RENEWALS_PER_LAPSE = 5
 
-# This time is from before the statement's snapshot, which thus has any renewal that came in time.
+# This time is from before the statement's snapshot, so the snapshot has any renewal made in time.
 _IS_CURRENT = "expires > statement_timestamp()"
 _EXPIRY = "statement_timestamp() + make_interval(secs => ?)"
-# The lock is tried as shared, so that those who ask do not take each other for the owner.
+# The lock is tried as shared, so that two processes that test it do not block each other.
 _IS_PRESENT = f"{_IS_CURRENT} AND NOT (is_direct AND pg_try_advisory_xact_lock_shared(id))"
 _IS_HELD = f"EXISTS (SELECT FROM owners WHERE id = owner_id AND {_IS_PRESENT})"
 
 # A pooler makes up the process id that it gives its client, so the server's own differs from it.
-_ARRIVE = f"""
+_REGISTER = f"""
     DELETE FROM owners WHERE id IN (
         SELECT id FROM owners WHERE id = ? OR NOT ({_IS_PRESENT}) FOR UPDATE SKIP LOCKED
     );
@@ -69,8 +69,8 @@ class Presence:
         self._lapse = LAPSE_SECONDS
         self._mutex = threading.Lock()
         self._renewed = time.monotonic()
-        self._send(_ARRIVE, ended and ended.id, self.id, self._lapse, connection.pid, self.id)
-        threading.Thread(target=self._beat, name="callsheet-presence", daemon=True).start()
+        self._send(_REGISTER, ended and ended.id, self.id, self._lapse, connection.pid, self.id)
+        threading.Thread(target=self._keep_renewing, name="callsheet-presence", daemon=True).start()
 
     @property
     def is_recent(self) -> bool:
@@ -78,7 +78,7 @@ class Presence:
         return not self._connection.is_closed and time.monotonic() - self._renewed < self._lapse
 
     def holds(self, db: Db, run_id: str) -> bool:
-        """Ask on another connection than its own, where its own lock would not show."""
+        """`db` must not be this owner's connection, to which its own advisory lock looks free."""
         query = f"SELECT FROM holds WHERE run_id = ? AND owner_id = ? AND {_IS_HELD}"
         return self.is_recent and db.execute(query, (run_id, self.id)).rowcount == 1
 
@@ -105,7 +105,7 @@ class Presence:
     def _send(self, statement: str, *values: Any) -> int:
         try:
             return self._connection.execute(statement, values).rowcount
-        except psycopg.errors.ProgramLimitExceeded:  # one run's id is no reason to lose the rest
+        except psycopg.errors.ProgramLimitExceeded:  # too long an id; keep the other holds
             raise
         except psycopg.Error:
             self._connection.close()
@@ -113,16 +113,16 @@ class Presence:
 
     def _renew(self) -> None:
         sent = time.monotonic()
-        # One that is answered late may have committed late, when others had seen the owner lapse.
+        # A renewal that is answered late may have committed after others saw the owner lapse.
         if not (self._send(_RENEW, self._lapse, self.id) and self.is_recent):
             self._connection.close()
             raise psycopg.OperationalError("this process was out of touch for too long")
         self._renewed = sent
 
-    def _beat(self) -> None:
+    def _keep_renewing(self) -> None:
         with suppress(psycopg.Error):
             while True:
-                time.sleep(self._lapse / _BEATS_PER_LAPSE)
+                time.sleep(self._lapse / _RENEWALS_PER_LAPSE)
                 self.end_if_idle()
                 with self._mutex:
                     self._renew()

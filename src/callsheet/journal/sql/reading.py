@@ -61,7 +61,7 @@ def is_checkpoint_due(records: Iterable[Record], start: int) -> bool:
 
 
 class Reader:
-    """Reads one store's journals, and keeps the states that judges have used last."""
+    """Reads one store's journals, and caches the states that `Storage.decide` used last."""
 
     def __init__(self, engine: Engine) -> None:
         self._engine = engine

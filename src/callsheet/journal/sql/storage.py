@@ -1,4 +1,4 @@
-"""The `Storage` itself: who may write what, and when."""
+"""A `Storage` over SQL tables: leases, fencing by epoch, and news from outside a run."""
 
 import asyncio
 import json
@@ -123,7 +123,7 @@ class SQLStorage:
             on_failure.callback(hold.let_go)
             # Not a count, which would start again if the run were deleted and its id reused.
             epoch = secrets.randbits(63)
-            # A crash that loses this also ends every hold, so it can bring no owner back.
+            # No sync is needed: a crash that restores the old epoch also ends its owner's hold.
             with hold.transaction(sync=False) as db:
                 row = tables.run(db, run_id)
                 if new == bool(row):
@@ -140,7 +140,7 @@ class SQLStorage:
         return writer, stored
 
     def _add_news(self, judged: Stored, news: News) -> bool:
-        """False means that the run has changed in a way that might change the judge's mind."""
+        """False means that the run has changed since it was judged, and must be judged again."""
         run_id, entry = judged.run_id, Entry.of(news)
         subject = getattr(news, "call_id", None) or getattr(news, "message_id", None)
         with self.engine.transaction(run_id, sync=True) as db:
@@ -219,7 +219,7 @@ class SQLStorage:
 
 
 class _Lease(BufferedLease):
-    """It leaves a new checkpoint behind, if there is something for one to leave out."""
+    """On release, it saves a new checkpoint if one is due."""
 
     def __init__(self, reader: Reader, writer: "_Writer", *, is_known: bool) -> None:
         super().__init__((), writer, is_known=is_known)

@@ -13,7 +13,7 @@ from typing import TypeVar
 from weakref import WeakSet
 
 from callsheet.journal.sql.engine import Db, Hold
-from callsheet.journal.sql.lanes import Lanes
+from callsheet.journal.sql.work_queue import WorkQueue
 from callsheet.journal.sqlite import wal
 from callsheet.journal.sqlite.failures import explained
 from callsheet.journal.sqlite.file import connect, open_file, transaction
@@ -33,10 +33,10 @@ class Database:
 
     def reset(self) -> None:
         self.in_use = threading.Lock()
-        self._lanes = Lanes(1)
+        self._queue = WorkQueue(1)
 
     def start(self, work: Callable[[], T]) -> Future[T]:
-        return self._lanes.start(partial(self._do, work))
+        return self._queue.start(partial(self._do, work))
 
     @contextmanager
     def connected(self, *, create: bool = False) -> Iterator[sqlite3.Connection]:

@@ -123,7 +123,7 @@ def _identity(status: os.stat_result) -> tuple[int, int]:
 
 
 def _offset(run_id: str) -> int:
-    """An even offset that file systems can seek to. Live runs that share one only take turns."""
+    """An even offset that file systems can seek to. Two runs that collide cannot run at once."""
     return int.from_bytes(hashlib.sha256(run_id.encode()).digest()[:5]) * 2
 
 

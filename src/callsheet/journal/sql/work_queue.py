@@ -11,7 +11,7 @@ from callsheet.concurrency import threads
 T = TypeVar("T")
 
 
-class Lanes:
+class WorkQueue:
     """Work begins in the order started, no more than `width` at a time."""
 
     def __init__(self, width: int) -> None:
