@@ -137,7 +137,7 @@ async def test_clients_and_workers_wait_out_a_restart_of_the_database(site, post
 @pytest.mark.parametrize("silence", [25, 2.5])
 async def test_heartbeats_come_only_as_often_as_their_timeout_needs(site, monkeypatch, silence):
     beats = []
-    monkeypatch.setattr(workflow, "_SILENCE", timedelta(seconds=silence))
+    monkeypatch.setattr(workflow, "_HEARTBEAT_TIMEOUT", timedelta(seconds=silence))
     monkeypatch.setattr(activity, "heartbeat", lambda: beats.append(time.monotonic()))
     s = site(call("slow"), "Done.")
     async with s.worker():

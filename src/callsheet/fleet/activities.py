@@ -30,7 +30,7 @@ DepsFactory = Callable[[Any], Any]
 
 # Temporal bills each heartbeat. At this share of the timeout, one of them can be lost.
 _HEARTBEAT_SHARE = 0.4
-_LONGEST_DEPLOY = timedelta(hours=1)  # for which a call that needs newer code is left to others
+_LONGEST_DEPLOY = timedelta(hours=1)  # how long a call may wait for a newer worker
 
 log = logging.getLogger("callsheet")
 
@@ -44,11 +44,11 @@ class Activities:
 
     @activity.defn(name=ADVANCE)
     async def advance(self, order: Order) -> Progress:
-        return await _attend(self._advance(order))
+        return await _with_heartbeat(self._advance(order))
 
     @activity.defn(name=STOP)
     async def stop(self, order: Order) -> Progress:
-        return await _attend(self._stop(order))
+        return await _with_heartbeat(self._stop(order))
 
     async def _advance(self, order: Order) -> Progress:
         async with self._session(order) as session:
@@ -68,7 +68,7 @@ class Activities:
     async def _stop(self, order: Order) -> Progress:
         async with self._session(order) as session:
             state = session.state
-            # The client also asks a live run to stop, which is quicker than Temporal's word.
+            # The client also asks a live run to stop, which is quicker than Temporal's cancellation.
             has_stopped = state.ended is not None and state.ended.reason == STOPPED
             # A run that failed as it was taken up is over, but may still have calls to run.
             if has_stopped or any(state.open_calls()) or state.batch or not is_over(state):
@@ -106,20 +106,20 @@ class Activities:
             try:
                 yield session
             finally:
-                await session.lease.commit(sync=True)  # Temporal must not know more than the disk
+                await session.lease.commit(sync=True)  # on disk before Temporal hears of it
 
 
-async def _attend(work: Coroutine[Any, Any, Progress]) -> Progress:
+async def _with_heartbeat(work: Coroutine[Any, Any, Progress]) -> Progress:
     """Do `work` with a heartbeat, and interrupt it only if a client cancelled the run.
 
     Temporal also cancels an attempt that it has given up on. That one stops between turns.
     """
     task = asyncio.create_task(work)
-    silence = activity.info().heartbeat_timeout  # shorter in workflows that 0.1.0 scheduled
-    assert silence is not None
+    timeout = activity.info().heartbeat_timeout  # shorter in workflows that 0.1.0 scheduled
+    assert timeout is not None
     while not task.done():
         try:
-            await asyncio.wait([task], timeout=silence.total_seconds() * _HEARTBEAT_SHARE)
+            await asyncio.wait([task], timeout=timeout.total_seconds() * _HEARTBEAT_SHARE)
         except asyncio.CancelledError:
             if (why := activity.cancellation_details()) and why.cancel_requested:
                 task.cancel()
@@ -134,7 +134,7 @@ def _reason_to_hand_over() -> str | None:
     return QUEUED if activity.is_worker_shutdown() or activity.is_cancelled() else None
 
 
-def _will_pass(error: BaseException) -> bool:
+def _is_retryable(error: BaseException) -> bool:
     if isinstance(error, ProviderError):
         return error.retryable
     if isinstance(error, NeedsNewerCode):
@@ -144,7 +144,7 @@ def _will_pass(error: BaseException) -> bool:
 
 def _record_failure(session: Session, error: Exception) -> None:
     reason = session.scrubber.text(reason_for(error))
-    if not _will_pass(error):
+    if not _is_retryable(error):
         log.warning("Run %s stopped: %s", session.run_id, reason)
         session.record(Ended("stopped", reason))
     elif isinstance(error, NeedsNewerCode):
@@ -162,7 +162,7 @@ def _without_text(error: BaseException) -> ApplicationError:
     return ApplicationError(
         "See the run's reason in the store, or the worker's log.",
         type=type(error).__name__,
-        non_retryable=not _will_pass(error),
+        non_retryable=not _is_retryable(error),
         next_retry_delay=timedelta(seconds=delay) if delay else None,
         category=ApplicationErrorCategory.BENIGN,  # or the SDK logs a traceback of its own
     )

@@ -14,7 +14,7 @@ from callsheet.errors import CallsheetError
 from callsheet.events import Event, TextDelta
 from callsheet.fleet import submission
 from callsheet.fleet.following import follow
-from callsheet.fleet.outages import patiently
+from callsheet.fleet.outages import retry_outages
 from callsheet.fleet.queue import Queue
 from callsheet.fleet.run_status import is_over
 from callsheet.fleet.workflow import NO_DEPS, Order
@@ -24,7 +24,7 @@ from callsheet.providers.prompts import PromptInput, as_prompt
 from callsheet.runtime import runner
 from callsheet.runtime.runner import NOT_GIVEN
 
-_NUDGE_SECONDS = 1.0
+_WAKE_SECONDS = 1.0
 
 
 class Fleet:
@@ -74,7 +74,7 @@ class Fleet:
         run_id = f"run_{secrets.token_hex(8)}" if run_id is None else check_run_id(run_id)
         order = Order(run_id, submission.encode_deps(deps))
         await self._queue.client()  # so that a wrong address leaves no run behind
-        if await patiently(
+        if await retry_outages(
             submission.begin, self._store, run_id, first, labels, is_id_new=is_id_new
         ):
             await self._queue.start(order)
@@ -91,9 +91,9 @@ class Fleet:
         order = Order(_id_of(run_id), submission.encode_deps(deps))
         await self._queue.client()
         if prompt is None:
-            await patiently(submission.requeue, self._store, order.run_id)
+            await retry_outages(submission.requeue, self._store, order.run_id)
         else:
-            await patiently(submission.follow_up, self._store, order.run_id, as_prompt(prompt))
+            await retry_outages(submission.follow_up, self._store, order.run_id, as_prompt(prompt))
         await self._hand_to_a_worker(order)
 
     def send(
@@ -116,7 +116,7 @@ class Fleet:
         order, message = Order(_id_of(run), submission.encode_deps(deps)), as_prompt(prompt)
         id = runner.new_message_id() if id is None else id  # the same on every try
         await self._queue.client()
-        await patiently(runner.send, self._store, order.run_id, message, id)
+        await retry_outages(runner.send, self._store, order.run_id, message, id)
         await self._hand_to_a_worker(order)
 
     def settle(
@@ -142,8 +142,8 @@ class Fleet:
     ) -> None:
         """The async form of `settle`."""
         run_id, config = _id_of(run), self._config
-        await patiently(runner.settle, self._store, run_id, call_id, value, error, by, config)
-        await self._nudge(run_id)
+        await retry_outages(runner.settle, self._store, run_id, call_id, value, error, by, config)
+        await self._try_to_wake(run_id)
 
     def stop(self, run: Run | str) -> None:
         """Have a run end as `"stopped"`, as `Agent.stop` does. It needs no worker, unlike `cancel`.
@@ -154,8 +154,8 @@ class Fleet:
 
     async def astop(self, run: Run | str) -> None:
         """The async form of `stop`."""
-        await patiently(runner.stop, self._store, _id_of(run), self._config)
-        await self._nudge(_id_of(run))
+        await retry_outages(runner.stop, self._store, _id_of(run), self._config)
+        await self._try_to_wake(_id_of(run))
 
     def follow(self, run: Run | str, *, after: int = 0) -> Generator[Event | Run, None, None]:
         """Yield a run's recorded events, as `Agent.follow` does, and then its `result`.
@@ -202,19 +202,19 @@ class Fleet:
         run_id = _id_of(run_id)
         await self._queue.client()
         # Temporal tells a worker only at its next heartbeat, and the store tells it at once.
-        await patiently(runner.request_stop, self._store, run_id, is_urgent=True)
+        await retry_outages(runner.request_stop, self._store, run_id, is_urgent=True)
         handle = await self._queue.start(Order(run_id), "cancel")
         try:
             with self._queue.explained():
                 await handle.result()
         except WorkflowFailureError as error:
-            journal = await patiently(self._store.load, run_id)
+            journal = await retry_outages(self._store.load, run_id)
             if journal and not is_over(journal.state):
                 raise CallsheetError(
                     f"A worker failed to cancel run {run_id!r}. See its log, check that the "
                     f"workers of queue {self._queue.name!r} have this store, then cancel again."
                 ) from error
-        return await patiently(self._agent.aload, run_id)
+        return await retry_outages(self._agent.aload, run_id)
 
     async def _hand_to_a_worker(self, order: Order) -> None:
         if order.deps == NO_DEPS:
@@ -222,10 +222,10 @@ class Fleet:
         else:
             await self._queue.start(order, "resume", order.deps)
 
-    async def _nudge(self, run_id: str) -> None:
+    async def _try_to_wake(self, run_id: str) -> None:
         """This only saves time: the store has what matters, and the workers look there."""
         with suppress(CallsheetError, TimeoutError):
-            async with asyncio.timeout(_NUDGE_SECONDS):
+            async with asyncio.timeout(_WAKE_SECONDS):
                 await self._queue.wake(run_id)
 
 

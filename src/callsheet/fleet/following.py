@@ -5,7 +5,7 @@ from collections.abc import AsyncGenerator
 
 from callsheet.errors import CallsheetError
 from callsheet.events import Event
-from callsheet.fleet.outages import patiently
+from callsheet.fleet.outages import retry_outages
 from callsheet.fleet.queue import Queue
 from callsheet.fleet.run_status import is_at_rest
 from callsheet.journal.run import OutputReader, Run
@@ -29,15 +29,15 @@ def follow(
         if journal.is_running or journal.records:
             quiet_since, is_missing = time.monotonic(), False
         elif is_missing:  # only after one more read, as a run that ends also leaves the queue
-            raise _stranded(run_id, queue)
+            raise _not_on_queue(run_id, queue)
         elif time.monotonic() - quiet_since > _QUIET_SECONDS:
             is_missing, quiet_since = await queue.lacks(run_id), time.monotonic()
         return False
 
-    return following.follow(queue.store, run_id, output, after, has_come_to_rest, patiently)
+    return following.follow(queue.store, run_id, output, after, has_come_to_rest, retry_outages)
 
 
-def _stranded(run_id: str, queue: Queue) -> CallsheetError:
+def _not_on_queue(run_id: str, queue: Queue) -> CallsheetError:
     return CallsheetError(
         f"No worker will take run {run_id!r}, as it is not on queue {queue.name!r}. It was begun "
         "elsewhere, its submission failed midway, or a worker with another store dropped it. "

@@ -14,7 +14,7 @@ _OUTAGE_SECONDS = 60.0
 _PAUSE_SECONDS = 0.5
 
 
-async def patiently(work: Callable[P, Awaitable[T]], /, *args: P.args, **kwargs: P.kwargs) -> T:
+async def retry_outages(work: Callable[P, Awaitable[T]], /, *args: P.args, **kwargs: P.kwargs) -> T:
     """Do `work`, which has to be safe to repeat, until the store is back or a minute is over."""
     deadline = time.monotonic() + _OUTAGE_SECONDS
     while True:

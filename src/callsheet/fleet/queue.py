@@ -17,7 +17,7 @@ from callsheet.errors import CallsheetError, UsageError
 from callsheet.fleet.workflow import Order, RunWorkflow
 
 _LOCAL = "127.0.0.1:7233"
-_PATIENCE_SECONDS = 5.0
+_RPC_SECONDS = 5.0
 
 
 class Queue:
@@ -75,8 +75,8 @@ class Queue:
         handle = (await self.client()).get_workflow_handle(self.workflow_id(run_id))
         with self.explained():
             try:
-                patience = timedelta(seconds=_PATIENCE_SECONDS)
-                await handle.signal(RunWorkflow.wake, rpc_timeout=patience)
+                timeout = timedelta(seconds=_RPC_SECONDS)
+                await handle.signal(RunWorkflow.wake, rpc_timeout=timeout)
             except RPCError as error:
                 if error.status == RPCStatusCode.NOT_FOUND:
                     return False
@@ -84,9 +84,9 @@ class Queue:
         return True
 
     async def lacks(self, run_id: str) -> bool:
-        """Whether Temporal says that the run has no open workflow. Silence is no such answer."""
+        """Whether Temporal says that the run has no open workflow. False if it does not answer."""
         with suppress(CallsheetError, TimeoutError):
-            async with asyncio.timeout(_PATIENCE_SECONDS):
+            async with asyncio.timeout(_RPC_SECONDS):
                 handle = (await self.client()).get_workflow_handle(self.workflow_id(run_id))
                 try:
                     return (await handle.describe()).status != WorkflowExecutionStatus.RUNNING

@@ -44,7 +44,7 @@ class Relay:
 
     async def step(self) -> bool:
         """Signal the runs that are due. True means that the store may have more."""
-        # Runs of other queues, or of none, stay listed. Asking for that many more sees past them.
+        # Runs of other queues, or of none, stay listed. The limit leaves room for them.
         limit = len(self._sent) + _BATCH
         listed = await self._queue.store.decided(limit, any_status=True)
         self._sent = {run_id: self._sent[run_id] for run_id in listed if run_id in self._sent}

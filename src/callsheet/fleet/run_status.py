@@ -1,6 +1,6 @@
 """What a journal says of whether a worker should take its run up.
 
-Temporal may deliver work twice or late, so the journal has the last word.
+Temporal may deliver work twice or late, so the journal decides.
 """
 
 import time

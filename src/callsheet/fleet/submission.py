@@ -1,4 +1,4 @@
-"""A client's half of a run: putting the prompt in the store, where a worker will find it."""
+"""Records a client's prompt in the store, where a worker will find it."""
 
 import asyncio
 import json

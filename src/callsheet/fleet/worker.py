@@ -1,4 +1,4 @@
-"""A worker's life: take runs from a queue, relay news, and drain."""
+"""A worker process: it takes runs from a queue, relays news, and drains."""
 
 import asyncio
 from collections.abc import Callable

@@ -13,7 +13,7 @@ from temporalio.common import RetryPolicy
 ADVANCE, STOP = "callsheet.advance", "callsheet.stop"
 NO_DEPS = "null"
 
-_SILENCE = timedelta(seconds=25)  # after which a worker is taken for dead
+_HEARTBEAT_TIMEOUT = timedelta(seconds=25)  # after which a worker is taken for dead
 _NO_DEADLINE = timedelta(days=365)  # Temporal demands one; a run's own is `Limits.seconds`
 _RETRIES = RetryPolicy(maximum_interval=timedelta(seconds=10))
 _FIRST_RECHECK_SECONDS = 60.0
@@ -87,7 +87,7 @@ class RunWorkflow:
             self._order,
             result_type=Progress,
             start_to_close_timeout=_NO_DEADLINE,
-            heartbeat_timeout=_SILENCE,
+            heartbeat_timeout=_HEARTBEAT_TIMEOUT,
             retry_policy=_RETRIES,
         )
 

@@ -11,22 +11,22 @@ from callsheet.journal.storage import Claim, Lease
 
 
 class CrashingStorage(MemoryStorage):
-    """Counts the steps before and after each commit, and dies at `fatal_step`, once.
+    """Counts the steps before and after each commit, and dies at `crash_step`, once.
 
     From then until `revive`, whoever would record something is cancelled instead. No tool starts
     and no hook runs without a record, so that stops them too.
 
     Attributes:
         death: Where it died, in words, once it has.
-        on_death: Stops the tasks that are not at a step.
+        on_crash: Stops the tasks that are not at a step.
     """
 
-    def __init__(self, fatal_step: int) -> None:
+    def __init__(self, crash_step: int) -> None:
         super().__init__()
         self.death: str | None = None
         self.is_dead = False
-        self.on_death: Callable[[], object] = lambda: None
-        self._steps_left = fatal_step
+        self.on_crash: Callable[[], object] = lambda: None
+        self._steps_left = crash_step
 
     async def acquire(self, run_id: str, *, new: bool | None, known: object = None) -> Lease:
         self.check_alive()
@@ -42,7 +42,7 @@ class CrashingStorage(MemoryStorage):
         self._steps_left -= 1
         if self._steps_left == 0:
             self.death, self.is_dead = where, True
-            self.on_death()
+            self.on_crash()
         self.check_alive()
 
     def check_alive(self) -> None:
@@ -50,7 +50,7 @@ class CrashingStorage(MemoryStorage):
             raise asyncio.CancelledError
 
     def revive(self) -> None:
-        """Become what the next process finds: no locks, and no run that committed nothing."""
+        """Reset to what the next process would find: no locks, and only committed runs."""
         self._leased.clear()
         self._journals = {run: records for run, records in self._journals.items() if records}
         self.is_dead = False

@@ -36,7 +36,7 @@ def crashes() -> Iterator["Crash"]:
 
 
 class Crash:
-    """One death of the process, at one step. Printed after `run`, it says where."""
+    """One crash of the process, at one step. Printed after `run`, it says where."""
 
     def __init__(self, step: int) -> None:
         self._step = step
@@ -88,23 +88,23 @@ class Crash:
             is_over = state.ended and state.ended.status != "waiting"
             return await (agent.aload(run_id) if is_over else resume())
 
-        run = await self._live(start) or await self._live(recover)
+        run = await self._try(start) or await self._try(recover)
         if await self._store.read(run_id) is None:
             raise UsageError("This agent cannot be crashed. Build it with `store=crash.store`.")
         while run and approve and (held := [c for c in run.pending if c.waits_for == "approval"]):
             for call in held:
                 await (agent.aapprove if approve(call) else agent.adeny)(run_id, call.id)
-            run = await self._live(resume) or await self._live(recover)
+            run = await self._try(resume) or await self._try(recover)
         assert run is not None  # the store dies only once
         return run
 
-    async def _live(self, attempt: _Attempt) -> Run | None:
-        """Be one process. `None` means that it died."""
+    async def _try(self, attempt: _Attempt) -> Run | None:
+        """Make an attempt as one simulated process. `None` means that it crashed."""
         context = copy_context()
         context.run(follows_conversation.set, True)
         task = asyncio.create_task(attempt(), context=context)
         # The step may be a nested run's, on another thread.
-        self._store.on_death = partial(task.get_loop().call_soon_threadsafe, task.cancel)
+        self._store.on_crash = partial(task.get_loop().call_soon_threadsafe, task.cancel)
         try:
             return await task
         except asyncio.CancelledError:
