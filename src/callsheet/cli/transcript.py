@@ -83,10 +83,7 @@ def _depth(record: Record, state: RunState) -> int:
     """Count the scripts and sub-agents that a record is nested in."""
     if not isinstance(record, CallRecord | Nested):
         return 0
-    depth, call = int(isinstance(record, Nested)), state.calls[record.call_id]
-    while call.parent:
-        depth, call = depth + 1, state.calls[call.parent]
-    return depth
+    return isinstance(record, Nested) + len(list(state.ancestors(state.calls[record.call_id])))
 
 
 def _entries(record: Record, state: RunState) -> Iterator[tuple[str, str]]:

@@ -141,13 +141,12 @@ def case(
     from callsheet.cli.output import command_output
 
     with command_output(as_json=as_json) as output:
-        from callsheet.cli.stores import locate_store
+        from callsheet.cli.stores import open_store
         from callsheet.concurrency.blocking import block
         from callsheet.journal.opening import storage_behind
-        from callsheet.store import Store
         from callsheet.workbench.evals.stored_runs import as_case
 
-        with Store(locate_store(store)) as opened:
+        with open_store(store) as opened:
             document = block(as_case(storage_behind(opened), run_id, all_calls=all_calls))
         output.write(f"{exact_json(document)}\n")
         output.write_json(document)

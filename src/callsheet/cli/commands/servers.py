@@ -209,8 +209,7 @@ def ui(
         import asyncio
 
         from callsheet.cli.approvals import user_name
-        from callsheet.cli.stores import locate_store
-        from callsheet.store import Store
+        from callsheet.cli.stores import open_store
         from callsheet.viewer import server
 
         def announce(url: str) -> None:
@@ -218,5 +217,5 @@ def ui(
             output.write_json({"url": url})
             output.note(("Whoever has this address can approve calls. Ctrl-C stops.", "dim"))
 
-        with Store(locate_store(store)) as opened, suppress(KeyboardInterrupt):
+        with open_store(store) as opened, suppress(KeyboardInterrupt):
             asyncio.run(server.serve(opened, port, by or user_name(), announce))

@@ -28,13 +28,12 @@ def stats(
     from callsheet.cli.output import command_output
 
     with command_output(as_json=as_json) as output:
-        from callsheet.cli.stores import locate_store
+        from callsheet.cli.stores import open_store
         from callsheet.concurrency.blocking import block
         from callsheet.journal.opening import storage_behind
-        from callsheet.store import Store
         from callsheet.workbench.stats import run_stats, tool_stats
 
-        with Store(locate_store(store)) as opened:
+        with open_store(store) as opened:
             if by == "tool":
                 tools = block(tool_stats(storage_behind(opened), runs=runs))
                 text, rows = _tool_table(tools), [asdict(row) for row in tools]
