@@ -76,7 +76,7 @@ async def test_a_deletion_judges_the_keys_again_if_the_run_has_gone_on(storage, 
 
 
 async def test_a_copy_compares_again_if_the_target_has_gone_on(storage, tmp_path, monkeypatch):
-    target, agree = open_storage(tmp_path / "target.db"), copying._agree
+    target, agree = open_storage(tmp_path / "target.db"), copying._have_same_start
     await keep(storage, Began("n"))
     await copy_runs(storage, target)
     await keep(storage, Resumed())
@@ -86,7 +86,7 @@ async def test_a_copy_compares_again_if_the_target_has_gone_on(storage, tmp_path
             add(tmp_path / "target.db", encoding.encode(Resumed(has_deps=True)))
         return agree(there, entries)
 
-    monkeypatch.setattr(copying, "_agree", go_on_meanwhile)
+    monkeypatch.setattr(copying, "_have_same_start", go_on_meanwhile)
     assert (await copy_runs(storage, target)).different == ["one"]
     await target.aclose()
 

@@ -68,7 +68,7 @@ class Activities:
     async def _stop(self, order: Order) -> Progress:
         async with self._session(order) as session:
             state = session.state
-            # The client also asks a live run to stop, which is quicker than Temporal's cancellation.
+            # The client also asks a live run to stop, which is quicker than cancelling it.
             has_stopped = state.ended is not None and state.ended.reason == STOPPED
             # A run that failed as it was taken up is over, but may still have calls to run.
             if has_stopped or any(state.open_calls()) or state.batch or not is_over(state):
