@@ -13,7 +13,7 @@ from callsheet.errors import ToolError
 from callsheet.text import JsonObject, clean_text
 from callsheet.tools.problems import Problem
 from callsheet.tools.results import MAX_DEPTH
-from callsheet.tools.schemas import is_closed, shapes, takes
+from callsheet.tools.schemas import is_closed, item_schema, shapes, takes
 from callsheet.tools.wording import Path, listing, place, quote, suggestion
 
 _MAX_SUGGESTED = 20  # near matches are slow to find, and a message shows no more problems than this
@@ -58,7 +58,7 @@ class RepairedArguments:
             arrays = [shape for shape in choices if takes([shape], "array")] or [{}]
             return [
                 self._visit(
-                    item, {"anyOf": [_item_schema(shape, i) for shape in arrays]}, (*path, i)
+                    item, {"anyOf": [item_schema(shape, i) for shape in arrays]}, (*path, i)
                 )
                 for i, item in enumerate(value)
             ]
@@ -121,9 +121,3 @@ def _mismatch(value: JsonObject, shape: JsonObject) -> tuple[int, int]:
     )
     unknown = len(value.keys() - properties.keys()) if is_closed(shape) else 0
     return wrong_tags, unknown + sum(key not in value for key in shape.get("required", ()))
-
-
-def _item_schema(shape: JsonObject, index: int) -> Any:
-    items = shape.get("items")
-    prefix = items if isinstance(items, list) else shape.get("prefixItems", ())
-    return prefix[index] if index < len(prefix) else items

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from copy import copy
 from typing import Any
 
-_SCALARS = frozenset({str, int, float, bool, type(None)})
+SCALARS = frozenset({str, int, float, bool, type(None)})
 
 
 class IteratorItems(list[Any]):
@@ -16,6 +16,11 @@ class IteratorItems(list[Any]):
 def is_model(value: Any) -> bool:
     """Whether this is an instance of a pydantic model, without importing pydantic."""
     return hasattr(type(value), "__pydantic_fields_set__")
+
+
+def is_root_model(value: Any) -> bool:
+    """Whether this is a pydantic `RootModel`, whose JSON is that of its one field."""
+    return bool(getattr(type(value), "__pydantic_root_model__", False))
 
 
 def members(value: Any) -> dict[Any, Any]:
@@ -51,7 +56,7 @@ def with_members(value: Any, replacements: Mapping[Any, Any]) -> Any:
 def unshared(value: Any) -> Any:
     """A copy that a tool may change or consume without affecting the record or a retry."""
     kind = type(value)
-    if kind in _SCALARS:
+    if kind in SCALARS:
         return value
     if kind is dict:
         return {key: unshared(item) for key, item in value.items()}

@@ -21,6 +21,7 @@ from uuid import UUID
 
 from callsheet.errors import describe
 from callsheet.tools.annotations import sent_as
+from callsheet.tools.containers import is_root_model
 from callsheet.tools.lazy_values import (
     class_names,
     drain,
@@ -178,7 +179,7 @@ def _with_aliases(value: Any, dumped: Any) -> Any:
     elif type(dumped) is tuple and isinstance(value, tuple) and len(value) == len(dumped):
         return tuple(map(_with_aliases, value, dumped))
     elif type(dumped) is dict:
-        if getattr(type(value), "__pydantic_root_model__", False):
+        if is_root_model(value):
             return _with_aliases(value.root, dumped)
         held = value if isinstance(value, dict) else getattr(value, "__dict__", {})
         for key, item in dumped.items():

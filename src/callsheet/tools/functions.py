@@ -4,14 +4,14 @@ import inspect
 import sys
 from collections.abc import Callable
 from functools import partial
-from types import NoneType, SimpleNamespace, UnionType
+from types import SimpleNamespace, UnionType
 from typing import Annotated, Any, Literal, Union, get_args, get_origin, get_type_hints
 
 from callsheet.errors import UsageError
 from callsheet.tools.annotations import injection_marker, with_real_default
+from callsheet.tools.containers import SCALARS
 from callsheet.tools.context import Context
 
-SCALARS = (str, int, float, bool, NoneType)
 _VARIADIC = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
 
 

@@ -15,7 +15,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from callsheet.tools.arguments import EMPTY_FACTORIES, canonical, canonical_text
-from callsheet.tools.containers import is_model, members, with_members
+from callsheet.tools.containers import is_model, is_root_model, members, with_members
 
 _ABSENT: Any = object()
 
@@ -57,7 +57,7 @@ class GeneratedDefaults:
 
     def added_to(self, sent: Any, value: Any) -> Any:
         """A copy of `sent` that also holds the defaults generated for `value`."""
-        if _is_root_model(value):
+        if is_root_model(value):
             return self.added_to(sent, value.root)
         if not isinstance(sent, dict | list) or isinstance(value, set | frozenset):
             return sent
@@ -88,7 +88,7 @@ class GeneratedDefaults:
             return sorted(kept.values(), key=canonical_text)
         if isinstance(value, list | tuple | deque):
             return list(kept.values())
-        if _is_root_model(value):
+        if is_root_model(value):
             return kept.get("root")
         return {self._keys(value, name)[0]: item for name, item in kept.items()}
 
@@ -115,7 +115,7 @@ class GeneratedDefaults:
             if member.name not in current:
                 continue
             item = current[member.name]
-            stored = shown if _is_root_model(value) else self._find(shown, value, member.name)[1]
+            stored = shown if is_root_model(value) else self._find(shown, value, member.name)[1]
             if member.is_generated:
                 unset.add(member.name)
                 if stored is not _ABSENT:
@@ -132,7 +132,7 @@ class GeneratedDefaults:
         owner = dict if isinstance(value, dict) else type(value)
         with_factory = self._fields.get(owner, ())
         for name, item in members(value).items():
-            key, part = (None, sent) if _is_root_model(value) else self._find(sent, value, name)
+            key, part = (None, sent) if is_root_model(value) else self._find(sent, value, name)
             if is_model(value):
                 is_omitted = name not in value.model_fields_set
             else:
@@ -206,10 +206,6 @@ def _has_factory(schema: Mapping[str, Any]) -> bool:
     return not (
         factory is None or factory in EMPTY_FACTORIES or isinstance(factory, ConstantFactory)
     )
-
-
-def _is_root_model(value: Any) -> bool:
-    return bool(getattr(type(value), "__pydantic_root_model__", False))
 
 
 def _is_at_default(holder: Any, name: Any, item: Any) -> bool:

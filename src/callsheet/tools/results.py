@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 
 from callsheet.messages import File, Image, as_file, media_type_of
 from callsheet.text import clean_text
-from callsheet.tools.containers import members, with_members
+from callsheet.tools.containers import SCALARS, members, with_members
 from callsheet.tools.conversions import simpler
 from callsheet.tools.lazy_values import (
     MAX_CHARS,
@@ -27,7 +27,7 @@ MAX_VALUES = 2_000_000
 
 _MATERIALIZE_DEPTH = 4  # deeper iterators are read later, when the result is encoded
 _REMEDY = "return a page or a summary"
-_SCALARS = frozenset({str, int, float, bool, type(None)})
+_TOO_LONG = f"it is over {MAX_CHARS // 2**20} MiB; {_REMEDY}"
 _ARRAYS = frozenset({"numpy.ndarray", "pandas.DataFrame", "pandas.Series"})
 _encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
 
@@ -65,7 +65,7 @@ def as_text(plain: JsonValue) -> str:
 
 def materialize(value: Any) -> Any:
     """`value` with its iterators, files and queries read. It is the same object if it has none."""
-    return value if type(value) in _SCALARS else _materialize(value, 0, {})
+    return value if type(value) in SCALARS else _materialize(value, 0, {})
 
 
 def _materialize(value: Any, depth: int, seen: dict[int, Any]) -> Any:
@@ -89,7 +89,7 @@ def _materialize(value: Any, depth: int, seen: dict[int, Any]) -> Any:
         read = {}
         items = enumerate(value) if kind is list or kind is tuple else members(value).items()
         for key, item in items:
-            if type(item) in _SCALARS or (whole := _materialize(item, depth + 1, seen)) is item:
+            if type(item) in SCALARS or (whole := _materialize(item, depth + 1, seen)) is item:
                 continue
             read[key] = whole
         if read:
@@ -125,7 +125,7 @@ class _Simplifier:
         if kind is str:
             self._chars += len(value)
             if self._chars > MAX_CHARS:
-                raise _PastLimit(f"it is over {MAX_CHARS // 2**20} MiB; {_REMEDY}")
+                raise _PastLimit(_TOO_LONG)
             return clean_text(value)
         if kind is int or kind is bool or value is None:
             return value  # type: ignore[no-any-return]
@@ -147,7 +147,7 @@ class _Simplifier:
             return self.visit(self._placeholder(as_file(value)), depth)
         if isinstance(value, bytes | bytearray | memoryview):
             if len(value) > MAX_CHARS:
-                raise _PastLimit(f"it is over {MAX_CHARS // 2**20} MiB; {_REMEDY}")
+                raise _PastLimit(_TOO_LONG)
             return self.visit(_from_bytes(bytes(value)), depth + 1)
         if isinstance(value, Result):
             return self.visit(value.content, depth)

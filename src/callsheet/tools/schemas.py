@@ -70,6 +70,13 @@ def is_closed(shape: JsonObject) -> bool:
     return bool(shape.get("properties")) and not any(k in shape for k in _MAY_ALLOW_OTHER_KEYS)
 
 
+def item_schema(shape: JsonObject, index: int) -> Any:
+    """The schema of an array's item at `index`, in any draft. `None` if it has none."""
+    items = shape.get("items")
+    prefix = items if isinstance(items, list) else shape.get("prefixItems", ())
+    return prefix[index] if index < len(prefix) else items
+
+
 def _takes(shape: JsonObject, kind: str) -> bool:
     if "const" in shape or "enum" in shape:
         values = [shape["const"]] if "const" in shape else shape["enum"]

@@ -21,10 +21,10 @@ from callsheet.tools.annotations import (
 )
 from callsheet.tools.argument_repair import RepairedArguments
 from callsheet.tools.arguments import canonical
+from callsheet.tools.containers import SCALARS
 from callsheet.tools.context import Context
 from callsheet.tools.docstrings import Documentation, read_docstring
 from callsheet.tools.functions import (
-    SCALARS,
     docstring_of,
     is_context,
     is_plain,

@@ -1,12 +1,13 @@
 """Gives aliases to property names that a provider refuses, and undoes them in arguments."""
 
+import operator
 import re
 from typing import Any
 
 from callsheet.providers.dialects.normal import MAX_DEPTH, NormalForm
 from callsheet.text import JsonObject
 from callsheet.tools.names import wire_names
-from callsheet.tools.schemas import shapes
+from callsheet.tools.schemas import item_schema, shapes
 
 
 class Aliases:
@@ -31,12 +32,10 @@ class Aliases:
         forms = shapes({"anyOf": schemas}, self._document)
         if isinstance(value, list):
             items = [
-                self._visit(item, _distinct([_item(form, i) for form in forms]), depth + 1)
+                self._visit(item, _distinct([item_schema(form, i) for form in forms]), depth + 1)
                 for i, item in enumerate(value)
             ]
-            return (
-                value if all(new is old for new, old in zip(items, value, strict=True)) else items
-            )
+            return value if all(map(operator.is_, items, value)) else items
         restored = {}
         for key, item in value.items():
             name: str = self._by_alias.get(key, str(key))
@@ -47,11 +46,6 @@ class Aliases:
             restored[name] = self._visit(item, children, depth + 1)
         same = all(key in restored and restored[key] is item for key, item in value.items())
         return value if same else restored
-
-
-def _item(form: JsonObject, index: int) -> Any:
-    prefix = form.get("prefixItems", ())
-    return prefix[index] if index < len(prefix) else form.get("items")
 
 
 def _members(form: JsonObject, name: str) -> list[Any]:
