@@ -20,6 +20,9 @@ A program is code that the model wrote and the provider runs. It can call our to
 until their results come back.
 """
 
+EMPTY_TEXT = "(empty)"
+"""Sent in place of blank text, which several APIs refuse."""
+
 THINKING_BUDGETS = {"none": 0, "minimal": 1024, "low": 2048, "medium": 8192, "high": 16_000}
 """The tokens that stand for each effort, on models that take a budget in place of a level."""
 
@@ -152,6 +155,16 @@ class StrictByMode(Protocol):
     def strict_opening(self, instructions: str | None, tools: list[JsonObject]) -> JsonObject:
         """As `Codec.opening`, with calls held to their schemas."""
         ...
+
+
+def without_none(**fields: object) -> JsonObject:
+    """The fields that have a value, since a request leaves the others out."""
+    return {name: value for name, value in fields.items() if value is not None}
+
+
+def bearer(key: str) -> dict[str, str]:
+    """The header that carries a key as a bearer token. There is none for an empty key."""
+    return {"Authorization": f"Bearer {key}"} if key else {}
 
 
 def program_callers(calls: Iterable[ToolCall], as_sent: Iterable[JsonObject]) -> Callers:

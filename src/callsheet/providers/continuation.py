@@ -14,6 +14,7 @@ from callsheet.events import Retrying, TextDelta
 from callsheet.messages import Reply, ToolCall
 from callsheet.providers.backend import CallFragment, Listener, ReplyEvent
 from callsheet.providers.reader import ReplyReader
+from callsheet.providers.stops import WITHOUT_CALLS
 
 MAX_REQUESTS = 8  # a run's limits are checked only between replies
 
@@ -53,7 +54,7 @@ def _joined(start: Reply, rest: Reply) -> Reply:
     return replace(
         rest,
         text=start.text + rest.text,
-        calls=() if rest.stop in ("refusal", "invalid") else start.calls + rest.calls,
+        calls=() if rest.stop in WITHOUT_CALLS else start.calls + rest.calls,
         usage=start.usage + rest.usage,
         native=start.native + rest.native,
         taint=start.taint | rest.taint,

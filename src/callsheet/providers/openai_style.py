@@ -9,10 +9,6 @@ from callsheet.providers.backend import Choice
 from callsheet.text import JsonObject, clean_json
 
 
-def bearer(key: str) -> dict[str, str]:
-    return {"Authorization": f"Bearer {key}"} if key else {}
-
-
 def choice_fields(choice: Choice, tool_choice: str | JsonObject) -> JsonObject:
     """`tool_choice` is `choice` as the protocol spells it. Defaults are left out."""
     fields: JsonObject = {} if choice.parallel else {"parallel_tool_calls": False}

@@ -8,7 +8,15 @@ from callsheet.errors import UsageError
 from callsheet.messages import Image, Part, Prompt, Reply, Results, ToolCall, ToolResult
 from callsheet.providers.anthropic.reply import CONTAINER, PROVIDER_CALLS, AnthropicDecoder
 from callsheet.providers.backend import Choice
-from callsheet.providers.codec import THINKING_BUDGETS, Callers, Settings, program_callers
+from callsheet.providers.codec import (
+    EMPTY_TEXT,
+    THINKING_BUDGETS,
+    Callers,
+    Settings,
+    bearer,
+    program_callers,
+    without_none,
+)
 from callsheet.text import JsonObject
 from callsheet.tools.definition import Definition
 from callsheet.tools.names import legal_name
@@ -48,9 +56,7 @@ class AnthropicCodec:
         headers = {"anthropic-version": _VERSION_WITH_SAMPLING if samples else _VERSION}
         if self.settings.traits.binds_thinking:
             headers["anthropic-beta"] = _BINDING_BETA
-        if key:
-            headers["Authorization"] = f"Bearer {key}"
-        return headers
+        return headers | bearer(key)
 
     def tools(
         self, tools: Sequence[Definition], provider_tools: Sequence[ProviderTool]
@@ -78,7 +84,7 @@ class AnthropicCodec:
             "system": _with_breakpoint(system, cache_control) or None,
             "messages": [],
         }
-        return {name: value for name, value in fields.items() if value is not None}
+        return without_none(**fields)
 
     def choice(self, choice: Choice) -> JsonObject:
         """The protocol has no way to name a subset, other than one required tool."""
@@ -226,7 +232,7 @@ def _content(parts: Sequence[Part]) -> str | list[JsonObject]:
     """The API refuses blank text."""
     match [part for part in parts if not isinstance(part, str) or part.strip()]:
         case []:
-            return "(empty)"
+            return EMPTY_TEXT
         case [str(text)]:
             return text
         case kept:
@@ -240,7 +246,7 @@ def _block(part: Part) -> JsonObject:
         data = b64encode(part.data).decode()
         source = {"type": "base64", "media_type": part.media_type, "data": data}
     else:
-        source = {"type": "text", "media_type": "text/plain", "data": text or "(empty)"}
+        source = {"type": "text", "media_type": "text/plain", "data": text or EMPTY_TEXT}
     if isinstance(part, Image):
         return {"type": "image", "source": source}
     return {"type": "document", "source": source} | ({"title": part.name} if part.name else {})

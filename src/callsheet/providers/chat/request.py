@@ -6,10 +6,9 @@ from callsheet.errors import UsageError
 from callsheet.messages import Image, Part, Prompt, Reply, Results, ToolCall, ToolResult
 from callsheet.providers.backend import Choice
 from callsheet.providers.chat.reply import ChatDecoder
-from callsheet.providers.codec import Callers, Settings
+from callsheet.providers.codec import Callers, Settings, bearer, without_none
 from callsheet.providers.media import after_results, file_name
 from callsheet.providers.openai_style import (
-    bearer,
     choice_fields,
     data_url,
     replayed_arguments,
@@ -66,7 +65,7 @@ class ChatCodec:
             "tools": tools or None,
             "messages": [{"role": "system", "content": instructions}] if instructions else [],
         }
-        return {name: value for name, value in fields.items() if value is not None}
+        return without_none(**fields)
 
     def choice(self, choice: Choice) -> JsonObject:
         choice = self.settings.traits.accepted(choice)

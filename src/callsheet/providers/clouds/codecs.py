@@ -5,9 +5,8 @@ from urllib.parse import quote
 
 from callsheet.errors import UsageError
 from callsheet.providers.anthropic.request import AnthropicCodec
-from callsheet.providers.codec import Settings
+from callsheet.providers.codec import Settings, bearer
 from callsheet.providers.gemini.request import GeminiCodec
-from callsheet.providers.openai_style import bearer
 from callsheet.text import JsonObject
 from callsheet.tools.definition import Definition
 from callsheet.tools.provider_tool import ProviderTool

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from pydantic_core import to_json
 
+from callsheet.providers.codec import EMPTY_TEXT
 from callsheet.text import JsonObject
 
 CACHE_POINT = {"cachePoint": {"type": "default"}}
@@ -20,7 +21,7 @@ def alternating(messages: list[JsonObject], *, text_beside_results: bool) -> lis
     """
     joined: list[JsonObject] = []
     if messages and messages[0]["role"] != "user":
-        joined.append({"role": "user", "content": [{"text": "(empty)"}]})
+        joined.append({"role": "user", "content": [{"text": EMPTY_TEXT}]})
     for message in messages:
         last = joined[-1] if joined else None
         if last is None or last["role"] != message["role"]:

@@ -14,11 +14,11 @@ from callsheet.messages import Document, Image, Part, Prompt, Reply, Results, To
 from callsheet.providers.anthropic.request import AnthropicCodec
 from callsheet.providers.backend import Choice
 from callsheet.providers.clouds.extras import require_extra
-from callsheet.providers.codec import Callers, Settings
+from callsheet.providers.codec import EMPTY_TEXT, Callers, Settings, bearer, without_none
 from callsheet.providers.converse import history
 from callsheet.providers.converse.reply import ConverseDecoder
 from callsheet.providers.media import after_results
-from callsheet.providers.openai_style import bearer, result_text
+from callsheet.providers.openai_style import result_text
 from callsheet.text import JsonObject
 from callsheet.tools.definition import Definition
 from callsheet.tools.names import legal_name
@@ -173,8 +173,7 @@ def _with_model_fields(settings: Settings) -> Settings:
         settings = replace(settings, extra={**settings.extra, MODEL_FIELDS: own})
     else:
         own = _effort_fields(settings)
-    limits = {"maxTokens": max_tokens, "temperature": settings.temperature}
-    config = {name: value for name, value in limits.items() if value is not None}
+    config = without_none(maxTokens=max_tokens, temperature=settings.temperature)
     fields = {"inferenceConfig": config, "outputConfig": output, MODEL_FIELDS: own}
     merged = settings.with_fields({name: value for name, value in fields.items() if value})
     return replace(merged, extra={name: v for name, v in merged.extra.items() if v != {}})
@@ -222,7 +221,7 @@ def _tool_use(call: ToolCall, arguments: JsonObject) -> JsonObject:
 
 
 def _text(text: str) -> JsonObject:
-    return {"text": text if text.strip() else "(empty)"}
+    return {"text": text if text.strip() else EMPTY_TEXT}
 
 
 def _block(part: Part) -> JsonObject:

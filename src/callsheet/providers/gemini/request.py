@@ -8,7 +8,7 @@ from urllib.parse import quote
 from callsheet.errors import UsageError
 from callsheet.messages import File, Part, Prompt, Reply, Results, ToolCall, ToolResult
 from callsheet.providers.backend import Choice
-from callsheet.providers.codec import THINKING_BUDGETS, Callers, Settings
+from callsheet.providers.codec import EMPTY_TEXT, THINKING_BUDGETS, Callers, Settings, without_none
 from callsheet.providers.gemini.reply import GeminiDecoder
 from callsheet.providers.media import after_results
 from callsheet.text import JsonObject, camel_case
@@ -50,7 +50,7 @@ class GeminiCodec:
     def opening(self, instructions: str | None, tools: list[JsonObject]) -> JsonObject:
         # The API accepts its own tools together with ours only if this option is on.
         mixed = len(tools) > 1 and "functionDeclarations" in tools[0]
-        return _without_none(
+        return without_none(
             tools=tools or None,
             toolConfig={"includeServerSideToolInvocations": True} if mixed else None,
             systemInstruction={"parts": [{"text": instructions}]} if instructions else None,
@@ -72,7 +72,7 @@ class GeminiCodec:
         choice = self.settings.traits.accepted(choice)
         if choice.mode == "auto" and not choice.names:
             return {}
-        config = _without_none(
+        config = without_none(
             mode=_MODES[choice.mode], allowedFunctionNames=list(choice.names) or None
         )
         return {"toolConfig": {"functionCallingConfig": config}}
@@ -80,7 +80,7 @@ class GeminiCodec:
     def prompt(self, prompt: Prompt) -> list[JsonObject]:
         """The API refuses empty text."""
         parts = _parts(prompt.parts)
-        return _turn("user", parts or [{"text": "(empty)"}])
+        return _turn("user", parts or [{"text": EMPTY_TEXT}])
 
     def own_reply(self, reply: Reply) -> list[JsonObject]:
         calls = iter(reply.calls)
@@ -120,14 +120,14 @@ def _with_generation_config(settings: Settings) -> Settings:
     extra = dict(settings.extra)
     if extra.keys() & {"toolConfig", "tool_config"}:
         raise UsageError("extra cannot set toolConfig. Use the tool_choice of Agent instead.")
-    config = _without_none(maxOutputTokens=settings.max_tokens, temperature=settings.temperature)
+    config = without_none(maxOutputTokens=settings.max_tokens, temperature=settings.temperature)
     for spelling in ("generation_config", "generationConfig"):
         if not isinstance(given := extra.pop(spelling, {}), Mapping):
             raise UsageError(f"{spelling} in extra must be a dict, not {type(given).__name__}.")
         config |= {camel_case(name): value for name, value in given.items()}
     if settings.level:
         config["thinkingConfig"] = _thinking(settings, settings.level, config.get("thinkingConfig"))
-    return replace(settings, extra=extra | _without_none(generationConfig=config or None))
+    return replace(settings, extra=extra | without_none(generationConfig=config or None))
 
 
 def _thinking(settings: Settings, level: str, given: object) -> JsonObject:
@@ -138,10 +138,6 @@ def _thinking(settings: Settings, level: str, given: object) -> JsonObject:
     if settings.traits.effort_as_budget:
         return config | {"thinkingBudget": THINKING_BUDGETS[level]}
     return config | {"thinkingLevel": level.upper()}
-
-
-def _without_none(**fields: object) -> JsonObject:
-    return {name: value for name, value in fields.items() if value is not None}
 
 
 def _definition(tool: Definition) -> JsonObject:
@@ -163,7 +159,7 @@ def _turn(role: str, parts: list[JsonObject]) -> list[JsonObject]:
 
 
 def _function_call(call: ToolCall) -> JsonObject:
-    return _without_none(id=call.id or None, name=legal_name(call.name), args=call.arguments)
+    return without_none(id=call.id or None, name=legal_name(call.name), args=call.arguments)
 
 
 def _replayed_call(sent: JsonObject, call: ToolCall) -> JsonObject:
@@ -180,7 +176,7 @@ def _signed(parts: list[JsonObject]) -> list[JsonObject]:
 
 
 def _function_response(result: ToolResult, files: Sequence[File]) -> JsonObject:
-    response = _without_none(
+    response = without_none(
         id=result.call_id or None,
         name=legal_name(result.name),
         response={"error" if result.is_error else "output": result.text},

@@ -5,10 +5,9 @@ from collections.abc import Sequence
 from callsheet.errors import UsageError
 from callsheet.messages import File, Image, Part, Prompt, Reply, Results, ToolCall, ToolResult
 from callsheet.providers.backend import Choice
-from callsheet.providers.codec import Callers, Settings, program_callers
+from callsheet.providers.codec import Callers, Settings, bearer, program_callers, without_none
 from callsheet.providers.media import after_results, file_name
 from callsheet.providers.openai_style import (
-    bearer,
     choice_fields,
     data_url,
     replayed_arguments,
@@ -62,7 +61,7 @@ class ResponsesCodec:
         }
         if instructions and self.settings.traits.instructions_as_message:
             fields |= {"instructions": None, "input": [_message("developer", instructions)]}
-        return {name: value for name, value in fields.items() if value is not None}
+        return without_none(**fields)
 
     def choice(self, choice: Choice) -> JsonObject:
         choice = self.settings.traits.accepted(choice)
