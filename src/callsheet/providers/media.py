@@ -6,7 +6,6 @@ text. Any other becomes a note, so that the model can say what it could not see.
 
 import json
 import logging
-import re
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import replace
 from itertools import count
@@ -20,25 +19,17 @@ from callsheet.messages import (
     Message,
     Part,
     Prompt,
-    Reply,
     Results,
     ToolResult,
     files_in,
     images_and_documents,
     prompt_of,
 )
-from callsheet.providers.errors import ProviderError
 from callsheet.providers.quirks import Traits
 
 log = logging.getLogger("callsheet")
 
 _Sent = TypeVar("_Sent", bound=Prompt | Results)
-
-_ABOUT_FILES = re.compile(
-    r"image|document|pdf|\bfile|media|mime|modal|vision|attachment|base64", re.IGNORECASE
-)
-_ABOUT_THEIR_NUMBER = re.compile(r"at most|too many|maximum (of|number)", re.IGNORECASE)
-_TRIED_SINGLY = 3  # with more new files than this, a refusal is put down to all of them
 
 
 def check_first_prompt(messages: Sequence[Message], traits: Traits, model: str) -> None:
@@ -93,77 +84,6 @@ def file_name(document: Document) -> str:
     from mimetypes import guess_extension
 
     return document.name or f"document{guess_extension(document.media_type) or ''}"
-
-
-class RefusedFiles:
-    """Finds the files that a provider refuses, by leaving some out and asking again.
-
-    Files are numbered through the conversation from 0. The reply that comes at last records what
-    was left out, so the same is done in any process that takes the conversation up.
-    """
-
-    def __init__(self, origin: str) -> None:
-        self._origin = origin
-        self._known: set[int] = set()
-        self._trial: set[int] = set()
-        self._untried: list[set[int]] | None = None
-        self._read = 0  # messages
-        self._files = 0
-        self._accepted = 0  # the files that came before this provider's last reply
-
-    @property
-    def numbers(self) -> set[int]:
-        return self._known | self._trial
-
-    def read(self, messages: Sequence[Message]) -> None:
-        """Take in the messages that are new since the last call."""
-        for message in messages[self._read :]:
-            if not isinstance(message, Reply):
-                self._files += len(files_in(message))
-            elif message.origin == self._origin:
-                self._accepted = self._files
-                self._known.update(self._files - back for back in message.refused_files)
-        self._read = len(messages)
-
-    def try_without(self, failure: ProviderError) -> bool:
-        """Choose the next files to leave out. Returns whether `numbers` now has any on trial."""
-        if self._untried is None:
-            self._untried = self._suspects(failure)
-        is_trying = bool(self._untried) and _may_be_about_files(failure)
-        self._trial = self._untried.pop(0) if is_trying else set()
-        return is_trying
-
-    def end_trial(self) -> set[int]:
-        """Stop leaving out the files on trial, and return them."""
-        trial, self._trial, self._untried = self._trial, set(), None
-        return trial
-
-    def confirm(self, reply: Reply) -> Reply:
-        """A reply came, so any files on trial were the cause. It records them."""
-        if not (trial := self.end_trial()):
-            return reply
-        self._known |= trial
-        log.warning("The provider refused %d file(s). The model got a note instead.", len(trial))
-        return replace(reply, refused_files=tuple(sorted(self._files - n for n in trial)))
-
-    def _suspects(self, failure: ProviderError) -> list[set[int]]:
-        """What to leave out, from the least to the most."""
-        sent = set(range(self._files)) - self._known
-        new = {number for number in sent if number >= self._accepted}
-        singly = [{n} for n in sorted(new, reverse=True)] if len(new) <= _TRIED_SINGLY else []
-        if failure.status == 413 or _ABOUT_THEIR_NUMBER.search(str(failure)):
-            trials = [sent - new, *singly, new, sent]
-        elif _ABOUT_FILES.search(str(failure)):
-            trials = [*singly, new, sent]
-        else:  # some servers give no reason, and only what is new can be the cause
-            trials = [new]
-        return [trial for n, trial in enumerate(trials) if trial and trial not in trials[:n]]
-
-
-def _may_be_about_files(failure: ProviderError) -> bool:
-    if failure.kind == "server":  # local servers answer 500 to a file that they cannot decode
-        return failure.status == 500 and bool(_ABOUT_FILES.search(str(failure)))
-    return failure.kind == "bad_request" or failure.status == 413
 
 
 def _fitted_result(result: ToolResult, fit: Callable[[File], Part]) -> ToolResult:

@@ -16,8 +16,8 @@ from callsheet.messages import Message, Prompt, Reply, Results, files_in
 from callsheet.providers.backend import FREE, Choice
 from callsheet.providers.codec import Callers, Codec, Continuing, StrictByMode
 from callsheet.providers.errors import ProviderError
-from callsheet.providers.filtered import FilteredMessages
-from callsheet.providers.media import RefusedFiles, check_first_prompt, fitted
+from callsheet.providers.media import check_first_prompt, fitted
+from callsheet.providers.rejected_content import FilteredMessages, RefusedFiles
 from callsheet.text import JsonObject, clean_json, digest
 
 _Paired = TypeVar("_Paired", Reply, Results)
