@@ -18,7 +18,7 @@ _MAX_DEPTH = 12
 
 
 def identifier(name: str, taken: set[str]) -> str:
-    """A Python name like `name` that was not yet `taken`, and now is."""
+    """A Python name like `name` that is not in `taken`. It is added to `taken`."""
     spelling = legal_name(name).replace("-", "_").lstrip("_")
     if not spelling[:1].isalpha():
         spelling = f"n{spelling}"
@@ -41,7 +41,7 @@ def is_required(key: str, schema: JsonObject) -> bool:
 
 
 def comment(schema: JsonObject) -> str:
-    """What a type cannot say, for the end of its line."""
+    """An end-of-line comment with a schema's description, constraints and default."""
     rules = [f"{key}={json.dumps(schema[key])}" for key in schema if _CONSTRAINT.fullmatch(key)]
     if schema.get("default") is not None:
         rules.append(f"default={json.dumps(schema['default'])}")
@@ -58,6 +58,7 @@ class Annotations:
         self._names: dict[str, str] = {}
 
     def of(self, schema: Any, root: JsonObject, hint: str, depth: int = 0) -> str:
+        """The annotation for a part of `root`. `hint` names any class that has no title."""
         if not isinstance(schema, dict) or depth > _MAX_DEPTH:
             return "Any"
         if isinstance(reference := schema.get("$ref"), str):

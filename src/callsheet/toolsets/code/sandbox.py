@@ -17,8 +17,8 @@ from callsheet.errors import UsageError
 from callsheet.journal.records import Callee
 from callsheet.text import JsonObject
 from callsheet.tools.wording import shorten
-from callsheet.toolsets.code.mistakes import mistakes
 from callsheet.toolsets.code.stubs import Function, Stubs
+from callsheet.toolsets.code.type_errors import fatal_errors
 from callsheet.toolsets.code.values import Budget, Output, ScriptFailed, as_json, shown
 
 Batch: TypeAlias = list[tuple[str, JsonObject]]
@@ -46,10 +46,10 @@ _STEPS_PER_CALL = 2
 _OTHER_STEPS = 1000
 _CHECK_SECONDS = 30
 _ERROR_CHARS = 2000
-_MISTAKES_SHOWN = 10
+_TYPE_ERRORS_SHOWN = 10
 
 # Monty starts threads on first use. A forked child has none of them, and would wait for ever.
-_first_user: dict[str, int] = {}
+_first_process: dict[str, int] = {}
 _FORKED = (
     "Scripts cannot run in a process that was forked after its parent ran one. Start workers "
     'with multiprocessing\'s "spawn" or "forkserver" method, or run no script before the fork.'
@@ -57,9 +57,10 @@ _FORKED = (
 
 
 class Sandbox:
-    """`start` and `resume` give the calls that the script waits for, or `None` at its end.
+    """Runs one script, and pauses it whenever it waits for tools.
 
-    `callees` has the tools as they were when the script was written, and it calls them as such.
+    `start` and `resume` return the calls that it waits for, or `None` at its end. `callees` has the
+    tools' signatures from when the script was written, which it keeps using after a tool changes.
     """
 
     def __init__(
@@ -73,16 +74,16 @@ class Sandbox:
         self._running = threading.Lock()
         self._is_closed = False
         self._pid: int | None = None
-        self._asked: dict[int, tuple[str, JsonObject]] = {}
+        self._requested_calls: dict[int, tuple[str, JsonObject]] = {}
         self._calls_left = budget.calls
         self._waiting: monty.FutureSnapshot
 
     def start(self, code: str) -> Batch | None:
-        with self._turn():
+        with self._running_script():
             return self._advance(self._check_and_feed(self._open(), code))
 
     def resume(self, calls: Sequence[Call]) -> Batch | None:
-        with self._turn():
+        with self._running_script():
             ids = sorted(self._waiting.pending_call_ids)
             answers = dict(zip(ids, map(_answer, calls), strict=True))
             return self._advance(self._waiting.resume(answers))
@@ -99,7 +100,8 @@ class Sandbox:
         self._resources.close()
 
     @contextmanager
-    def _turn(self) -> Iterator[None]:
+    def _running_script(self) -> Iterator[None]:
+        """Hold the lock while the script runs, and turn Monty's errors into `ScriptFailed`."""
         with self._running:
             if self._is_closed:
                 raise ScriptFailed("The script was cancelled.")
@@ -109,7 +111,7 @@ class Sandbox:
                 raise ScriptFailed(f"The script failed. {_describe(error)}") from None
 
     def _open(self) -> monty.MontySession:
-        if _first_user.setdefault("pid", os.getpid()) != os.getpid():
+        if _first_process.setdefault("pid", os.getpid()) != os.getpid():
             raise UsageError(_FORKED)
         budget = self._budget
         pool = monty.Monty(min_processes=0, request_timeout=budget.seconds + _CHECK_SECONDS)
@@ -141,8 +143,8 @@ class Sandbox:
                 modules = shown(step.args[0], self._budget)
                 raise ScriptFailed(f"The script did not run. It cannot import {modules}.")
         except monty.MontyTypingError as error:
-            if found := mistakes(error.display(), code)[:_MISTAKES_SHOWN]:
-                lines = [shorten(mistake, _ERROR_CHARS) for mistake in found]
+            if found := fatal_errors(error.display(), code)[:_TYPE_ERRORS_SHOWN]:
+                lines = [shorten(line, _ERROR_CHARS) for line in found]
                 raise ScriptFailed("\n".join(["The script did not run.", *lines])) from None
             return session.feed_start(code, print_callback=self._output.write, skip_type_check=True)
         return step
@@ -157,7 +159,7 @@ class Sandbox:
             self._output.end_with(shown(step.output, self._budget))
             return None
         self._waiting = step
-        return [self._asked.pop(call_id) for call_id in sorted(step.pending_call_ids)]
+        return [self._requested_calls.pop(call_id) for call_id in sorted(step.pending_call_ids)]
 
     def _receive(self, step: monty.FunctionSnapshot) -> monty.ExternalResult:
         if step.is_os_function:
@@ -171,7 +173,7 @@ class Sandbox:
                 except ValueError as error:
                     return {"exception": TypeError(f"{name}(): {error}")}
                 self._count_call()
-                self._asked[step.call_id] = (function.callee.tool, arguments)
+                self._requested_calls[step.call_id] = (function.callee.tool, arguments)
                 return {"future": ...}
         return {"exception": NameError(f"name {step.function_name!r} is not defined")}
 

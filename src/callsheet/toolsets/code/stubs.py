@@ -90,7 +90,7 @@ def _callee(tool: Tool) -> Callee:
 
 
 def _identifiers(names: Sequence[str], taken: set[str]) -> dict[str, str]:
-    """Legal names choose first, so that each keeps its own."""
+    """A Python name for each. Names that are already legal go first, so that they stay as is."""
     ranked = sorted(names, key=lambda name: (identifier(name, set()) != name, name))
     return {name: identifier(name, taken) for name in ranked}
 

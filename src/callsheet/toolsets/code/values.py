@@ -1,4 +1,4 @@
-"""A script's limits, and the bounded forms of all that leaves it."""
+"""A script's limits, and the size checks on its output and its calls' arguments."""
 
 import math
 from dataclasses import asdict, dataclass
@@ -18,6 +18,8 @@ class ScriptFailed(ToolError):
 
 @dataclass(frozen=True, slots=True)
 class Budget:
+    """What one script may use. `Code` documents each limit."""
+
     seconds: float
     memory: int
     calls: int
@@ -51,7 +53,10 @@ class Output:
 
 
 def as_json(value: Any, budget: Budget, *, strict: bool = True) -> Any:
-    """Raises `ValueError` if the value, or with `strict` any part of it, has no JSON form."""
+    """A value from a script as JSON data.
+
+    Raises `ValueError` if it is too large, or if it, or with `strict` any part, has no JSON form.
+    """
     _refuse_oversized(value, budget)
     return simplify(value, strict=strict)[0]
 
@@ -65,7 +70,7 @@ def shown(value: Any, budget: Budget) -> str:
 
 
 def _refuse_oversized(value: Any, budget: Budget) -> None:
-    """A list that holds another many times over is small in the sandbox, and vast as JSON."""
+    """A list that holds another many times over is small in the sandbox, but huge as JSON."""
     size, unseen = 0, [value]
     while unseen:
         item = unseen.pop()

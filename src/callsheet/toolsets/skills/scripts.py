@@ -107,10 +107,10 @@ def read_interpreters(given: Mapping[str, Command]) -> dict[str, list[str]]:
     """The default interpreters by suffix, with the user's in their place."""
     if not (isinstance(given, Mapping) and all(str(key).startswith(".") for key in given)):
         raise UsageError('interpreters must give commands by suffix, like {".py": ["uv", "run"]}.')
-    return _INTERPRETERS | {suffix.lower(): _words(given[suffix]) for suffix in given}
+    return _INTERPRETERS | {suffix.lower(): _argv(given[suffix]) for suffix in given}
 
 
-def _words(command: Command) -> list[str]:
+def _argv(command: Command) -> list[str]:
     words = list(command) if isinstance(command, list | tuple) else [command]
     if not (words and all(isinstance(word, str | os.PathLike) for word in words)):
         raise UsageError("An interpreter must be a program, or a list of it and its arguments.")

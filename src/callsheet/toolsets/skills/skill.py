@@ -21,7 +21,7 @@ MAX_FOLDERS = 2000
 
 _FRONT_MATTER = re.compile(r"(\s*---[ \t]*\n.*?)^---[ \t]*$", re.DOTALL | re.MULTILINE)
 _MAX_CHARS = {"name": 64, "description": 1024}
-_NO_SKILLS = (".git", ".venv", "node_modules")
+_SKIPPED_FOLDERS = (".git", ".venv", "node_modules")
 _LENIENCY = 4  # a field may be this many times too long before the skill is left out
 # A plain value, which may go on over indented lines.
 _PLAIN_FIELD = re.compile(r"""^([\w-]+): +([^\s"'|>{].*(?:\n +\S.*)*)""", re.MULTILINE)
@@ -147,7 +147,7 @@ def _manifests(root: Path) -> list[Path]:
 def _subfolders(folder: Path) -> list[Path]:
     """Hidden folders are among them, since clients keep skills in `.agents` and the like."""
     try:
-        return sorted(p for p in folder.iterdir() if p.name not in _NO_SKILLS and p.is_dir())
+        return sorted(p for p in folder.iterdir() if p.name not in _SKIPPED_FOLDERS and p.is_dir())
     except OSError as error:
         log.warning("%s cannot be searched for skills: %s.", folder, error.strerror)
         return []

@@ -7,7 +7,7 @@ Scripts are written without annotations, so much of what it finds is no fault: a
 import re
 
 _FINDING = re.compile(r"^\S+?:(\d+):\d+: \w+\[([\w-]+)\] (.*)$", re.MULTILINE)
-_ALWAYS = {
+_FATAL_RULES = {
     "invalid-syntax",
     "missing-argument",
     "missing-typed-dict-key",
@@ -18,7 +18,7 @@ _ALWAYS = {
     "unresolved-reference",
     "unused-awaitable",
 }
-_CERTAIN = re.compile(
+_FATAL_MESSAGE = re.compile(
     r"Argument to function .* found `Literal\[[^`|]*\]`$"
     r"|Object of type `(?!None)[A-Z]\w*` has no attribute"
     r"|Module `\S+` has no member"
@@ -27,11 +27,12 @@ _CERTAIN = re.compile(
 _UNKNOWN_KEY = re.compile(r'Unknown key "(.*?)"')
 
 
-def mistakes(findings: str, code: str) -> list[str]:
+def fatal_errors(findings: str, code: str) -> list[str]:
+    """The findings that are certain to be faults in `code`, each with its line number."""
     return [
         f"line {line}: {message}"
         for line, rule, message in _FINDING.findall(findings)
-        if rule in _ALWAYS or _CERTAIN.match(message) or _names_absent_key(message, code)
+        if rule in _FATAL_RULES or _FATAL_MESSAGE.match(message) or _names_absent_key(message, code)
     ]
 
 
