@@ -1,4 +1,4 @@
-"""The exceptions that callsheet raises, and how any exception is put into words."""
+"""The exceptions that callsheet raises, and helpers that describe any exception."""
 
 from math import inf
 from typing import Any
@@ -102,6 +102,7 @@ def unwrapped(error: BaseException) -> BaseException:
 
 
 def describe(error: BaseException) -> str:
+    """An exception's type and message. It works even if the exception's `__str__` fails."""
     if isinstance(error, BaseExceptionGroup):
         return "; ".join(map(describe, error.exceptions))
     try:

@@ -220,7 +220,9 @@ CLEAN = Taint()
 
 @dataclass(frozen=True, slots=True)
 class Origins:
-    """What a message makes known to tools that declare `origin`. A prompt without is the user's.
+    """What a message makes known to tools that declare `origin`.
+
+    A prompt that has no `Origins` was written by the user.
 
     Attributes:
         user_text: What the user wrote: for a summary, in the messages that it replaces.

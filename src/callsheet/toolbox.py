@@ -87,11 +87,11 @@ class Toolbox(Closing):
         view = await self._config.view()
         translator = self._translator(view, protocol)
         sent = translator.read(response)
-        delivery = _delivery(sent, response_id(response), view, has_run_id=run_id is not None)
+        delivery = _delivery_key(sent, response_id(response), view, has_run_id=run_id is not None)
         reply = _with_ids(sent)
         run_id = self._run_id if run_id is None else check_run_id(run_id)
         results = await self._runner.execute(run_id, reply, deps, delivery=delivery)
-        return translator.write(reply, results and _answering(reply, results))
+        return translator.write(reply, results and _with_reply_ids(reply, results))
 
     def call(
         self,
@@ -231,10 +231,10 @@ def proposal_of(call_id: str, name: str, arguments: Mapping[str, Any] | str) -> 
     return ToolCall(call_id, clean_text(name), clean_json(as_arguments(arguments)))
 
 
-def _delivery(
+def _delivery_key(
     reply: Reply, response: str | None, view: ToolView, *, has_run_id: bool
 ) -> str | None:
-    """What tells a second copy of this response from a new one, if anything can.
+    """A key that identifies this response if it is given again, or `None` if there is none.
 
     Some servers number their calls from 1 in each response, so the calls' ids are trusted alone
     only within one conversation, and only where a repeat could do harm.
@@ -256,7 +256,10 @@ def _with_ids(reply: Reply) -> Reply:
     return replace(reply, calls=tuple(calls.values()))
 
 
-def _answering(reply: Reply, results: Results) -> Results:
-    """One run may serve many conversations, so its journal may know a call by another id."""
+def _with_reply_ids(reply: Reply, results: Results) -> Results:
+    """The results under the reply's call ids, which the journal may have replaced.
+
+    One run may serve many conversations, and their ids can collide.
+    """
     pairs = zip(reply.calls, results.results, strict=True)
     return Results(tuple(replace(result, call_id=call.id) for call, result in pairs))

@@ -1,4 +1,4 @@
-"""Reads YAML as people mean it, and reports its mistakes by line number."""
+"""Reads YAML without its implicit dates and booleans, and reports its mistakes by line number."""
 
 import re
 from collections.abc import Iterator

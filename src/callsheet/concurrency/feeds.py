@@ -1,4 +1,4 @@
-"""Work that reports as it goes, turned into an async generator."""
+"""Turns a coroutine that emits items through a callback into an async generator."""
 
 import asyncio
 from collections import deque

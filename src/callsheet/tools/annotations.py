@@ -87,7 +87,7 @@ def _marker_among(parts: list[Any], default: Any) -> str | None:
 
 def with_real_default(parameter: Parameter) -> Parameter:
     """The parameter with the default inside `typer.Option(False)`, which itself is truthy."""
-    if not _is_typers(info := parameter.default):
+    if not _is_typer_info(info := parameter.default):
         return parameter
     extras, default = [info], parameter.empty if info.default is ... else info.default
     if info.default_factory:
@@ -97,20 +97,20 @@ def with_real_default(parameter: Parameter) -> Parameter:
     return parameter.replace(annotation=Annotated[parameter.annotation, *extras], default=default)
 
 
-def _is_typers(extra: Any) -> bool:
+def _is_typer_info(extra: Any) -> bool:
     return "typer.ParameterInfo" in class_names(type(extra))
 
 
-def for_pydantic(annotation: Any, twins: dict[type, Any] | None = None) -> Any:
+def for_pydantic(annotation: Any, replacements: dict[type, Any] | None = None) -> Any:
     """The annotation with plain text in `Annotated` as a description, and usable `TypedDict`s.
 
     Args:
         annotation: Any type.
-        twins: The replacement of each `TypedDict` met so far, so that a recursive one ends.
+        replacements: The replacement of each `TypedDict` met so far, so that a recursive one ends.
     """
-    twins = {} if twins is None else twins
+    replacements = {} if replacements is None else replacements
     if sys.version_info < (3, 12) and typing.is_typeddict(annotation):
-        return twins.get(annotation) or _typed_dict_twin(annotation, twins)
+        return replacements.get(annotation) or _backported_typed_dict(annotation, replacements)
     origin, arguments = get_origin(annotation), get_args(annotation)
     if origin is Literal:
         return annotation
@@ -120,8 +120,8 @@ def for_pydantic(annotation: Any, twins: dict[type, Any] | None = None) -> Any:
         inner, *extras = arguments
         # It goes first, so that a `Field` with a description of its own overrides it.
         described = [Field(description=text)] if (text := _text_in(extras)) else []
-        return Annotated[for_pydantic(inner, twins), *described, *extras]
-    converted = tuple(for_pydantic(argument, twins) for argument in arguments)
+        return Annotated[for_pydantic(inner, replacements), *described, *extras]
+    converted = tuple(for_pydantic(argument, replacements) for argument in arguments)
     if all(map(operator.is_, converted, arguments)):
         return annotation
     if origin in (Union, UnionType):
@@ -175,7 +175,9 @@ def _hints(owner: Any) -> dict[str, Any]:
 
 def _text_in(extras: Iterable[Any]) -> str:
     texts = (
-        extra.help if _is_typers(extra) else getattr(extra, "documentation", extra)  # `Doc("text")`
+        extra.help
+        if _is_typer_info(extra)
+        else getattr(extra, "documentation", extra)  # `Doc("text")`
         for extra in extras
     )
     return " ".join(text for text in texts if isinstance(text, str))
@@ -192,14 +194,16 @@ def _parts(annotation: Any, aliases: tuple[Any, ...] = ()) -> Iterator[Any]:
         yield from _parts(argument, aliases)
 
 
-def _typed_dict_twin(original: Any, twins: dict[type, Any]) -> Any:
+def _backported_typed_dict(original: Any, replacements: dict[type, Any]) -> Any:
     """The same class from `typing_extensions`. Its values are plain dicts either way."""
     define: Any = typing_extensions.TypedDict
-    twin = twins[original] = define(original.__name__, {})
+    replacement = replacements[original] = define(original.__name__, {})
     for name in ("__doc__", "__module__", "__required_keys__", "__optional_keys__", "__total__"):
-        setattr(twin, name, getattr(original, name))
+        setattr(replacement, name, getattr(original, name))
     if config := getattr(original, "__pydantic_config__", None):
-        twin.__pydantic_config__ = config
+        replacement.__pydantic_config__ = config
     hints = typing.get_type_hints(original, None, {original.__name__: original}, True)
-    twin.__annotations__ = {name: for_pydantic(hint, twins) for name, hint in hints.items()}
-    return twin
+    replacement.__annotations__ = {
+        name: for_pydantic(hint, replacements) for name, hint in hints.items()
+    }
+    return replacement

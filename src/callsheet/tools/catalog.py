@@ -18,7 +18,7 @@ class Catalog:
     Attributes:
         tools: The tools, in the order given.
         instructions: What their toolsets add to the system prompt.
-        sent_whole: The full names of the tools whose results are instructions.
+        sent_whole: The full names of the tools whose results must not be truncated.
     """
 
     def __init__(

@@ -1,4 +1,4 @@
-"""What the runtime tells a tool or a callback about the call in hand."""
+"""What the runtime tells a tool or a callback about the current call."""
 
 import inspect
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -87,13 +87,13 @@ class Context(Generic[Deps]):
 def with_context(
     callback: Callable[..., Any], what: str, *, subject: str = "call"
 ) -> Callable[[Any, Context[Any]], Any]:
-    """Give a callback of `(call)` or `(call, ctx)` the second form.
+    """Adapt a callback of `(call)` or `(call, ctx)`, so that it always takes `(call, ctx)`.
 
     A second parameter with a default keeps it, as in `lambda call, limit=limit: ...`, unless it is
     named `ctx` or `context`.
     """
     takes_one, takes_two = accepts(callback, 1), accepts(callback, 2)
-    if takes_two and not (takes_one and _second_is_its_own(callback)):
+    if takes_two and not (takes_one and _second_is_unrelated_default(callback)):
         return callback
     if not takes_one:
         raise UsageError(f"{what} must be a function of ({subject}) or ({subject}, ctx).")
@@ -121,8 +121,9 @@ def check_takes_call(
     own = _adapted.get(callback, callback) if inspect.isfunction(callback) else callback
     with suppress(ValueError, StopIteration):  # no signature, or no named parameter
         first = next(iter(inspect.signature(own).parameters))
-        # A name of a letter or two says nothing of what its author meant.
-        if first in ("ctx", "context") or (first in parameters and first != "call" and first[2:]):
+        # A name of a letter or two is too short to show what its author meant.
+        names_parameter = first in parameters and first != "call" and len(first) > 2
+        if first in ("ctx", "context") or names_parameter:
             raise UsageError(
                 f"{option}= takes a function of (call) or (call, ctx), but its first parameter is "
                 f'named {first!r}. Read an argument as call.arguments["name"].'
@@ -151,6 +152,6 @@ def is_async(callback: Any) -> bool:
     return inspect.iscoroutinefunction(type(callback).__call__)
 
 
-def _second_is_its_own(callback: Callable[..., Any]) -> bool:
+def _second_is_unrelated_default(callback: Callable[..., Any]) -> bool:
     second = list(inspect.signature(callback).parameters.values())[1:2]
     return any(p.default is not p.empty and p.name not in ("ctx", "context") for p in second)

@@ -37,7 +37,7 @@ _TEXT_LIKE = frozenset({"django.Promise", "django.FieldFile"})
 _PNG_MODES = ("1", "L", "LA", "I;16", "P", "RGB", "RGBA")
 
 
-def simpler(value: Any) -> Any:
+def convert_once(value: Any) -> Any:
     """Convert a value by one step towards JSON data. The caller repeats this as needed."""
     return _converter(type(value))(value)
 
@@ -86,7 +86,7 @@ def field_aliases(kind: type) -> dict[str, str]:
     """The key of each pydantic field that a tool takes under another name than its own."""
     config = getattr(kind, "model_config", None) or getattr(kind, "__pydantic_config__", {})
     fields = getattr(kind, "__pydantic_fields__", {})
-    if config.get("serialize_by_alias"):  # the class has chosen for itself
+    if config.get("serialize_by_alias"):  # the class names its own output keys
         keys = {name: field.serialization_alias or name for name, field in fields.items()}
     elif config.get("validate_by_alias", True):
         keys = {name: sent_as(name, field) for name, field in fields.items()}
@@ -95,12 +95,12 @@ def field_aliases(kind: type) -> dict[str, str]:
     return {name: key for name, key in keys.items() if key != name}
 
 
-def _drawn(figure: Any) -> bytes:
+def _figure_bytes(figure: Any) -> bytes:
     figure.savefig(buffer := io.BytesIO(), format="png")
     return buffer.getvalue()
 
 
-def _encoded(picture: Any) -> bytes:
+def _image_bytes(picture: Any) -> bytes:
     buffer = io.BytesIO()
     if picture.format == "JPEG":  # a photograph would be several times as large as a PNG
         picture.convert("RGB").save(buffer, "JPEG", quality=90, exif=picture.getexif())
@@ -122,8 +122,8 @@ def _attributes(*names: str) -> Callable[[Any], dict[str, Any]]:
 # Classes that the general rules would refuse or misread. A response's headers may hold cookies, and
 # a process's arguments a password, so those are left out.
 _BY_CLASS: dict[str, Callable[[Any], Any]] = {
-    "PIL.Image": _encoded,
-    "matplotlib.Figure": _drawn,
+    "PIL.Image": _image_bytes,
+    "matplotlib.Figure": _figure_bytes,
     "matplotlib.Axes": attrgetter("figure"),
     "pandas.GroupBy": lambda groups: dict(iter(groups)),
     "msgspec.Struct": lambda value: _public(_attributes(*value.__struct_fields__)(value)),
@@ -163,7 +163,7 @@ def _dataclass_keys(kind: type) -> dict[str, str]:
 
 
 def _public(fields: dict[str, Any]) -> dict[str, Any]:
-    """`_id` is public, as document databases name their key so."""
+    """The fields without a leading underscore, and `_id`, which is a document database's key."""
     return {name: item for name, item in fields.items() if name[:1] != "_" or name == "_id"}
 
 

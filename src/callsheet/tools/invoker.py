@@ -19,7 +19,7 @@ class Invoker:
 
     Attributes:
         role: Set by the runtime on the tools that it makes itself, such as a sub-agent.
-        allows: Set by the MCP guard's policy. It tells the arguments that taint does not hold back.
+        allows: Set by the MCP guard's policy. True for arguments that may run despite taint.
     """
 
     def __init__(

@@ -37,7 +37,7 @@ def wire_names(full_names: Iterable[str]) -> dict[str, str]:
 
 
 def with_name(name: str, description: str) -> str:
-    """The description, led by the name if its legal spelling has lost words, as Chinese does."""
+    """The description, after the name if its ASCII spelling loses letters, as in Chinese."""
     if name.isascii() or _without_accents(name).isascii():
         return description
     return f"{name}: {description}" if description else name

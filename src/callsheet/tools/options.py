@@ -186,7 +186,8 @@ class Options:
 
 def read_options(given: Mapping[str, Any]) -> dict[str, Any]:
     """Validate keyword options, and convert each to the form that `Options` holds."""
-    for option in given.keys() - _READERS.keys():
+    if unknown := given.keys() - _READERS.keys():
+        option = min(unknown)
         hint = suggestion(option, _READERS) or f" The options are {', '.join(_READERS)}."
         raise UsageError(f"there is no option {option!r}.{hint}")
     return {option: _READERS[option](value, option) for option, value in given.items()}

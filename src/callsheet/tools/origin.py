@@ -1,6 +1,7 @@
 """`origin=` and `vouches=`: dotted paths into a tool's arguments and results, each with a kind.
 
-Arrays are transparent, `*` is any one key, and `""` is the whole value.
+A path has no step for an array and applies to each of its items. `*` is any one key,
+and `""` is the whole value.
 """
 
 import re
@@ -16,7 +17,7 @@ Path: TypeAlias = tuple[str, ...]
 
 _NO_FREE_TEXT = ("date", "date-time", "time", "duration")
 _DATE_OR_TIME = re.compile(r"[\d:.,+ TZPYMWDHS-]{1,40}")
-_MOST_NESTED = 12  # a schema can refer to itself
+_MAX_ARRAY_DEPTH = 12  # a schema can refer to itself
 
 
 class Value(NamedTuple):
@@ -86,7 +87,7 @@ class OriginRules:
             if rule[1] and not is_flag:
                 yield Value(".".join(path), _text(value), rule[1])
         elif isinstance(value, str) and not self._is_fixed(value, schemas):
-            # A JSON Schema promises less than it seems to: `format` is not enforced, for one.
+            # The schema may allow more text than it seems to, since `format` is not enforced.
             yield Value(".".join(path), value)
 
     def _is_fixed(self, text: str, schemas: list[Any]) -> bool:
@@ -165,7 +166,7 @@ class OriginRules:
 
     def _without_arrays(self, schemas: list[Any]) -> list[Any]:
         found, level = list(schemas), schemas
-        for _ in range(_MOST_NESTED):
+        for _ in range(_MAX_ARRAY_DEPTH):
             found += (level := self._items(level))
         return found
 

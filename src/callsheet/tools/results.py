@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 from callsheet.messages import File, Image, as_file, media_type_of
 from callsheet.text import clean_text
 from callsheet.tools.containers import SCALARS, members, with_members
-from callsheet.tools.conversions import simpler
+from callsheet.tools.conversions import convert_once
 from callsheet.tools.lazy_values import (
     MAX_CHARS,
     class_names,
@@ -103,7 +103,7 @@ def _holds_values(kind: type) -> bool:
 
 
 class _PastLimit(ValueError):
-    """The whole result is too large or too deep, so no part of it is to blame."""
+    """The whole result is too large or too deep, so replacing one part with a note cannot help."""
 
 
 class _Simplifier:
@@ -171,7 +171,7 @@ class _Simplifier:
         try:
             if isinstance(value, Mapping):
                 return self._object(value, depth + 1)
-            return self.visit(simpler(value), depth + 1)
+            return self.visit(convert_once(value), depth + 1)
         except Exception as error:
             if self._strict or not depth or isinstance(error, _PastLimit):
                 raise

@@ -68,7 +68,7 @@ def _has_labels(index: Any) -> bool:
 
 
 def _items(column: Any) -> list[Any]:
-    """pandas has four ways to say that a value is missing, and each becomes `None`."""
+    """A column as a list, with `None` for each of pandas' markers of a missing value."""
     is_narrow = column.dtype.kind == "f" and column.dtype.itemsize != 8
     items = from_numpy(column.to_numpy(na_value=float("nan"))) if is_narrow else column.tolist()
     missing = sys.modules["pandas"].isna(column).tolist()

@@ -263,7 +263,7 @@ def tool(function: Any = ..., /, **options: Unpack[ToolOptions]) -> Any:
         )
     declared = Options(name_of(function))
     if isinstance(function, partial) and isinstance(function.func, Tool):
-        declared = function.func.options  # fixing an argument must not shed an approval
+        declared = function.func.options  # fixing an argument must not drop an approval
         function = partial(function.func.__wrapped__, *function.args, **function.keywords)
     with _defining(options.get("name", declared.name)):
         declared = dataclasses.replace(declared, **read_options(options))

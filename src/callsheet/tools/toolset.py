@@ -17,7 +17,7 @@ class ToolList(tuple[Tool, ...]):
 
     Attributes:
         instructions: Added to the system prompt.
-        sent_whole: The tools whose results are instructions, which are no use in part.
+        sent_whole: The tools whose results are instructions, which must not be truncated.
     """
 
     instructions: str | None

@@ -293,11 +293,11 @@ def _is_supported(parameter: Parameter) -> bool:
     return True
 
 
-def _field(parameter: Parameter, twins: dict[type, Any] | None = None) -> Any:
+def _field(parameter: Parameter, replacements: dict[type, Any] | None = None) -> Any:
     """A parameter's annotation and default, as one pydantic field."""
     from pydantic.fields import Field, FieldInfo
 
-    annotation = iterators_as_generators(for_pydantic(parameter.annotation, twins))
+    annotation = iterators_as_generators(for_pydantic(parameter.annotation, replacements))
     default = parameter.default
     if default is parameter.empty:
         return annotation
@@ -324,8 +324,8 @@ def _adapter_for(parameters: Iterable[Parameter]) -> "TypeAdapter[dict[str, Any]
     from typing_extensions import TypedDict
 
     define: Any = TypedDict
-    twins: dict[type, Any] = {}
-    return TypeAdapter(define("Arguments", {p.name: _field(p, twins) for p in parameters}))
+    replacements: dict[type, Any] = {}
+    return TypeAdapter(define("Arguments", {p.name: _field(p, replacements) for p in parameters}))
 
 
 def _schema_of(adapter: "TypeAdapter[dict[str, Any]]") -> JsonObject:

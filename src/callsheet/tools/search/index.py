@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from callsheet.tools.search.vectors import Vectors
 
 _QUERY_CHARS = 4000
-_KEYWORD_MATCHES = 50  # how many of the best add their score to the cosine similarity
+_KEYWORD_MATCHES = 50  # this many top keyword matches add their score to the cosine similarity
 _KEYWORD_WEIGHT = 0.02  # BM25 is not rescaled by query, so a weak best match stays weak
 
 

@@ -19,7 +19,7 @@ _CREATE = """
     )
 """
 _INSERT = "INSERT INTO tools(rowid, name, description, parameters) VALUES (?, ?, ?, ?)"
-# The plus keeps SQLite from running the outer search anew for each candidate.
+# The plus in `+rowid` keeps SQLite from running the outer search anew for each candidate.
 _RANK = """
     SELECT rowid, -bm25(tools, 2.0, 1.0, 0.5) AS score FROM tools(:words)
     WHERE +rowid IN (SELECT rowid FROM tools(:rarest) LIMIT :pool)

@@ -65,7 +65,7 @@ class _Encoder:
         tokenizer.padding, tokenizer.truncation = None, Truncation(_TOKENS)
         self._tokenizer = tokenizer.compile()
         options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = 1  # one short text is too little to share out
+        options.intra_op_num_threads = 1  # one short text is too little work to split
         self._session = onnxruntime.InferenceSession(
             _fetch(_WEIGHTS), options, providers=["CPUExecutionProvider"]
         )
