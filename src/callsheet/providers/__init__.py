@@ -7,6 +7,7 @@ model (`hosted`) is put together from these parts:
 - `dialects` and `adapter`: tool schemas rewritten into what the provider accepts.
 - A `codec` for each protocol (`anthropic`, `chat`, `converse`, `gemini`, `responses`), with no I/O.
 - `writer` and `reader`: messages to request bytes, and response bytes to a reply.
+- `media` and `rejected_content`: files fitted to the model, and retries without refused content.
 - `http`: keys and headers, connections, timeouts and retries.
 - `clouds`: the addresses and credential chains of AWS, Google Cloud and Azure.
 

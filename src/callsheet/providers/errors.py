@@ -104,7 +104,7 @@ _FILTERED = re.compile(
 
 # Where gateways put the error of the provider behind them, under a message that says nothing.
 _CAUSE_FIELDS = ("raw", "innererror", "inner_error", "cause", "original_error", "errors", "detail")
-_MOST_CAUSES = 4
+_MAX_CAUSES = 4
 
 # An error inside a 200 may have only a type or a code to go by.
 _STATUS_BY_LABEL = {
@@ -211,7 +211,7 @@ def _details(body: Any, depth: int = 0) -> JsonObject:
     metadata = details.get("metadata")
     fields = details | metadata if isinstance(metadata, dict) else details
     hidden = next(filter(None, map(fields.get, _CAUSE_FIELDS)), None)
-    if hidden is None or depth == _MOST_CAUSES:
+    if hidden is None or depth == _MAX_CAUSES:
         return details
     cause = _details(hidden, depth + 1)
     outer, inner = str(details.get("message") or ""), _message(cause)
@@ -226,7 +226,7 @@ def _details(body: Any, depth: int = 0) -> JsonObject:
 
 def _unwrapped(body: Any) -> JsonObject:
     """The object that holds the error's message, however it is nested or encoded."""
-    for _ in range(2 * _MOST_CAUSES):
+    for _ in range(2 * _MAX_CAUSES):
         match body:
             case {"error": str(label), "message": str(message)} if label not in message:
                 body = {**body, "error": None, "message": f"{label}: {message}"}

@@ -36,7 +36,7 @@ class FallbackBackend:
         tools: Sequence[Definition],
         provider_tools: Sequence[ProviderTool] = (),
     ) -> "_Prefix":
-        # Both are encoded now, so that a tool which the second lacks is not found in an outage.
+        # Both are encoded now, so that an unsupported tool is reported before an outage.
         prefixes = [each.prefix(instructions, tools, provider_tools) for each in self._backends]
         return _Prefix(self._names, prefixes)
 
@@ -69,7 +69,7 @@ class _Conversation:
         try:
             return await current.reply(messages, choice, listener)
         except ProviderError as error:
-            # Only its author can go on with a paused reply.
+            # Only the model that paused a reply can continue it.
             if not _is_outage(error) or isinstance(messages[-1], Reply):
                 raise
             outage = error

@@ -23,7 +23,7 @@ from callsheet.providers.http.transport import Transport
 from callsheet.providers.presets import Endpoint
 from callsheet.providers.reader import ReplyReader
 from callsheet.providers.text_calls import TextCallDetector
-from callsheet.providers.truncation import TruncationWatch
+from callsheet.providers.truncation import TruncationDetector
 from callsheet.providers.writer import Opening, RequestWriter, check_extra, encode_opening
 from callsheet.text import JsonObject
 from callsheet.tools.definition import Definition
@@ -49,6 +49,8 @@ class Finishing(Protocol):
 
 
 class HostedBackend:
+    """What all of a hosted model's prefixes and conversations share."""
+
     def __init__(
         self,
         codec: Codec,
@@ -150,11 +152,11 @@ class _Prefix:
     def enforces(self, choice: Choice) -> bool:
         return self.traits.enforces(choice) and self.backend.codec.enforces(choice)
 
-    def truncation_watch(self) -> TruncationWatch | None:
+    def truncation_detector(self) -> TruncationDetector | None:
         if not self.traits.drops_overflow:
             return None
         texts = [self._instructions or "", *(tool.description for tool in self._tools)]
-        return TruncationWatch(self.backend.codec.settings.model, texts)
+        return TruncationDetector(self.backend.codec.settings.model, texts)
 
     def disable_strict(self, refusal: ProviderError) -> None:
         """Encode the tools again without strict mode, for every conversation from now on."""
@@ -186,7 +188,7 @@ class _Prefix:
 class _Conversation:
     def __init__(self, prefix: _Prefix) -> None:
         self._prefix = prefix
-        self._truncation = prefix.truncation_watch()
+        self._truncation = prefix.truncation_detector()
         self._backend = prefix.backend
         self._reset_writer()
 

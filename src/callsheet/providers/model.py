@@ -114,7 +114,7 @@ class Model(Closing):
         """Make one request, without an agent. The reply's calls are neither validated nor run.
 
         Args:
-            prompt: A string, or a list of strings and `Image`s.
+            prompt: A string, or a list of strings, `Image`s and `Document`s.
             tools: The functions, `Tool`s and `ProviderTool`s to offer.
 
         Raises:

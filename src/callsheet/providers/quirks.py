@@ -254,7 +254,7 @@ OPENAI = Quirks(
     while_reasoning=(_GPT_REASONING,),
 )
 
-# A deployment's name is the customer's choice, so it promises no feature.
+# A deployment's name is the customer's choice, so no optional feature is assumed from it.
 AZURE = Quirks(_GPT, while_reasoning=(_GPT_REASONING,))
 
 OPENAI_CHAT = Quirks(

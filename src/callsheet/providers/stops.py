@@ -1,6 +1,6 @@
 """What a server's reason for ending a reply means.
 
-Gateways pass on the words of whichever provider is behind them, so the protocols share one table.
+Gateways pass on the reasons of whichever provider is behind them, so the protocols share one table.
 """
 
 from callsheet.messages import Stop
@@ -37,6 +37,6 @@ def stop_for(reason: str) -> Stop:
     raise aborted(f"its finish reason is {reason!r}")
 
 
-def aborted(sign: str) -> ProviderError:
+def aborted(evidence: str) -> ProviderError:
     """The error for a reply that the server gave up on. Another attempt may well succeed."""
-    return ProviderError(f"The server did not finish the reply: {sign}", retryable=True)
+    return ProviderError(f"The server did not finish the reply: {evidence}", retryable=True)

@@ -23,9 +23,9 @@ _TAGS = {
 _OPENINGS = tuple(_TAGS)
 _BLOCKS = (rf"{re.escape(tag)}.*?(?:{re.escape(end)}|\Z)" for tag, end in _TAGS.items())
 _LEADING_BLOCKS = re.compile(rf"(?:\s*+(?:{'|'.join(_BLOCKS)}))++", re.DOTALL)
-_MOST_HELD = 200  # characters of white space before a tag
+_MAX_HELD = 200  # characters of white space before a tag
 # Nova and others write these blocks unasked. Programs also ask for them and parse them, so one
-# stays beside an answer, but alone it is none.
+# is kept if an answer follows it. A reply that has nothing else counts as empty.
 _ONLY_THINKING = re.compile(r"<(thinking|reasoning)>(?:(?!</\1>).)*+(?:</\1>\s*)?", re.DOTALL)
 # What is left of an empty reply when the server does not know the model's end token.
 _ONLY_END_TOKENS = re.compile(
@@ -95,7 +95,7 @@ class ThinkTagFilter:
         return deltas
 
     def _take_answer(self, text: str) -> list[Delta]:
-        if len(text) < _MOST_HELD and any(tag.startswith(text.lstrip()) for tag in _OPENINGS):
+        if len(text) < _MAX_HELD and any(tag.startswith(text.lstrip()) for tag in _OPENINGS):
             self._held = text
             return []
         self.is_done = True

@@ -16,7 +16,7 @@ from callsheet.providers.errors import ProviderError
 from callsheet.providers.media import fitted
 from callsheet.providers.presets import PRESETS, preset_for
 from callsheet.providers.reader import ReplyReader
-from callsheet.providers.writer import bridge, with_accepted_ids
+from callsheet.providers.writer import filler_before, with_accepted_ids
 from callsheet.text import JsonObject, camel_case
 from callsheet.tools.definition import Definition
 from callsheet.tools.provider_tool import ProviderTool
@@ -27,6 +27,8 @@ _ADDED_BY_SDKS = ("parsed", "parsed_arguments", "parsed_output")  # and refused 
 
 
 class Translator:
+    """Writes tools and messages for a vendor's SDK, and reads that SDK's responses."""
+
     def __init__(
         self, protocol: str, tools: Sequence[Definition], provider_tools: Sequence[ProviderTool]
     ) -> None:
@@ -47,10 +49,10 @@ class Translator:
         return list(json.loads(self._tools))
 
     def read(self, response: Any) -> Reply:
+        """The reply in an SDK's response object, or in its dict."""
         reader = ReplyReader(self._codec, self._provider, "application/json")
-        if (
-            self._codec.history_field == "contents"
-        ):  # Gemini, whose tools put any JSON in `response`
+        if self._codec.history_field == "contents":
+            # Gemini's SDK renames keys, and its own tools put any JSON in `response`.
             body = _as_sent(_as_dict(response), camel_case, (*_ARGUMENTS, "response"))
         else:
             body = _as_sent(_as_dict(response), str, _ARGUMENTS)
@@ -72,13 +74,14 @@ class Translator:
         return replace(reply, calls=tuple(calls))
 
     def write(self, reply: Reply, results: Results | None) -> list[JsonObject]:
+        """The messages that the application appends to its history for this turn."""
         codec = self._codec
         reply = with_accepted_ids(codec, reply, own=True)
         items = codec.own_reply(reply)
         if results:
             results = with_accepted_ids(codec, fitted(results, codec.settings.traits), own=True)
             for item in codec.results(results, codec.callers(reply)):
-                items += [*bridge(codec, items[-1].get("role"), item), item]
+                items += [*filler_before(codec, items[-1].get("role"), item), item]
         return list(json.loads(to_json(items)))
 
 

@@ -16,7 +16,7 @@ _WORD = re.compile(rf"\d{{1,3}}|[{_UNSPACED}]{{1,3}}|[^\W\d_{_UNSPACED}]{{1,24}}
 _WINDOWS = frozenset(2**power for power in range(11, 21))
 
 
-class TruncationWatch:
+class TruncationDetector:
     """Compares one conversation's requests with the tokens that the server says it read."""
 
     def __init__(self, model: str, prefix: Iterable[str]) -> None:

@@ -24,10 +24,10 @@ _Paired = TypeVar("_Paired", Reply, Results)
 
 _PORTABLE_ID = re.compile(r"[A-Za-z0-9_-]{1,40}")
 _SHORT_ID = re.compile(r"[A-Za-z0-9]{9}")
-_ACKNOWLEDGEMENT = Reply("OK.")
+_FILLER_REPLY = Reply("OK.")
 _CACHE_KEY = "prompt_cache_key"
 _CACHEABLE_BYTES = 4096  # about the 1,024 tokens below which nothing is cached
-_INVITATION = Prompt("(Go on.)")
+_FILLER_PROMPT = Prompt("(Go on.)")
 _ABOUT_ROLES = re.compile(
     r"must alternate|(successive|consecutive) (user|assistant)|role '?user'? after role"
     r"|function call turn comes|(start|begin) with a user|first message must",
@@ -54,7 +54,7 @@ class Opening:
     """The start of a request's body: every fixed field, then the history list, left open."""
 
     head: bytes
-    held: JsonObject  # fields that a tool choice extends, so they are written with it, last
+    choice_fields: JsonObject  # a tool choice extends these, so they are written with it, last
     continuing: Continuing | None  # the codec, if it is one; `isinstance` is too slow to repeat
     cache_key: str | None  # written last, as a long conversation gets its own
 
@@ -71,10 +71,12 @@ def encode_opening(
     opening = codec.strict_opening if strict and isinstance(codec, StrictByMode) else codec.opening
     fields = {**opening(instructions, tools), **codec.settings.extra}
     cache_key = None if _CACHE_KEY in codec.settings.extra else fields.pop(_CACHE_KEY, None)
-    held = {name: fields.pop(name) for name in codec.choice(Choice("none")) if name in fields}
+    choice_fields = {
+        name: fields.pop(name) for name in codec.choice(Choice("none")) if name in fields
+    }
     fields[codec.history_field] = fields.pop(codec.history_field)
     continuing = codec if isinstance(codec, Continuing) else None
-    return Opening(_encode(fields).removesuffix(b"]}"), held, continuing, cache_key)
+    return Opening(_encode(fields).removesuffix(b"]}"), choice_fields, continuing, cache_key)
 
 
 def portable_id(call_id: str) -> str:
@@ -93,11 +95,11 @@ def with_accepted_ids(codec: Codec, message: _Paired, *, own: bool) -> _Paired:
     return message if own else _with_ids(message, portable_id)
 
 
-def bridge(codec: Codec, last_role: str | None, item: JsonObject) -> list[JsonObject]:
+def filler_before(codec: Codec, last_role: str | None, item: JsonObject) -> list[JsonObject]:
     """A filler reply to put before `item`, if the model refuses a user message after a result."""
     is_user_after_tool = last_role == "tool" and item.get("role") == "user"
     if is_user_after_tool and not codec.settings.traits.user_after_tool:
-        return codec.foreign_reply(_ACKNOWLEDGEMENT)
+        return codec.foreign_reply(_FILLER_REPLY)
     return []
 
 
@@ -110,7 +112,7 @@ class RequestWriter:
         self._origin = origin
         self._has_tools = has_tools
         self._head = opening.head
-        self._held = opening.held
+        self._choice_fields = opening.choice_fields
         self._shared_key = opening.cache_key
         self._abandoned: set[int] = set()  # positions of replies whose program cannot go on
         traits = codec.settings.traits
@@ -192,15 +194,15 @@ class RequestWriter:
         if not (items := self._items(self._filtered.as_sent(self._written, message))):
             return
         if self._alternates and self._is_users_turn and isinstance(message, Reply):
-            items = [*self._codec.prompt(_INVITATION), *items]
+            items = [*self._codec.prompt(_FILLER_PROMPT), *items]
         self._is_users_turn = isinstance(message, Reply)
         for item in items:
             self._append(item)
         if self._cache_key and self._cache_key is self._shared_key:
-            self._leave_shared_key()
+            self._use_own_cache_key()
 
-    def _leave_shared_key(self) -> None:
-        """Give the conversation a cache key of its own once it outweighs the shared opening.
+    def _use_own_cache_key(self) -> None:
+        """Give the conversation a cache key of its own once it is longer than the shared opening.
 
         OpenAI sends about 15 requests a minute with one key to one cache, and the rest elsewhere.
         So a key that all runs share finds the opening, but under load not a run's own history.
@@ -213,7 +215,7 @@ class RequestWriter:
         last_role = self._last.get("role")
         if item.get("role") == "user":
             if last_role == "tool" and not self._user_after_tool:
-                for between in self._codec.foreign_reply(_ACKNOWLEDGEMENT):
+                for between in self._codec.foreign_reply(_FILLER_REPLY):
                     self._append(between)
             elif last_role == "user" and self._alternates and "content" in item:
                 item = item | {"content": _joined(self._last["content"], item["content"])}
@@ -222,13 +224,13 @@ class RequestWriter:
         self._comma, self._last = b",", item
 
     def _closing(self, choice: Choice) -> bytes:
-        if choice is FREE and not (self._continuation or self._held):
+        if choice is FREE and not (self._continuation or self._choice_fields):
             key = self._cache_key
             return f'],"{_CACHE_KEY}":"{key}"}}'.encode() if key else b"]}"
         fields = (self._codec.choice(choice) if self._has_tools else {}) | self._continuation
         extra = self._codec.settings.extra
         fields = {name: value for name, value in fields.items() if name not in extra}
-        fields |= {name: held | fields.get(name, {}) for name, held in self._held.items()}
+        fields |= {name: own | fields.get(name, {}) for name, own in self._choice_fields.items()}
         fields |= {_CACHE_KEY: self._cache_key} if self._cache_key else {}
         return b"]," + _encode(fields).removeprefix(b"{") if fields else b"]}"
 

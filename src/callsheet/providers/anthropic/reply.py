@@ -133,7 +133,7 @@ class AnthropicDecoder:
 
 
 class _Block:
-    """A content block, and the fragments that have come for each of its fields."""
+    """A content block, and the fragments received for each of its fields."""
 
     def __init__(self, fields: JsonObject, calls_before: int) -> None:
         self.fields = fields

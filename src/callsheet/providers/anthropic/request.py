@@ -45,7 +45,7 @@ class AnthropicCodec:
     history_field = "messages"
 
     def __init__(self, settings: Settings) -> None:
-        settings = _with_room_to_think(settings.with_fields(effort_fields(settings)))
+        settings = _with_max_tokens(settings.with_fields(effort_fields(settings)))
         self.settings = (
             _allow_prefix_changes(settings) if settings.traits.binds_thinking else settings
         )
@@ -150,8 +150,8 @@ def effort_fields(settings: Settings) -> JsonObject:
     return {} if "thinking" in settings.extra else {"thinking": thinking}
 
 
-def _with_room_to_think(settings: Settings) -> Settings:
-    """Settle `max_tokens`, which covers thinking too and so must be above any budget for it."""
+def _with_max_tokens(settings: Settings) -> Settings:
+    """Choose `max_tokens`, which covers thinking too and so must be above any budget for it."""
     given = settings.extra.get("max_tokens", settings.max_tokens)
     match settings.extra:
         case {"thinking": {"budget_tokens": int(budget)}}:

@@ -54,7 +54,7 @@ class CallAssembler:
         self._streamed = True
         fragment = _Fragment(fields)
         deltas: list[Delta] = []
-        partial = self._owner_of(fragment, index)
+        partial = self._call_for(fragment, index)
         if partial is None or partial.is_followed_by(fragment):
             name = partial.name if partial and not (fragment.id or fragment.name) else ""
             deltas += self.show_last()
@@ -70,14 +70,14 @@ class CallAssembler:
         return deltas + partial.show() if partial.has_text else deltas
 
     def show_last(self) -> list[Delta]:
-        """The first fragment of the last call, if it had no argument text to bring one."""
+        """Report the last call, which has not been reported yet if it has no argument text."""
         return self._calls[-1].show() if self._calls else []
 
-    def finish(self, *, cut_off: bool, is_sure: bool) -> list[tuple[ToolCall, JsonObject]]:
+    def finish(self, *, cut_off: bool, has_finished: bool) -> list[tuple[ToolCall, JsonObject]]:
         """Each call, and its form in a message.
 
         A token limit cuts off the last call, and any other whose JSON is open. Unless the server
-        `is_sure` to have finished, a last call with no arguments may be only the start of one.
+        `has_finished`, a last call with no arguments may be only the start of one.
         """
         partials = self._joined() if self._streamed else self._calls
         finished = []
@@ -86,7 +86,7 @@ class CallAssembler:
             is_cut = cut_off and (is_last or not partial.is_closed())
             call = parse_call(partial.id, partial.name, text, cut_off=is_cut)
             if not (call.fault or partial.has_text) and (
-                partial.in_doubt or (is_last and not is_sure)
+                partial.may_lack_arguments or (is_last and not has_finished)
             ):
                 call = replace(call, fault="malformed", raw=clean_text(text))
             finished.append((call, partial.native(text)))
@@ -96,7 +96,7 @@ class CallAssembler:
         check_announced([call for call, _ in finished], self._announced)
         return finished
 
-    def _owner_of(self, fragment: "_Fragment", index: int | None) -> "_PartialCall | None":
+    def _call_for(self, fragment: "_Fragment", index: int | None) -> "_PartialCall | None":
         if partial := self._by_id.get((index, fragment.id)) or self._by_index.get(index):
             return partial
         # Some servers count fragments, not calls, in the index.
@@ -111,15 +111,15 @@ class CallAssembler:
         return partial
 
     def _joined(self) -> list["_PartialCall"]:
-        """The calls, without what only the stream's end shows to be part of the call before."""
+        """The calls, after merging each that turns out to be the rest of the one before it."""
         joined = self._calls[:1]
         for partial in self._calls[1:]:
             before = joined[-1]
             if partial.continues(before):
-                before.absorb(partial)
+                before.merge(partial)
             else:
                 # Arguments that come next with no name, or with the same one, may be its own.
-                before.in_doubt = not partial.name or (
+                before.may_lack_arguments = not partial.name or (
                     partial.name == before.name and not is_placeholder(partial.text())
                 )
                 joined.append(partial)
@@ -137,7 +137,7 @@ class CallAssembler:
                 break
             call = parse_call(partial.id, partial.name, partial.text())
             may_repeat = partial.key in self._announced_keys or partial.key == following.key
-            may_be_start = not call.arguments and following.is_in_place_of(partial)
+            may_be_start = not call.arguments and following.has_index_and_name_of(partial)
             if call.fault or may_repeat or may_be_start:
                 self._announcing = False
             else:
@@ -166,7 +166,7 @@ class _PartialCall:
         self.name = name
         self.name_repeated = False
         self.has_text = False
-        self.in_doubt = False  # whether it is unsafe to read no text as no arguments
+        self.may_lack_arguments = False  # its arguments may have gone to the next call
         self._position = position
         self._ids_vary = False
         self._others: JsonObject = {}
@@ -208,7 +208,7 @@ class _PartialCall:
         self._shown = len(self._texts)
         return [CallFragment(first.position, first.id, first.name, clean_text(text))]
 
-    def absorb(self, other: "_PartialCall") -> None:
+    def merge(self, other: "_PartialCall") -> None:
         self._texts += other._texts
         self.has_text |= other.has_text
 
@@ -238,11 +238,11 @@ class _PartialCall:
         """Whether this is more of the call before it, though it came with a new id or index."""
         if not self.name:
             return self.index == before.index or self.id in ("", before.id) or not self.has_text
-        return self.is_in_place_of(before) and is_placeholder(self.text()) != is_placeholder(
+        return self.has_index_and_name_of(before) and is_placeholder(self.text()) != is_placeholder(
             before.text()
         )
 
-    def is_in_place_of(self, before: "_PartialCall") -> bool:
+    def has_index_and_name_of(self, before: "_PartialCall") -> bool:
         return self.index is not None and (self.index, self.name) == (before.index, before.name)
 
     def is_closed(self) -> bool:

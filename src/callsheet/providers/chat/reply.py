@@ -57,8 +57,8 @@ class ChatDecoder:
         message = self._message()
         stop = "refusal" if message.get("refusal") else self._stop
         # Some servers never give a reason. Their usage, which comes last, shows that they finished.
-        is_sure = self.stopped or bool(self._usage)
-        finished = self._calls.finish(cut_off=stop == "length", is_sure=is_sure)
+        has_finished = self.stopped or bool(self._usage)
+        finished = self._calls.finish(cut_off=stop == "length", has_finished=has_finished)
         if finished:
             message["tool_calls"] = [sent for _, sent in finished]
         calls = () if stop in WITHOUT_CALLS else tuple(call for call, _ in finished)

@@ -1,4 +1,4 @@
-"""Classes Bedrock's exceptions by name. Their statuses say less, and in a stream they have none."""
+"""Classifies Bedrock's exceptions by name, as their statuses are vague and a stream has none."""
 
 import re
 
@@ -15,7 +15,7 @@ _INVALID_CALL = re.compile(r"invalid sequence as part of ToolUse", re.IGNORECASE
 
 
 def by_name(failure: ProviderError, name: str) -> ProviderError:
-    """`failure` classed by the exception's name, like `ThrottlingException:http://...`."""
+    """`failure` classified by the exception's name, like `ThrottlingException:http://...`."""
     kind = _KINDS.get(name.partition(":")[0].lower().removesuffix("exception"))
     if _INVALID_CALL.search(str(failure)):
         kind = "bad_call"

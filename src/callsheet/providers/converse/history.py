@@ -1,4 +1,4 @@
-"""Converse's rules for a request as a whole, which no single message can be encoded to meet."""
+"""Converse's rules that span messages, which are applied to the finished request."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -59,12 +59,12 @@ def add_cache_point(messages: list[JsonObject]) -> None:
 
 
 def calls_as_text(messages: list[JsonObject]) -> None:
-    """Put calls and results into words, as a request without tools may have no such blocks."""
+    """Rewrite calls and results as text, as a request without tools may have no such blocks."""
     for message in messages:
-        message["content"] = [new for block in message["content"] for new in _in_words(block)]
+        message["content"] = [new for block in message["content"] for new in _as_text(block)]
 
 
-def _in_words(block: JsonObject) -> list[JsonObject]:
+def _as_text(block: JsonObject) -> list[JsonObject]:
     match block:
         case {"toolUse": use}:
             return [{"text": f"(I called {use['name']} with {to_json(use['input']).decode()}.)"}]

@@ -24,7 +24,7 @@ from callsheet.tools.definition import Definition
 from callsheet.tools.names import legal_name
 from callsheet.tools.provider_tool import ProviderTool
 
-MODEL_FIELDS = "additionalModelRequestFields"  # passed on to the model, in its maker's own words
+MODEL_FIELDS = "additionalModelRequestFields"  # passed on to the model, in its vendor's own format
 
 _DOCUMENT_FORMATS = {
     "application/pdf": "pdf",

@@ -243,10 +243,8 @@ def _flat_root(root: JsonObject, definitions: JsonObject) -> JsonObject:
         for name in dict.fromkeys(forms[0].get("required", ()))
         if all(name in form.get("required", ()) for form in forms)
     ]
-    properties = {name: _property_union(name, forms) for name in names} or root.get(
-        "properties", {}
-    )
-    return {**flat, "properties": properties, "required": required}
+    properties = {name: _property_union(name, forms) for name in names}
+    return {**flat, "properties": properties or root.get("properties", {}), "required": required}
 
 
 def _constrains_keys_of(schema: JsonObject, other: JsonObject) -> bool:

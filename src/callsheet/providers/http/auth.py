@@ -25,14 +25,14 @@ _MIN_SECRET_CHARS = 8  # a shorter key is a placeholder, and masking it would ga
 
 @dataclass(frozen=True, slots=True)
 class Target:
-    """Where one attempt goes, its headers, and the cloud's chain that authorized it, if any."""
+    """Where one attempt goes, its headers, and the credential chain that authorized it, if any."""
 
     url: str
     headers: Mapping[str, str] = field(repr=False)
     signer: "Credentials | None" = None
 
     def secrets(self) -> set[str]:
-        """What no error may repeat: secret headers' values, without a scheme like `Bearer`."""
+        """What errors must mask: secret headers' values, without a scheme like `Bearer`."""
         values = (value for name, value in self.headers.items() if _SECRET.search(name))
         secrets = (value.rpartition(" ")[2] for value in values)
         return {secret for secret in secrets if len(secret) >= _MIN_SECRET_CHARS}

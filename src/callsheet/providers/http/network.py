@@ -1,4 +1,4 @@
-"""What the machine decides about a connection: its proxy, whom it trusts, and keepalive."""
+"""Connection settings that come from the machine: the proxy, trusted certificates and keepalive."""
 
 import logging
 import os
@@ -73,7 +73,7 @@ def keepalive_socket(address: tuple[Any, ...]) -> socket.socket:
     """A socket that sends probes while a model thinks, so that no NAT drops it as idle."""
     made = socket.socket(*address[:3])
     made.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
-    for name in ("TCP_KEEPIDLE", "TCP_KEEPALIVE", "TCP_KEEPINTVL"):  # the second is macOS's first
+    for name in ("TCP_KEEPIDLE", "TCP_KEEPALIVE", "TCP_KEEPINTVL"):  # the second is for macOS
         if hasattr(socket, name):
             made.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), _KEEPALIVE_SECONDS)
     return made

@@ -36,7 +36,7 @@ _MAX_ERROR_BYTES = 2**16
 _MAX_REASON_CHARS = 600
 _EXPIRED = re.compile(r"expired|security token", re.IGNORECASE)  # AWS says so with a 403
 
-_UNTRUSTED = (
+_CERTIFICATE_REMEDY = (
     "If a private certificate authority or an inspecting proxy issued the certificate, "
     "set SSL_CERT_FILE to a PEM file with that authority's root."
 )
@@ -185,7 +185,7 @@ class Transport:
         elif isinstance(error, aiohttp.ClientConnectorCertificateError):
             cause = error.certificate_error
             reason = f"The certificate is not trusted: {getattr(cause, 'verify_message', cause)}"
-            return _Untrusted(reason, kind="connection")
+            return _CertificateError(reason, kind="connection")
         else:
             reason = f"The connection failed: {error}"
         permanent = isinstance(error, aiohttp.ClientSSLError)
@@ -197,7 +197,11 @@ class Transport:
         url = urlsplit(sent[-1].url) if sent else self._url
         tries = f" after {attempts} attempts" if attempts > 1 else ""
         wait = f" It asks for a wait of {failure.retry_after:.0f} s." if failure.retry_after else ""
-        remedy = _UNTRUSTED if isinstance(failure, _Untrusted) else REMEDIES[failure.kind]
+        remedy = (
+            _CERTIFICATE_REMEDY
+            if isinstance(failure, _CertificateError)
+            else REMEDIES[failure.kind]
+        )
         return ProviderError(
             f"The request to {url.netloc}{url.path} failed{tries}. "
             f"{_reason(failure, sent)}.{wait} {remedy}{self._about_proxy() if sent else ''}",
@@ -218,13 +222,13 @@ class Transport:
         )
 
 
-class _Untrusted(ProviderError):
+class _CertificateError(ProviderError):
     """The server's certificate failed verification."""
 
 
 @lru_cache(256)
 def _parsed(url: str) -> "URL":
-    """The URL as it is, since a signature covers its escapes. Only one that lacks them gets any."""
+    """Parse a URL and keep its escapes, which a signature covers. Only raw text is escaped."""
     import aiohttp
     from yarl import URL
 
@@ -239,7 +243,7 @@ def _may_have_expired(failure: ProviderError) -> bool:
 
 
 def _reason(failure: ProviderError, sent: list[Target]) -> str:
-    """The server's words as one short, printable line without any secret that it was sent."""
+    """The server's message as one short, printable line without any secret that it was sent."""
     text = str(failure)
     secrets = {secret for target in sent for secret in target.secrets()}
     for secret in sorted(secrets, key=len, reverse=True):

@@ -9,7 +9,7 @@ from llguidance import LLMatcher
 from callsheet.text import JsonObject
 from callsheet.tools.definition import Definition
 
-# Forcing would forbid tokens that span two rules, and the unusual tokens left would derail
+# Forcing would forbid tokens that span two rules, and the unusual tokens left would confuse
 # the model.
 _HEADER = '%llguidance {"no_forcing": true}'
 _STYLE = {

@@ -58,10 +58,8 @@ class ReplyGenerator:
         rounds = self.request.exchanges()[-1].rounds
         if not rounds:
             return [tools]
-        if (
-            self.engine.probability("check", self.request.for_check(), "No", self.generation)
-            < _MIN_CONFIDENCE
-        ):
+        check = self.request.for_check()
+        if self.engine.probability("check", check, "No", self.generation) < _MIN_CONFIDENCE:
             return []
         just_used = {call.name for call, _ in rounds[-1]}
         others = [tool for tool in tools if tool.name not in just_used]
@@ -69,10 +67,8 @@ class ReplyGenerator:
 
     def _wants_to_call(self, tools: list[Definition]) -> bool:
         turns = self.request.for_calls(tools)
-        return (
-            self.engine.probability("calls", turns, CALLS_OPENING, self.generation)
-            >= _MIN_CONFIDENCE
-        )
+        probability = self.engine.probability("calls", turns, CALLS_OPENING, self.generation)
+        return probability >= _MIN_CONFIDENCE
 
     def _new_calls(self, tools: list[Definition]) -> list[ToolCall]:
         """The proposed calls, without those that the model only copied from the conversation.
@@ -112,10 +108,9 @@ class ReplyGenerator:
 
     def _answer(self) -> str:
         turns = self.request.for_answer()
+        pieces = self.engine.generate("answer", turns, "", PROSE, self.generation)
         text = ""
-        for piece in filter(
-            None, self.engine.generate("answer", turns, "", PROSE, self.generation)
-        ):
+        for piece in filter(None, pieces):
             text += piece
             self.emit(TextDelta(piece))
         return text

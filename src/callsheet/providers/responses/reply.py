@@ -98,7 +98,7 @@ def _stop(response: JsonObject) -> Stop:
     if messages and not any(map(is_call, output)):
         if messages[-1].get("status") == "incomplete":
             return "length"
-        if messages[-1].get("phase") == "commentary":  # it announces a call, and is no answer
+        if messages[-1].get("phase") == "commentary":  # it announces a call, and is not an answer
             return "invalid"
     return "end"
 
@@ -130,7 +130,9 @@ def _usage(counts: JsonObject) -> Usage:
 
 
 @dataclass(slots=True, eq=False)
-class _Slot:
+class _StreamedItem:
+    """An output item, and how much of a call's arguments has been reported."""
+
     item: JsonObject
     index: int | None
     position: int  # among the calls
@@ -168,9 +170,9 @@ class _ItemAssembler:
     """Collects a stream's items in the order they began, even if the server gives no index."""
 
     def __init__(self) -> None:
-        self._slots: list[_Slot] = []
-        self._calls: list[_Slot] = []
-        self._open: list[_Slot] = []
+        self._entries: list[_StreamedItem] = []
+        self._calls: list[_StreamedItem] = []
+        self._open: list[_StreamedItem] = []
         self._announced: list[ToolCall] = []
         self._announced_ids: set[str] = set()
         self._announcing = True
@@ -178,37 +180,37 @@ class _ItemAssembler:
     def begin(self, item: JsonObject, index: int | None) -> list[Delta]:
         """Returns the calls that are now certain to be whole and any new text, as `end` does."""
         if item.get("call_id") and any(
-            slot.item == item and slot.index == index for slot in self._open
+            entry.item == item and entry.index == index for entry in self._open
         ):
             return []  # a gateway sent it again
-        self._open.append(slot := self._add(item, index))
-        return [*self._announce(), *slot.show("")]
+        self._open.append(entry := self._add(item, index))
+        return [*self._announce(), *entry.show("")]
 
     def extend(self, text: str, index: int | None) -> list[Delta]:
         """More of an open call's arguments. The item's end should have them all again."""
-        for slot in reversed(self._open):
-            if slot.first and (index is None or index == slot.index):
-                slot.texts.append(text)
-                return slot.show(text)
+        for entry in reversed(self._open):
+            if entry.first and (index is None or index == entry.index):
+                entry.texts.append(text)
+                return entry.show(text)
         return []
 
     def end(self, item: JsonObject, index: int | None) -> list[Delta]:
-        alike = [slot for slot in self._open if slot.item["type"] == item["type"]]
+        alike = [entry for entry in self._open if entry.item["type"] == item["type"]]
         if alike:
-            slot = next((slot for slot in alike if slot.index == index), alike[0])
-            slot.item = slot.completed(item)
-            self._open.remove(slot)
+            entry = next((entry for entry in alike if entry.index == index), alike[0])
+            entry.item = entry.completed(item)
+            self._open.remove(entry)
         else:
-            slot = self._add(item, index)
-        return [*slot.show_whole(item), *self._announce()]
+            entry = self._add(item, index)
+        return [*entry.show_whole(item), *self._announce()]
 
     def not_shown(self, output: list[JsonObject]) -> list[Delta]:
         """The arguments of the calls that only the closing event holds."""
         deltas: list[Delta] = []
         for position, item in enumerate(filter(is_call, output)):
             began = position < len(self._calls)
-            slot = self._calls[position] if began else _Slot(item, None, position)
-            deltas += slot.show_whole(item)
+            entry = self._calls[position] if began else _StreamedItem(item, None, position)
+            deltas += entry.show_whole(item)
         return deltas
 
     def finish(self, output: list[JsonObject]) -> list[JsonObject]:
@@ -217,10 +219,10 @@ class _ItemAssembler:
         The streamed ones are preferred because some servers send `output` empty, and others give
         its calls new ids.
         """
-        if not self._open and len(self._slots) >= len(output):
-            output = [slot.item for slot in self._slots]
+        if not self._open and len(self._entries) >= len(output):
+            output = [entry.item for entry in self._entries]
         elif self._calls:
-            streamed = {slot.item.get("call_id"): slot for slot in self._calls}
+            streamed = {entry.item.get("call_id"): entry for entry in self._calls}
             output = [
                 streamed[item["call_id"]].completed(item)
                 if item.get("call_id") and item["call_id"] in streamed
@@ -236,19 +238,19 @@ class _ItemAssembler:
             )
         return output
 
-    def _add(self, item: JsonObject, index: int | None) -> _Slot:
-        self._slots.append(slot := _Slot(item, index, len(self._calls)))
+    def _add(self, item: JsonObject, index: int | None) -> _StreamedItem:
+        self._entries.append(entry := _StreamedItem(item, index, len(self._calls)))
         if is_call(item):
-            self._calls.append(slot)
-        return slot
+            self._calls.append(entry)
+        return entry
 
     def _announce(self) -> list[ToolCall]:
         start = len(self._announced)
         while self._announcing and len(self._announced) < len(self._calls) - 1:
-            slot = self._calls[len(self._announced)]
-            if slot in self._open:
+            entry = self._calls[len(self._announced)]
+            if entry in self._open:
                 break
-            call, following = _call_of(slot.item), self._calls[len(self._announced) + 1]
+            call, following = _call_of(entry.item), self._calls[len(self._announced) + 1]
             may_repeat = call.id in self._announced_ids or call.id == following.item.get("call_id")
             if call.fault or (call.id and may_repeat):
                 self._announcing = False
