@@ -25,7 +25,7 @@ _TRIED_SINGLY = 3  # the most files or messages that are left out one at a time
 class RefusedFiles:
     """Finds the files that a provider refuses, by leaving some out and asking again.
 
-    Files are numbered through the conversation from 0. The reply that comes at last records what
+    Files are numbered through the conversation from 0. The reply that finally comes records what
     was left out, so the same is done in any process that resumes the conversation.
     """
 
@@ -53,7 +53,7 @@ class RefusedFiles:
         self._read = len(messages)
 
     def try_without(self, failure: ProviderError) -> bool:
-        """Choose the next files to leave out. Returns whether `numbers` now has any on trial."""
+        """Choose the next files to leave out. Returns whether there are any."""
         if self._untried is None:
             self._untried = self._suspects(failure)
         is_trying = bool(self._untried) and _may_be_about_files(failure)
@@ -61,12 +61,12 @@ class RefusedFiles:
         return is_trying
 
     def end_trial(self) -> set[int]:
-        """Stop leaving out the files on trial, and return them."""
+        """Stop leaving out the files that `try_without` chose, and return them."""
         trial, self._trial, self._untried = self._trial, set(), None
         return trial
 
     def confirm(self, reply: Reply) -> Reply:
-        """A reply came, so any files on trial were the cause. It records them."""
+        """A reply came, so any files just left out were the cause. It records them."""
         if not (trial := self.end_trial()):
             return reply
         self._known |= trial
@@ -127,11 +127,11 @@ class FilteredMessages:
         return True
 
     def end_trial(self) -> None:
-        """Stop leaving out the messages on trial."""
+        """Stop leaving out the messages that `try_without` chose."""
         self._trial, self._untried = set(), None
 
     def confirm(self) -> None:
-        """A reply came, so any messages on trial were the cause."""
+        """A reply came, so any messages just left out were the cause."""
         if self._trial:
             self._known |= self._trial
             log.warning("The model got a note in place of what a content filter refused.")

@@ -238,9 +238,9 @@ class _PartialCall:
         """Whether this is more of the call before it, though it came with a new id or index."""
         if not self.name:
             return self.index == before.index or self.id in ("", before.id) or not self.has_text
-        return self.has_index_and_name_of(before) and is_placeholder(self.text()) != is_placeholder(
-            before.text()
-        )
+        if not self.has_index_and_name_of(before):
+            return False
+        return is_placeholder(self.text()) != is_placeholder(before.text())
 
     def has_index_and_name_of(self, before: "_PartialCall") -> bool:
         return self.index is not None and (self.index, self.name) == (before.index, before.name)
