@@ -22,7 +22,7 @@ from callsheet.events import Event
 from callsheet.journal.history import History
 from callsheet.journal.memory import MemoryStorage
 from callsheet.journal.opening import StoreSpec, storage_of
-from callsheet.journal.run import Run, load_run, origin_of
+from callsheet.journal.run import Run, load_run, store_of
 from callsheet.journal.storage import Storage, check_run_id
 from callsheet.policy.hooks import Hook
 from callsheet.policy.scrub import Scrubber
@@ -33,7 +33,7 @@ from callsheet.runtime.following import follow
 from callsheet.runtime.limits import Limits
 from callsheet.runtime.nested import subagent
 from callsheet.runtime.request import RequestPlanner
-from callsheet.runtime.runner import NOT_GIVEN, Runner, decide, naming, send, settle, stop
+from callsheet.runtime.runner import NOT_GIVEN, Runner, decide, noting_run_id, send, settle, stop
 from callsheet.runtime.session import Emit
 from callsheet.runtime.tool_choice import ToolChoice
 from callsheet.tools.catalog import Catalog
@@ -278,7 +278,7 @@ class Agent(Closing, Generic[Deps, Output]):
     async def aload(self, run: Run | str) -> Run[Output]:
         """The async form of `load`."""
         store, run_id = self._locate(run)
-        with naming(run_id):
+        with noting_run_id(run_id):
             return await load_run(store, run_id, self._config.output)
 
     def approve(
@@ -391,7 +391,7 @@ class Agent(Closing, Generic[Deps, Output]):
 
     def _locate(self, run: Run | str) -> tuple[Storage, str]:
         if isinstance(run, Run):
-            origin = origin_of(run)
+            origin = store_of(run)
             return origin if isinstance(origin, MemoryStorage) else self._store or origin, run.id
         if self._store is None:
             raise UsageError(

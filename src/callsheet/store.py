@@ -18,7 +18,7 @@ from callsheet.journal.run import Run, load_run
 from callsheet.journal.sql.copying import CopyReport, copy_runs
 from callsheet.journal.storage import check_labels, check_run_id, journal_of
 from callsheet.journal.summary import RunFilter, RunSummary, Status
-from callsheet.runtime.runner import NOT_GIVEN, clear_taint, decide, naming, settle
+from callsheet.runtime.runner import NOT_GIVEN, clear_taint, decide, noting_run_id, settle
 from callsheet.text import JsonObject
 
 _QUERY_CHARS = 1_000
@@ -91,7 +91,7 @@ class Store(StoreHandle, Closing):
 
     async def aload(self, run_id: str) -> Run:
         """The async form of `load`."""
-        with naming(run_id):
+        with noting_run_id(run_id):
             return await load_run(self._storage, run_id, None)
 
     def export(self, run_id: str) -> JsonObject:
@@ -100,7 +100,7 @@ class Store(StoreHandle, Closing):
 
     async def aexport(self, run_id: str) -> JsonObject:
         """The async form of `export`."""
-        with naming(run_id):
+        with noting_run_id(run_id):
             records = (await journal_of(self._storage, run_id)).records
         return {"format": FORMAT, "id": run_id, "records": json.loads(encode(records))}
 
@@ -110,7 +110,7 @@ class Store(StoreHandle, Closing):
 
     async def adelete(self, run_id: str) -> None:
         """The async form of `delete`."""
-        with naming(run_id):
+        with noting_run_id(run_id):
             await self._storage.delete(run_id)
 
     def erase(

@@ -22,7 +22,7 @@ from callsheet.providers.translator import Translator, response_id
 from callsheet.runtime.config import RunConfig, ToolSource, ToolView
 from callsheet.runtime.direct import DirectRunner
 from callsheet.runtime.limits import Limits
-from callsheet.runtime.runner import NOT_GIVEN, decide, naming, settle
+from callsheet.runtime.runner import NOT_GIVEN, decide, noting_run_id, settle
 from callsheet.text import JsonObject, clean_json, clean_text, digest
 from callsheet.tools.arguments import as_arguments
 from callsheet.tools.tool import Tool
@@ -136,7 +136,7 @@ class Toolbox(Closing):
 
     async def aload(self, run_id: str) -> Run:
         """The async form of `load`."""
-        with naming(run_id):
+        with noting_run_id(run_id):
             return await load_run(self._runner.store, run_id, None)
 
     def approve(

@@ -5,7 +5,7 @@ import pytest
 from pydantic import TypeAdapter
 
 from callsheet import Agent, Document, Image, Message, UsageError, tool
-from callsheet.journal.history import mend_history
+from callsheet.journal.history import repair_history
 from callsheet.messages import CLEAN, Prompt, Reply, Results, ToolCall, ToolResult
 from callsheet.providers.prompts import as_prompt
 from callsheet.testing import LoopbackProvider, ScriptedModel, call
@@ -28,7 +28,7 @@ CONVERSATION = (
 def test_a_conversation_in_a_providers_format_is_read_back_whole(protocol, field):
     with LoopbackProvider("Hm.") as provider:
         Agent(provider.model(protocol), instructions="Be brief.").run("Last", history=CONVERSATION)
-    assert mend_history(provider.requests[0][field][:-1], lambda _: CLEAN) == CONVERSATION
+    assert repair_history(provider.requests[0][field][:-1], lambda _: CLEAN) == CONVERSATION
 
 
 def test_messages_round_trip_through_json_with_their_files_and_taint():
@@ -37,7 +37,7 @@ def test_messages_round_trip_through_json_with_their_files_and_taint():
     adapter = TypeAdapter(list[Message])
     saved = adapter.dump_json(run.messages)
     assert adapter.validate_json(saved) == run.messages
-    assert list(mend_history(json.loads(saved))) == run.messages
+    assert list(repair_history(json.loads(saved))) == run.messages
     assert run.messages[-2].taint.untrusted == "read"
 
 
@@ -48,7 +48,7 @@ def test_an_sdks_objects_can_be_among_the_dicts():
     message = ChatCompletionMessage(
         role="assistant", tool_calls=[{"id": "c", "type": "function", "function": function}]
     )
-    reply, results = mend_history([message])
+    reply, results = repair_history([message])
     assert reply.calls == (ToolCall("c", "find", {}, "malformed", '{"n": '),)
     assert results.results[0].is_error
 
@@ -72,7 +72,7 @@ def test_imported_content_of_unknown_origin_holds_writes(item, is_held):
 def test_an_image_at_a_url_becomes_a_note():
     url = f"data:image/png;base64,{b64encode(PNG).decode()}"
     parts = [{"type": "image_url", "image_url": {"url": u}} for u in ("https://a.test/b.png", url)]
-    (prompt,) = mend_history([{"role": "user", "content": parts}])
+    (prompt,) = repair_history([{"role": "user", "content": parts}])
     assert "left out" in prompt.text and prompt.images == (Image(PNG),)
 
 
@@ -91,7 +91,7 @@ def test_an_image_at_a_url_becomes_a_note():
 )
 def test_an_unreadable_item_is_named(item):
     with pytest.raises(UsageError, match=r"history\[1\] cannot be read"):
-        mend_history([Prompt("Hi"), item])
+        repair_history([Prompt("Hi"), item])
 
 
 @pytest.mark.parametrize(("name", "is_held"), [("stock", False), ("browse", True), ("gone", True)])

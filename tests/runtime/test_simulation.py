@@ -132,7 +132,7 @@ def forget_unread_messages_at_a_stop(patch):
 
 
 def miss_news_as_a_run_ends(patch):
-    patch(runner, "calls_for_more", lambda state, has_late_news: False)
+    patch(runner, "should_continue", lambda state, has_late_news: False)
 
 
 def withdraw_on_a_message(patch):

@@ -10,7 +10,7 @@ from callsheet.journal.records import Ended
 from callsheet.journal.state import RunState
 from callsheet.journal.storage import Journal
 from callsheet.journal.summary import QUEUED
-from callsheet.runtime.runner import calls_for_more
+from callsheet.runtime.runner import should_continue
 
 _SOONEST_SECONDS = 0.1
 
@@ -26,7 +26,7 @@ def is_queued(state: RunState) -> bool:
 
 def needs_worker(state: RunState) -> bool:
     """Whether the run has work to do now."""
-    if is_queued(state) or calls_for_more(state, has_late_news=False):
+    if is_queued(state) or should_continue(state, has_late_news=False):
         return True
     # The outcome of a call that was only in doubt can wait for the next turn.
     return state.has_new_input and bool(state.inbox or state.batch or state.detached)

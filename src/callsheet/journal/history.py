@@ -32,7 +32,7 @@ def with_free_id(call: ToolCall, taken: set[str]) -> ToolCall:
     return call
 
 
-def mend_history(
+def repair_history(
     history: Iterable[object], taint_of: Callable[[str], Taint | None] = lambda _: None
 ) -> tuple[Message, ...]:
     """Repair messages that were cut, joined or left open. Their taint is kept in any case.
@@ -42,18 +42,18 @@ def mend_history(
     """
     is_sequence = isinstance(history, Iterable) and not isinstance(history, Mapping)
     messages = read_history(history if is_sequence else [history], taint_of)
-    mended: list[Message] = []
+    repaired: list[Message] = []
     taken: set[str] = set()
     for position, message in enumerate(messages):
         if isinstance(message, Prompt) or (isinstance(message, Reply) and not message.calls):
-            mended.append(message)
+            repaired.append(message)
         elif isinstance(message, Reply):
             following = messages[position + 1 : position + 2]
-            mended += _paired(message, following[0] if following else None, taken)
+            repaired += _paired(message, following[0] if following else None, taken)
         elif message.taint != CLEAN and not _has_calls(messages[position - 1 : position]):
             text = "(Earlier tool results were left out.)"
-            mended.append(Prompt(text, taint=message.taint, origins=message.origins or Origins()))
-    return tuple(mended)
+            repaired.append(Prompt(text, taint=message.taint, origins=message.origins or Origins()))
+    return tuple(repaired)
 
 
 def _has_calls(messages: list[Message]) -> bool:

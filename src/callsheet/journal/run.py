@@ -124,7 +124,7 @@ class OutputReader(Protocol):
     def of(self, state: RunState, text: str) -> Any: ...
 
 
-def origin_of(run: Run) -> Storage:
+def store_of(run: Run) -> Storage:
     """The storage that a snapshot was taken from."""
     return run._store
 

@@ -1,6 +1,6 @@
 """The tools that the runtime adds to an agent's own, and what goes with each.
 
-- `read_result` reads on in a result that was too large to send whole.
+- `read_result` reads more of a result that was too large to send whole.
 - `search_tools` and `call_tool` reach tools whose definitions are deferred. Those travel in
   messages, so the request's prefix never changes, on any provider.
 - `withdraw_waiting_call` takes back a call that waits, when the user has changed their mind.

@@ -33,7 +33,7 @@ from callsheet.runtime.calls.gate import Withdrawal
 from callsheet.runtime.calls.order import Schedule, Ticket
 from callsheet.runtime.calls.turn import Turn, direct_proposal
 from callsheet.runtime.config import RunConfig
-from callsheet.runtime.runner import naming
+from callsheet.runtime.runner import noting_run_id
 from callsheet.runtime.session import Emit, MissingDeps, Session
 from callsheet.tools.arguments import canonical_text
 
@@ -85,7 +85,7 @@ class DirectRunner:
         self.store = store or self._memory
         self._is_independent = is_independent
         self._unattended = copy(config)  # a whole reply cannot be left waiting
-        self._unattended.approver = config.approver or _nobody
+        self._unattended.approver = config.approver or _deny_all
         self._lock = threading.Lock()
         self._kept: dict[str, _Kept] = {}  # in order of use
         self._lost: set[str] = set()  # dropped, and not safe to begin again
@@ -98,7 +98,7 @@ class DirectRunner:
 
         A reply with the same `delivery` as an earlier one is that reply again, and adds no calls.
         """
-        with naming(run_id):
+        with noting_run_id(run_id):
             async with self._held(run_id, self._unattended, deps) as session:
                 position = await _run_reply(session, reply, delivery)
                 sent, *rest = session.state.messages[position : position + 2]
@@ -122,14 +122,14 @@ class DirectRunner:
         async with self._sharing(run_id, labels) as shared:
             async with self._entering(shared, run_id, deps, emit) as session:
                 call = await shared.take_up(session, proposal, group)
-            return await shared.attend(session, call)
+            return await shared.advance_for_caller(session, call)
 
     async def calls(self, run_id: str, proposals: Sequence[ToolCall], deps: Any) -> list[Answer]:
         """Like `call` for each, but all are recorded, in order, before any of them runs."""
         async with self._sharing(run_id) as shared:
             async with self._entering(shared, run_id, deps) as session:
                 calls = [await shared.take_up(session, proposal) for proposal in proposals]
-            work = [asyncio.create_task(shared.attend(session, call)) for call in calls]
+            work = [asyncio.create_task(shared.advance_for_caller(session, call)) for call in calls]
             # One that comes back waiting for its turn is still wanted, so none may overtake it.
             session.awaited.extend(call.id for call in calls)
             try:
@@ -169,7 +169,7 @@ class DirectRunner:
         shared = self._shared.get(key) or _SharedRun(labels, is_independent=self._is_independent)
         self._shared[key] = shared
         shared.callers += 1
-        with naming(run_id):
+        with noting_run_id(run_id):
             try:
                 yield shared
             finally:
@@ -247,7 +247,7 @@ class DirectRunner:
         del self._kept[run_id]
         if self.store is self._memory:
             with suppress(RunBusy, UsageError):  # in use again, or dropped already
-                if not _is_harmless(RunState(self._memory.pop(run_id))):
+                if not _is_safe_to_forget(RunState(self._memory.pop(run_id))):
                     self._lost.add(run_id)
 
 
@@ -287,14 +287,14 @@ class _SharedRun:
         session.awaited.append(call.id)
         return call
 
-    async def attend(self, session: Session, call: CallState) -> Answer:
+    async def advance_for_caller(self, session: Session, call: CallState) -> Answer:
         """Advance a call for its caller, and note that the caller has had its result."""
         state = session.state
         work = asyncio.create_task(self._advance(session, call))
         try:
             waits_on = await asyncio.shield(work)
         finally:
-            # At once, so that a retry which comes during the grace period finds it abandoned.
+            # At once, so that a retry which comes during the grace period finds it has no caller.
             session.awaited.remove(call.id)
             if work.cancel():
                 await uninterrupted(asyncio.gather(work, return_exceptions=True))
@@ -472,12 +472,12 @@ async def _run_reply(session: Session, reply: Reply, delivery: str | None) -> in
     return position
 
 
-def _nobody(*_: object) -> None:
+def _deny_all(*_: object) -> None:
     """The approver of a caller that has none, and cannot pause."""
     raise ToolError("it needs a person's approval, and there is nobody to ask.")
 
 
-def _is_harmless(state: RunState) -> bool:
-    """Whether to begin the run again could not repeat a write, shed a taint or lose a call."""
+def _is_safe_to_forget(state: RunState) -> bool:
+    """Whether the run could begin again without repeating a write or losing taint or a call."""
     effects = {call.started.effect for call in state.started if call.started}
     return state.taint == CLEAN and effects <= {"read"} and not state.direct

@@ -108,7 +108,7 @@ class Loop:
                 return self._waiting()
             if state.batch:
                 answer(session)  # the user is talking, so the model is told that these calls wait
-            # An outcome that was only in doubt is no reason to overturn a final answer.
+            # An outcome that was only in doubt is no reason to reopen a final answer.
             if state.inbox or state.detached or not state.final:
                 self._report_late_outcomes()
             await self._read_inbox()

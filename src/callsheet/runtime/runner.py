@@ -14,7 +14,7 @@ from typing import Any, Final
 
 from callsheet.errors import RunBusy, StoreError, ToolError, UsageError
 from callsheet.events import RunStarted
-from callsheet.journal.history import History, mend_history
+from callsheet.journal.history import History, repair_history
 from callsheet.journal.memory import MemoryStorage
 from callsheet.journal.records import (
     Began,
@@ -85,7 +85,7 @@ class Runner:
         """Begin a run, and advance it until it ends or has to wait."""
         view = await self.config.view()
         choice = None if tool_choice is None else read_tool_choice(tool_choice, view.catalog)
-        earlier = mend_history(history or (), partial(_declared_taint, view))
+        earlier = repair_history(history or (), partial(_declared_taint, view))
         began = Began(
             secrets.token_hex(16), earlier, choice, deps is not None, check_labels(labels)
         )
@@ -120,7 +120,7 @@ class Runner:
         last: Session | None = None,
     ) -> AsyncIterator[Session]:
         """Hold a run. The state of a `last` session is kept if nobody has written since."""
-        with naming(run_id):
+        with noting_run_id(run_id):
             lease = await store.acquire(run_id, new=new, known=last and last.lease.mark)
             try:
                 state = last.state if last and lease.is_known else None
@@ -163,19 +163,19 @@ class Runner:
     async def _catch_up(self, last: Session, run: Run) -> Run:
         """Act on news that came as the run was ending. Its sender found the run busy."""
         while True:
-            with naming(run.id):
+            with noting_run_id(run.id):
                 await last.lease.poll()
             late = last.lease.take_news()
             for record in late:
                 if isinstance(record, CallRecord) and record.call_id not in last.state.calls:
                     return run  # someone else has had the run since, and has seen the rest
                 last.state.apply(record)
-            if not calls_for_more(last.state, has_late_news=bool(late)):
+            if not should_continue(last.state, has_late_news=bool(late)):
                 return run
             held = self.session(last.store, run.id, last.view, last.deps, last.emit, last=last)
             try:
                 async with held as session:
-                    if not calls_for_more(session.state, has_late_news=True):
+                    if not should_continue(session.state, has_late_news=True):
                         return session.snapshot()
                     await self.take_up(session, keep_limits=True)
                     last, run = session, await loop.Loop(session, self.planner).advance(None)
@@ -187,7 +187,7 @@ def _has_news(state: RunState) -> bool:
     return bool(state.inbox or state.unreported)
 
 
-def calls_for_more(state: RunState, *, has_late_news: bool) -> bool:
+def should_continue(state: RunState, *, has_late_news: bool) -> bool:
     """Whether a run that has just ended should go on. One that a limit has stopped should not."""
     if state.ended is None:
         return False
@@ -229,7 +229,7 @@ async def decide(
                 ) from None
         return decided
 
-    with naming(run_id):
+    with noting_run_id(run_id):
         tool = await _tool_of(config, store, run_id, call_id) if config and edits else None
         await store.decide(run_id, judge)
 
@@ -258,7 +258,7 @@ async def settle(
     deadline = time.monotonic() + _SETTLE_SECONDS
     while True:
         try:
-            with naming(run_id):
+            with noting_run_id(run_id):
                 return await outcomes.settle(store, run_id, call_id, outcome, by, scrubber)
         except (RunBusy, NoSuchCall) as refusal:
             is_early = (
@@ -272,7 +272,7 @@ async def settle(
 async def create(store: Storage, run_id: str, labels: Mapping[str, str] | None) -> None:
     """Record a run that has no message yet, for `send`. It raises if the id is taken."""
     began = Began(secrets.token_hex(16), labels=check_labels(labels))
-    with naming(run_id):
+    with noting_run_id(run_id):
         lease = await store.acquire(run_id, new=True)
         try:
             lease.append(began)
@@ -292,14 +292,14 @@ async def send(store: Storage, run_id: str, prompt: Prompt, message_id: str | No
     def judge(journal: Journal) -> News | None:
         return None if message_id in journal.state.message_ids else Sent(message_id, prompt)
 
-    with naming(run_id):
+    with noting_run_id(run_id):
         await store.decide(run_id, judge)
 
 
 async def stop(store: Storage, run_id: str, config: RunConfig | None = None) -> None:
     """Stop a run, or ask the process that has it to. No tool runs, so `config` may be left out."""
     config = config or RunConfig(())
-    with naming(run_id):
+    with noting_run_id(run_id):
         if not await _stop_if_free(store, run_id, config):
             await request_stop(store, run_id)
             await _stop_if_free(store, run_id, config)  # its owner may just have let go
@@ -325,7 +325,7 @@ async def _stop_if_free(store: Storage, run_id: str, config: RunConfig) -> bool:
 
 
 async def clear_taint(store: Storage, run_id: str, by: str | None) -> None:
-    """Record a person's word that a run's caller no longer holds what the run had read."""
+    """Record that, according to a person, a run's caller no longer has what the run had read."""
 
     def judge(journal: Journal) -> News | None:
         state = journal.state
@@ -336,7 +336,7 @@ async def clear_taint(store: Storage, run_id: str, by: str | None) -> None:
             )
         return None if state.taint == CLEAN else TaintCleared(by)
 
-    with naming(run_id):
+    with noting_run_id(run_id):
         await store.decide(run_id, judge)
 
 
@@ -346,12 +346,12 @@ async def request_stop(store: Storage, run_id: str, *, is_urgent: bool = False) 
     def judge(journal: Journal) -> News | None:
         return StopRequested(is_urgent) if journal.is_running else None
 
-    with naming(run_id):
+    with noting_run_id(run_id):
         await store.decide(run_id, judge)
 
 
 @contextmanager
-def naming(run_id: str) -> Iterator[None]:
+def noting_run_id(run_id: str) -> Iterator[None]:
     """Have a `StoreError` say which run it concerns, which the caller may not know."""
     try:
         yield

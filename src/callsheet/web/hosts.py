@@ -20,7 +20,7 @@ from callsheet.journal.records import Resumed
 from callsheet.journal.state import RunState
 from callsheet.journal.summary import RunFilter
 from callsheet.policy.scrub.scrubber import ScrubberChain
-from callsheet.runtime.runner import calls_for_more
+from callsheet.runtime.runner import should_continue
 from callsheet.runtime.session import Session
 from callsheet.text import printable
 from callsheet.web.live import LiveRun
@@ -194,7 +194,7 @@ class InProcess(Host):
     def is_due(self, state: RunState) -> bool:
         if state.ended is None or state.has_new_input:
             return True
-        if calls_for_more(state, has_late_news=False):
+        if should_continue(state, has_late_news=False):
             return True
         now = time.time()
         has_expired = any((call.deadline or now) < now for call in state.pending)

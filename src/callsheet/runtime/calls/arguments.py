@@ -51,7 +51,7 @@ async def admit(job: Job) -> None:
     tool, facts = await _resolve(job), job.facts
     try:
         if job.call.binding:
-            # Hooks have had their say: what was approved or begun is what runs.
+            # Hooks are not run again: what was approved or started is what runs.
             restored = restore(tool, job.call)
             job.arguments, facts.is_as_shown, job.is_edited, facts.rejected_edit = restored
         else:
@@ -110,7 +110,7 @@ def restore_edit(tool: Tool, binding: Binding, edited: JsonObject) -> Restored:
         # Validation would read `{"amount": True}`, a reviewer's yes, as an amount of 1.
         if isinstance(value, bool) and type(arguments.json.get(name)) in (int, float):
             raise ToolError(f"{name}: must be a number (got {json.dumps(value)}).")
-    # What the reviewer wrote may be spelled otherwise once validated. The rest has to be as shown.
+    # Validation may normalise what the reviewer wrote. The rest has to be as shown.
     written = {name: value for name, value in arguments.json.items() if name in changes}
     is_as_shown = arguments.json == shown | written or arguments.matches(shown | changes)
     return Restored(arguments, is_as_shown, is_edited=True)
@@ -240,7 +240,7 @@ def _check_parsed(proposal: ToolCall) -> None:
 def _check_for_masks(job: Job) -> None:
     """The secret is never put back in its place, since injected text could send it anywhere."""
     (tool, arguments), source = job.valid, job.call.taint.masked
-    # A script or a sub-agent may speak of a mask. The calls inside it are checked one by one.
+    # A script or a sub-agent may mention a mask. The calls inside it are checked one by one.
     if source and not composite_of(tool) and has_mask(arguments.given):
         raise holds_mask(source)
 

@@ -24,7 +24,7 @@ from callsheet.tools.options import CallCallback
 GRACE_SECONDS = 5.0
 
 _POLL_SECONDS = 0.25  # so that a decision need not wait for a slow sibling
-_MOST_QUESTIONS = 3  # to an approver about one call, in case its edits are never valid
+_MAX_QUESTIONS = 3  # to an approver about one call, in case its edits are never valid
 _NOT_FINAL = (
     "[This did not end the run, because another call in the same reply did not go as you "
     "expected. Read the results, then answer again.]"
@@ -133,7 +133,7 @@ class Batch:
             call
             for job, _ in self._jobs.values()
             for call in (job.call, *session.state.inside(job.id))
-            if call.phase is Phase.AWAITING_APPROVAL and asked[call.id] < _MOST_QUESTIONS
+            if call.phase is Phase.AWAITING_APPROVAL and asked[call.id] < _MAX_QUESTIONS
         ]
         if calls:
             await session.commit()  # an approver may take long
@@ -159,10 +159,10 @@ class Batch:
     async def _wind_down(self, spared: list[asyncio.Task[None]]) -> None:
         tasks = [task for _, task in self._jobs.values()]
         if spared:
-            # A requested stop is in no hurry, so a write has until its own timeout.
+            # After a stop that is not urgent, a write has until its own timeout.
             request = self._session.root.stop_request
-            is_patient = self._session.root.is_stopping and not (request and request.is_urgent)
-            await asyncio.wait(spared, timeout=None if is_patient else GRACE_SECONDS)
+            may_finish = self._session.root.is_stopping and not (request and request.is_urgent)
+            await asyncio.wait(spared, timeout=None if may_finish else GRACE_SECONDS)
             self.cancel()
         _, late = await asyncio.wait(tasks, timeout=GRACE_SECONDS)
         for task in late:
@@ -189,7 +189,7 @@ def answer(session: Session, warning: str | None = None) -> None:
     state = session.state
     ends = [call.answered for call in state.batch if call.answered]
     texts = previews(ends, session.result_chars, session.view.given.sent_whole)
-    overrules_final = any(end.final for end in ends) and _has_surprise(state)
+    overrules_final = any(end.final for end in ends) and _has_unexpected_outcome(state)
     for end in ends:
         for note in (end.note, _NOT_FINAL if end.final and overrules_final else None):
             if note:
@@ -218,8 +218,8 @@ def _still_waiting(state: RunState, call: CallState) -> str:
     )
 
 
-def _has_surprise(state: RunState) -> bool:
-    """Whether a call went otherwise than the model assumed when it gave its final answer."""
+def _has_unexpected_outcome(state: RunState) -> bool:
+    """Whether a call beside the final answer failed or was edited, unknown to the model."""
     if state.task is None:  # there is no model here that could answer again
         return False
     finals = {call.tool_name for call in state.batch if call.answered and call.answered.final}
@@ -246,7 +246,7 @@ async def _ask(session: Session, approver: CallCallback, call: CallState) -> Dec
 
 
 async def _record_decision(session: Session, decided: Decided) -> None:
-    """It goes the way of any reviewer's, so if one elsewhere was quicker, theirs stands."""
+    """Store it as any reviewer's is stored, so that an earlier decision elsewhere stands."""
 
     def judge(journal: Journal) -> Decided | None:
         return decided if journal.state.calls[decided.call_id].allows(decided) else None

@@ -61,7 +61,7 @@ async def execute(job: Job, *, in_doubt: bool) -> Any:
     while True:
         try:
             if isinstance(value := await _invoke(job), Pending):
-                raise value  # returning it is an easy slip, and can mean nothing else
+                raise value  # the tool returned it, and clearly meant to raise it
             return value
         except (Parked, KeyboardInterrupt, GeneratorExit):
             raise
@@ -82,7 +82,7 @@ async def execute(job: Job, *, in_doubt: bool) -> Any:
 
 
 async def reconcile(job: Job, failure: Failure) -> Finished:
-    """The end of a call that failed. If that is in doubt, the tool's `reconcile` has a say."""
+    """The end of a call that failed. If that is in doubt, the tool's `reconcile` is asked."""
     if failure.outcome != "unknown" or job.tool is None:
         return outcomes.failure(job, failure)
     # A thread that is still running may yet do what it has not done so far.
@@ -105,7 +105,7 @@ async def ask_tool(session: Session, tool: Tool, call: CallState, context: Conte
         return None
     try:
         values = restore(tool, call).arguments.values
-    except (ToolError, UsageError):  # which must not pass for a verdict
+    except (ToolError, UsageError):  # not to be mistaken for `reconcile`'s answer
         return None
     try:
         async with asyncio.timeout(tool.options.timeout):

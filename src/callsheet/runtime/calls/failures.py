@@ -120,7 +120,7 @@ def still_open() -> Failure:
 
 
 def blocked(error: Exception) -> Failure:
-    """A hook or a check raised. Only a `ToolError` is meant for the model's eyes."""
+    """A hook or a check raised. Only a `ToolError` is shown to the model."""
     why = str(error) if isinstance(error, ToolError) else "a check on this call failed."
     return Failure("denied", "blocked", f"Not allowed: {why} {DO_NOT_RETRY}", error)
 

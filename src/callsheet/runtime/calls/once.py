@@ -80,10 +80,10 @@ class RepeatCheck:
         self._has_asked = False
 
     async def look_up(self) -> Earlier:
-        """What became of the call that this one repeats, once that is as clear as it will get."""
+        """What became of the call that this one repeats. It waits for one that may end soon."""
         job, (tool, _) = self._job, self._job.valid
-        if twin := self._waiting_twin():
-            return Earlier("waiting", twin.id)
+        if duplicate := self._waiting_duplicate():
+            return Earlier("waiting", duplicate.id)
         if not (tool.options.once or job.session.state.doubted):
             return NO_EARLIER
         try:
@@ -120,7 +120,7 @@ class RepeatCheck:
         await session.commit()  # so that the claim never points to an unrecorded call
         return await session.store.claim(self._key, mine, replacing=self._holder)
 
-    def _waiting_twin(self) -> CallState | None:
+    def _waiting_duplicate(self) -> CallState | None:
         """An identical call of an earlier turn whose outcome the model has yet to hear."""
         job, (tool, arguments) = self._job, self._job.valid
         unanswered = job.session.unanswered()
@@ -171,7 +171,7 @@ class RepeatCheck:
                 for call in reversed(calls)
                 if call.id != job.id and await self._is_same_tool(state, call)
             ]
-            if len(state.started) == seen:  # or else a twin may have started during an await
+            if len(state.started) == seen:  # or else a duplicate may have started during an await
                 return found
 
     async def _in_store(self) -> list[_Found]:
@@ -196,7 +196,7 @@ class RepeatCheck:
         while True:
             holder = await store.claimant(key)
             if holder is None:
-                # A namesake's claim may have been deleted from ahead of this tool's own.
+                # Another tool of this name may have had the key, so that ours is the next one.
                 has_namesakes = self._job.session.may_have_namesakes
                 if not (has_namesakes and await store.claimant(digest(key))):
                     return key, None, []
@@ -205,7 +205,7 @@ class RepeatCheck:
                 if not chain:
                     raise _RunDeletedError
                 if await self._is_same_tool(chain[0].state, chain[0].call):
-                    if _outlives_doubt(chain):
+                    if _repeats_deleted_unknown(chain):
                         raise _RunDeletedError
                     return key, holder, chain
             key = digest(key)  # another tool of the same name has that one
@@ -321,8 +321,8 @@ def _requested(call: CallState, tool: Tool) -> Iterator[JsonObject]:
             yield restore(tool, call).arguments.identity
 
 
-def _outlives_doubt(chain: list[_Found]) -> bool:
-    """Whether all that is left of a key's calls is failed repeats of a deleted one in doubt."""
+def _repeats_deleted_unknown(chain: list[_Found]) -> bool:
+    """Whether a key's calls are all failed repeats of an unknown call that has been deleted."""
     oldest = chain[-1].call
     repeats_unknown = bool(oldest.repeating and oldest.held and oldest.held.repeats)
     return repeats_unknown and all(found.status == "none" for found in chain)

@@ -94,18 +94,18 @@ class Schedule:
     def remove(self, ticket: Ticket) -> None:
         self._tickets.remove(ticket)
 
-    async def wait_for_turn(self, ticket: Ticket, patience: float | None) -> bool:
+    async def wait_for_turn(self, ticket: Ticket, seconds: float | None) -> bool:
         """Wait for the conflicting calls ahead. False means that one of them is parked.
 
         Raises:
-            Failure: An earlier write to the same resource failed, or is stuck for over `patience`.
+            Failure: An earlier write to the same resource failed, or is stuck for over `seconds`.
         """
         while True:
             # All are looked at again after each wait, as an edit can change a call's resources.
-            if rival := self._active_rival(ticket):
-                await rival.until_left()
+            if conflict := self._active_conflict(ticket):
+                await conflict.until_left()
             elif stuck := straggler_ahead_of(ticket):
-                if await wait_for_stragglers(ticket, patience):
+                if await wait_for_stragglers(ticket, seconds):
                     raise not_started(
                         f"{stuck.label} is still running and may use the same resource"
                     )
@@ -128,7 +128,7 @@ class Schedule:
             ticket.state = "cleared"
         return ticket.blocker is None
 
-    def _active_rival(self, ticket: Ticket) -> Ticket | None:
+    def _active_conflict(self, ticket: Ticket) -> Ticket | None:
         """The last conflicting call that is ahead of this one, or has overtaken it.
 
         A later call may overtake a parked one, and an edit may then make the two conflict.
@@ -155,22 +155,22 @@ def is_straggling(run: str, call_id: str) -> bool:
 
 def straggler_ahead_of(ticket: Ticket) -> Ticket | None:
     """A call of the same run that was given up on, still runs, and conflicts with this one."""
-    return next((other for _, other in _rival_threads(ticket)), None) if _stragglers else None
+    return next((other for _, other in _conflicting_threads(ticket)), None) if _stragglers else None
 
 
-async def wait_for_stragglers(ticket: Ticket, patience: float | None) -> Ticket | None:
-    """Wait for the conflicting threads of the same run. Returns one that outlasts `patience`."""
-    for thread, other in _rival_threads(ticket):
+async def wait_for_stragglers(ticket: Ticket, seconds: float | None) -> Ticket | None:
+    """Wait for the conflicting threads of the same run. Returns one that outlasts `seconds`."""
+    for thread, other in _conflicting_threads(ticket):
         ended = asyncio.wrap_future(thread)
         # Its exception is fetched only so that asyncio does not report it as lost.
         ended.add_done_callback(lambda future: future.cancelled() or future.exception())
-        await asyncio.wait([ended], timeout=patience)
+        await asyncio.wait([ended], timeout=seconds)
         if not thread.done():
             return other
     return None
 
 
-def _rival_threads(ticket: Ticket) -> list[tuple[Future[Any], Ticket]]:
+def _conflicting_threads(ticket: Ticket) -> list[tuple[Future[Any], Ticket]]:
     return [
         (thread, other)
         for thread, other in list(_stragglers.items())

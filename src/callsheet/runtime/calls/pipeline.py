@@ -103,7 +103,7 @@ class _Pipeline:
             return await execution.reconcile(job, why)
         if job.call.started and job.began is None and self._is_first_start:
             return outcomes.failure(job, failures.withdrawn(was_held=False))  # never invoked
-        # These outlive their caller: one belongs to an earlier turn, and one is up to a reviewer.
+        # A detached call belongs to an earlier turn, and a waiting direct call outlives its caller.
         if job.call.is_detached or (job.call.is_direct and (job.call.held or job.call.deferred)):
             return None
         facts.withdrawal, facts.news = "stop", job.call.news
