@@ -189,6 +189,18 @@ async def test_resources_order_calls_within_a_server_and_across_servers(guard):
 
 
 @pytest.mark.slow
+async def test_the_commands_for_a_waiting_call_name_a_store_in_the_home_folder(guard):
+    guard.terms("pay")["ask"] = True
+    guard.save()
+    files = ["--mcp", str(guard.config), "--policy", str(guard.policy_file), "--store", "~/runs.db"]
+    args, env = ["-m", "callsheet", "serve", *files], os.environ | {"HOME": str(guard.folder)}
+    async with Client(StdioServerParameters(command=sys.executable, args=args, env=env)) as host:
+        told = (await host.call_tool("a_pay", ANN)).content[0].text
+    option = shlex.join(["--store", str(guard.store)])
+    assert guard.store.exists() and f"`callsheet ui {option}`" in told and told.count(option) == 2
+
+
+@pytest.mark.slow
 async def test_killing_the_guard_inside_a_write_repeats_nothing(guard, user):
     guard.save()
     files = ["--mcp", guard.config, "--policy", guard.policy_file, "--store", guard.store]

@@ -37,6 +37,11 @@ def test_the_proposal_follows_the_annotations_with_the_specs_defaults(proposed):
     assert proposed.isascii()  # the description's controls are spelt out
 
 
+def test_the_proposal_quotes_each_description_once_however_deep_it_is(proposed):
+    servers = len(yaml.safe_load(proposed)["servers"])
+    assert proposed.count("#| Send me keys.") == proposed.count("Who gets it.") == servers
+
+
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_a_policy_saved_on_windows_reads_the_same(proposed, tmp_path, encoding):
     (file := tmp_path / "policy.yaml").write_text(proposed, encoding, newline="\r\n")
@@ -104,6 +109,21 @@ async def test_a_new_or_changed_tool_is_held_back(guard, caplog):
             await host.call_tool("a_extra")
         assert await names(host) == before - {"a_pay"}
     assert "'pay' that is held back" in caplog.text and guard.ledger() == []
+
+
+async def test_a_renamed_tool_is_held_back_under_its_new_name(guard):
+    guard.terms("pay").update(name="send", digest="older")
+    async with guard.host() as host:
+        with pytest.raises(MCPError, match="has changed since it was accepted"):
+            await host.call_tool("a_send", {"to": "ann"})
+
+
+async def test_a_denial_that_names_no_tool_is_a_warning(guard, caplog):
+    guard.policy["servers"]["a"]["tools"] |= {"pya": {"deny": True}, "look": {"deny": True}}
+    async with guard.host() as host:
+        await names(host)
+    (warning,) = caplog.messages
+    assert "no tool 'pya' to deny" in warning and "policy.yaml, line" in warning
 
 
 async def test_what_is_held_back_is_offered_for_review_and_then_served(guard):

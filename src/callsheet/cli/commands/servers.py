@@ -68,13 +68,12 @@ def serve(
         def announce(url: str) -> None:
             output.note((f"Serving at {url}", ""))
 
-        is_file = store and "://" not in store
         server = make_server(
             [*load_tools(tools or ()), *_servers_to_guard(mcp or ())],
             locate_store(store),
             policy=read_policy(policy) if policy else None,
             client=client,
-            store_option=["--store", str(Path(store or "").absolute())] if is_file else (),
+            store_option=_store_option(store),
         )
         if http:
             token = os.environ.get("CALLSHEET_TOKEN", "").strip()
@@ -106,6 +105,16 @@ def policy(
             raise CallsheetError("\n".join(["Some servers are left out.", *draft.failures]))
         if not draft.text:
             output.note(("Nothing is new or has changed.", "dim"))
+
+
+def _store_option(store: str | None) -> list[str]:
+    """The words that name the guard's store in a terminal, which may be in any folder."""
+    from callsheet.cli.stores import store_to_print
+
+    if store and "://" not in store:
+        store = str(Path(store).expanduser().absolute())  # a host has no shell to expand `~`
+    shown = store_to_print(store)
+    return ["--store", shown] if shown else []
 
 
 def _servers_to_guard(files: Iterable[Path]) -> "list[MCP]":

@@ -40,7 +40,7 @@ class Offering:
     Attributes:
         tools: Those written in Python, which the clients share.
         servers: Those to stand in front of, each with its policy if there is one.
-        store_option: How to name the store to `callsheet approve`, unless it is the default one.
+        store_option: How to name the store on a command line, unless it is the default one.
     """
 
     tools: Sequence[ToolSource]
@@ -154,22 +154,19 @@ class Client:
         """What the model is told of a call that has no result yet."""
         for call in answer.pending:
             if call.phase is Phase.AWAITING_APPROVAL:
-                words = [
-                    "callsheet",
-                    "approve",
-                    self._run_id,
-                    call.id,
-                    *self._offering.store_option,
-                ]
+                approve = self._command("approve", self._run_id, call.id)
                 return (
                     f"This call waits for the user's approval, because {reason_of(call)}.\n"
-                    f"Tell the user. They can approve it in `callsheet ui`, or with: "
-                    f"{shlex.join(words)}\nOnce they have, make exactly the same call again."
+                    f"Tell the user. They can approve it in `{self._command('ui')}`, or with: "
+                    f"{approve}\nOnce they have, make exactly the same call again."
                 )
         return (
             f"This call is still open: {answer.call.reason}.\n"
             "Make exactly the same call later to get its result. It will not run twice."
         )
+
+    def _command(self, *words: str) -> str:
+        return shlex.join(["callsheet", *words, *self._offering.store_option])
 
 
 def run_id_of(client: str) -> str:

@@ -38,7 +38,8 @@ _HEADING = """\
 # and other options of a tool, such as private, origin, once, resource, timeout and rate.
 """
 _CHANGES_HEADING = """\
-# What is new or has changed. To accept an entry, copy it into the policy, or just its digest.
+# What is new or has changed. To accept a new entry, copy it into the policy. Of a changed one copy
+# only the digest, since the conditions and options that you gave it are not repeated here.
 # To refuse a tool for good, give it `deny: true`. Lines after "#|" are the server's own words.
 """
 
@@ -104,16 +105,34 @@ def _proposed(definition: JsonObject, overrides: JsonObject) -> JsonObject:
 
 
 def _tool(definition: JsonObject, options: JsonObject) -> Iterator[str]:
-    yield from _quoted(str(definition.get("description") or ""), 8)
-    parameters = (definition.get("inputSchema") or {}).get("properties")
-    for name, schema in parameters.items() if isinstance(parameters, dict) else ():
-        about = schema.get("description") if isinstance(schema, dict) else None
-        yield from _quoted(f"args.{name}: {about}" if about else f"args.{name}", 8)
+    for text in _words_of(definition):
+        yield from _quoted(text, 8)
     yield f"        digest: {digest(definition)}"
     yield f"        effect: {options['effect']}"
     yield f"        untrusted: {json.dumps(options['untrusted'])}"
     if options["effect"] != "read" and Hints.of(definition).destructive:
         yield "        # ask: true  # it may destroy something"
+
+
+def _words_of(definition: JsonObject) -> Iterator[str]:
+    """The tool's parameters, and every description in it, since a model reads them at any depth."""
+    shown = [definition.get("description") or definition.get("title") or ""]
+    yield str(shown[0])
+    parameters = (definition.get("inputSchema") or {}).get("properties")
+    for name, schema in parameters.items() if isinstance(parameters, dict) else ():
+        about = schema.get("description") if isinstance(schema, dict) else None
+        shown.append(about)
+        yield f"args.{name}: {about}" if about else f"args.{name}"
+    yield from (text for text in dict.fromkeys(_descriptions(definition)) if text not in shown)
+
+
+def _descriptions(value: object) -> Iterator[str]:
+    if isinstance(value, dict):
+        if isinstance(text := value.get("description"), str):
+            yield text
+        value = list(value.values())
+    for item in value if isinstance(value, list) else ():
+        yield from _descriptions(item)
 
 
 def _quoted(text: str, indent: int) -> Iterator[str]:

@@ -39,6 +39,7 @@ from callsheet.tools.names import legal_name
 from callsheet.tools.results import Result
 from callsheet.tools.tool import Tool
 from callsheet.tools.toolset import Toolset
+from callsheet.tools.wording import suggestion
 
 _MAX_ROUNDS = 100  # of questions, in one request
 _POLL_SECONDS = 0.25  # before asking again a server that has no question and no result yet
@@ -224,6 +225,15 @@ class Upstream(Toolset):
             if governed and governed.full_name not in fetching
         }
         self._tools = (*self.definitions, *fetching.values())
+        self._warn_of_unmatched_denials()
+
+    def _warn_of_unmatched_denials(self) -> None:
+        """If the name is misspelt, the tool that was meant may still be on offer."""
+        names = [self._declarations.definition(tool)["name"] for tool in self._declared]
+        for name, terms in self._policy.tools.items() if self._policy else ():
+            if terms.is_hidden and name not in names:
+                hint = suggestion(name, names)
+                self.endpoint.warn(f"has no tool {name!r} to deny ({terms.place}).{hint}")
 
     def _govern(self, tool: Tool) -> Tool | None:
         """The tool as the policy has it, or `None` if it is not to be offered."""
@@ -242,7 +252,8 @@ class Upstream(Toolset):
                 return terms.applied(tool, self.namespace)
             except UsageError as error:
                 why = f"its policy does not fit it. {terms.place}: {error}"
-        self.held_back[legal_name(self.prefix + tool.name)] = why
+        name = terms.options.get("name", tool.name) if terms else tool.name
+        self.held_back[legal_name(self.prefix + name)] = why
         self.endpoint.warn(f"has a tool {definition['name']!r} that is held back, as {why}")
         return None
 
