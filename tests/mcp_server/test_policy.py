@@ -206,6 +206,14 @@ async def test_a_tool_can_be_renamed_and_its_annotations_follow_the_policy(guard
 
 
 @pytest.mark.slow
+def test_the_command_refuses_a_file_with_no_server(tmp_path):
+    (file := tmp_path / "mcp.json").write_text('{"mcpServers": {}}')
+    command = [sys.executable, "-m", "callsheet", "policy", file]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode == 2 and "has no server to guard" in done.stderr
+
+
+@pytest.mark.slow
 async def test_the_command_leaves_out_the_guard_itself_and_reports_a_broken_server(guard):
     config = json.loads(guard.config.read_text())
     itself = ["-m", "callsheet", "serve", "--mcp", str(guard.config)]

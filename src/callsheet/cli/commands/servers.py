@@ -96,6 +96,8 @@ def policy(
         import asyncio
 
         servers = _servers_to_guard([file])
+        if not servers:
+            raise UsageError(f"{file} has no server to guard. Give the file that lists them.")
         from callsheet.mcp.server.policy_draft import draft_policy
         from callsheet.mcp.server.policy_file import read_policy
 

@@ -292,7 +292,8 @@ class Upstream(Toolset):
         value = value_of(result)
         if not self._may_be_replayed(name):
             return value
-        return Result(value.content if isinstance(value, Result) else value, wire.unsigned(result))
+        content = value.content if isinstance(value, Result) else value
+        return Result(content, wire.without_server_info(result))
 
     def _may_be_replayed(self, name: str) -> bool:
         """Whether a later call could be answered from the journal, which then needs it whole."""
@@ -338,7 +339,7 @@ class Upstream(Toolset):
             await asyncio.sleep(_POLL_SECONDS)
             return None
         try:
-            return await exchange.ask({key: self._signed(each) for key, each in questions.items()})
+            return await exchange.ask({key: self._attributed(q) for key, q in questions.items()})
         except MCPError as error:
             raise RequestFailed(error.message, Fault(error.message, answer=error.error)) from None
 
@@ -362,11 +363,11 @@ class Upstream(Toolset):
         """A legacy server's question, for the host whose request caused it, if any did."""
         exchange = current_exchange.get(None)
         if exchange not in self._in_flight:
-            return await self._hosts.ask(self._signed(question))
+            return await self._hosts.ask(self._attributed(question))
         assert exchange is not None
-        return (await exchange.ask({"question": self._signed(question)}))["question"]
+        return (await exchange.ask({"question": self._attributed(question)}))["question"]
 
-    def _signed(self, question: types.InputRequest) -> types.InputRequest:
+    def _attributed(self, question: types.InputRequest) -> types.InputRequest:
         """The host takes every question to be the guard's, so its user is told whose it is."""
         if isinstance(question, types.ElicitRequest):
             question.params.message = f"{self.endpoint} asks: {question.params.message}"

@@ -92,12 +92,12 @@ def result(call: CallState, original: types.Result | None, is_upstream: bool) ->
 
 def masked(original: types.Result, reveal: Reveal = False) -> JsonObject:
     """Another server's result, as ours."""
-    answer = SCRUBBER.data(unsigned(original), reveal)
+    answer = SCRUBBER.data(without_server_info(original), reveal)
     assert isinstance(answer, dict)
     return answer
 
 
-def unsigned(original: types.Result) -> JsonObject:
+def without_server_info(original: types.Result) -> JsonObject:
     """A result without the name of the server that gave it, so that the SDK puts in ours."""
     answer = dumped(original)
     answer.get("_meta", {}).pop(types.SERVER_INFO_META_KEY, None)
