@@ -66,6 +66,11 @@ def test_a_file_reads_the_same_however_it_was_saved(skill, text):
     assert [tool.options.defer for tool in tools] == [False] * 3
 
 
+def test_a_file_that_powershell_wrote_reads_the_same(skill):
+    (skill / "SKILL.md").write_text(MANIFEST, "utf-16", newline="\r\n")
+    assert Skills(skill).tools()[0]("menus") == "Start with\nsoup."
+
+
 @pytest.mark.parametrize("name", ["2048", "no", "меню", "菜单", "मेनू-2"])
 def test_a_name_may_be_in_any_script(skill, name):
     (skill / "SKILL.md").write_text(MANIFEST.replace("menus", name), "utf-8")

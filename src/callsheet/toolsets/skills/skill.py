@@ -1,5 +1,6 @@
 """Finds skills, parses their SKILL.md, and confines file access to each skill's folder."""
 
+import json
 import logging
 import os
 import re
@@ -154,8 +155,9 @@ def _subfolders(folder: Path) -> list[Path]:
 
 
 def _decode(data: bytes) -> str:
+    """From UTF-8, or from the UTF-16 that PowerShell writes."""
     try:
-        return re.sub(r"\r\n?", "\n", data.decode("utf-8-sig"))
+        return re.sub(r"\r\n?", "\n", data.decode(json.detect_encoding(data)))
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
         raise _ManifestError(line, "this is not UTF-8. Save the file as UTF-8.") from None
