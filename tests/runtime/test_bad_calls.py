@@ -156,3 +156,14 @@ def test_results_and_errors_can_be_encoded():
 def test_data_for_the_application_never_reaches_the_model():
     run = play([tool(lambda: Result("2 rows", data=[1, 2]), name="query")], call("query"))
     assert (told(run), run.calls[0].value.data) == (["2 rows"], [1, 2])
+
+
+def test_a_model_that_sends_invalid_arguments_is_told_to_call_again():
+    def read_note() -> str:
+        return "Hello."
+
+    assert told(play([read_note], call("read_note", note="x"))) == [
+        "The arguments are not valid, so the tool did not run.\n"
+        '- arguments: unknown parameter "note". It has no parameters: send {}.\n'
+        "Correct the arguments and call again."
+    ]

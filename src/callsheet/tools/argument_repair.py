@@ -103,7 +103,8 @@ class RepairedArguments:
         problem = f"unknown {kind} {quote(path[-1])}."
         if len(self.problems) < _MAX_SUGGESTED:
             problem += suggestion(path[-1], properties)
-            problem += f" Valid {kind}s: {listing(properties) or 'none'}."
+            valid = listing(properties)
+            problem += f" Valid {kind}s: {valid}." if valid else f" It has no {kind}s: send {{}}."
         self.problems.append(Problem(path, "unknown name", problem))
 
 

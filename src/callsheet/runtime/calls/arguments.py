@@ -15,7 +15,7 @@ from callsheet.policy.approval import changes_in
 from callsheet.policy.scrub.scrubber import has_mask
 from callsheet.providers.arguments import MAX_DEPTH
 from callsheet.runtime.builtins import is_builtin
-from callsheet.runtime.calls.failures import Failure, blocked, holds_mask
+from callsheet.runtime.calls.failures import Failure, blocked, holds_mask, invalid_arguments
 from callsheet.runtime.calls.job import Job
 from callsheet.runtime.config import composite_of
 from callsheet.runtime.session import MissingDeps, Session
@@ -62,7 +62,7 @@ async def admit(job: Job) -> None:
                 await _apply_hooks(job, tool)
                 _check_for_masks(job)
     except ToolError as error:
-        raise Failure("error", "invalid_arguments", str(error), error) from None
+        raise invalid_arguments(error) from None
     except UsageError as error:  # a script's later call, which no resume could check beforehand
         raise blocked(error) from None
     _, arguments = job.valid

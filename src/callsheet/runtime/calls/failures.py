@@ -6,6 +6,7 @@ from callsheet.calls import Outcome
 from callsheet.errors import ToolError, describe
 from callsheet.policy.doubt import is_transient
 from callsheet.policy.scrub.scrubber import MASK
+from callsheet.tools.problems import InvalidArguments
 
 MAY_HAVE_TAKEN_EFFECT = (
     "It may have taken effect. Do not repeat it; check with another tool, or tell the user."
@@ -142,6 +143,12 @@ def from_exception(error: BaseException, *, may_have_run: bool) -> Failure:
     if may_have_run:
         return Failure("unknown", kind, f"{text}\n{MAY_HAVE_TAKEN_EFFECT}", error)
     return Failure("error", kind, f"{text}\n{advice}".rstrip(), error)
+
+
+def invalid_arguments(error: ToolError) -> Failure:
+    # Told only what is wrong, a small model passes that on to its user as the answer.
+    advice = f"\n{_advice(error)}" if isinstance(error, InvalidArguments) else ""
+    return Failure("error", "invalid_arguments", f"{error}{advice}", error)
 
 
 def reason_for(error: BaseException) -> str:
