@@ -57,7 +57,9 @@ def test_a_streamed_models_run_is_shown_and_its_request_edited(viewer, store, pr
         run = agent.run("See to it.")
         (card,) = viewer.cards()
         assert (card["message"], card["said"]) == ("See to it.", "I will pay.")
-        assert card["fields"][0]["sources"] == [["", f"the result of fetch ({run.calls[0].id})"]]
+        assert card["fields"][0]["sources"] == [
+            ["", f"from the result of fetch ({run.calls[0].id})"]
+        ]
         assert viewer.answer(card, edits={"cents": "7"})["stands"]
         run = agent.resume(run)
     assert protocol == "gemini" or all(body["stream"] for body in provider.requests)
