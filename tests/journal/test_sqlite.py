@@ -210,3 +210,15 @@ def test_a_turn_takes_no_more_commits_than_its_guarantees_need(path, effect, com
 
     # A call that takes over a quarter of a second, as on a busy machine, adds a commit.
     assert min(writes_of(5) for _ in range(3)) - 2 == 5 * commits
+
+
+def test_a_script_that_closes_nothing_leaves_a_whole_file(path, spawn):
+    code = """
+from callsheet import Agent
+from callsheet.testing import ScriptedModel
+pause()
+agent = Agent(ScriptedModel("Hello."), store=sys.argv[1])
+agent.run("Hello.")
+"""
+    assert spawn(code).communicate("\n") == ("", "")
+    assert not path.with_name(f"{path.name}-wal").exists()

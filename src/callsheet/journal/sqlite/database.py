@@ -1,5 +1,6 @@
 """SQLite as an `Engine`: one connection, which any event loop may use without waiting on it."""
 
+import atexit
 import os
 import sqlite3
 import threading
@@ -20,6 +21,8 @@ from callsheet.journal.sqlite.file import connect, open_file, transaction
 from callsheet.journal.sqlite.locks import locks
 
 T = TypeVar("T")
+
+_EXIT_SECONDS = 1.0  # to wait for a statement that a daemon thread is still in
 
 
 class Database:
@@ -86,7 +89,7 @@ class _Hold:
 
 
 class _Databases:
-    """A connection that is carried through `fork` can corrupt its file, so none is."""
+    """Closes every connection before a `fork`, which could corrupt its file, and at exit."""
 
     def __init__(self) -> None:
         self._mutex = threading.Lock()
@@ -95,6 +98,14 @@ class _Databases:
     def add(self, database: Database) -> None:
         with self._mutex:
             self._all.add(database)
+
+    def at_exit(self) -> None:
+        """Closing moves the log into the file, so that a copy of the file alone is whole."""
+        with self._mutex:
+            for database in self._all:
+                if database.in_use.acquire(timeout=_EXIT_SECONDS):
+                    database.disconnect()
+                    database.in_use.release()
 
     def before_fork(self) -> None:
         self._mutex.acquire()
@@ -114,6 +125,7 @@ class _Databases:
 
 
 _databases = _Databases()
+atexit.register(_databases.at_exit)
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(
         before=_databases.before_fork,
