@@ -54,6 +54,8 @@ def test_on_a_scripted_server(tmp_path):
             ANTHROPIC_API_KEY="dummy",
         ):
             assert printed == shown
+    show = [sys.executable, "-m", "callsheet", "show", "ticket-1", "--store", tmp_path / "runs.db"]
+    assert "reconcile was asked" in subprocess.check_output(show, text=True)
 
 
 @pytest.mark.model

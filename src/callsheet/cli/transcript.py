@@ -120,6 +120,8 @@ def _entries(record: Record, state: RunState) -> Iterator[tuple[str, str]]:
         case Withdrawn():
             yield "withdrawn", f"{record.call_id} by the model"
         case Finished():
+            if record.was_unknown:
+                yield "in doubt", f"{record.call_id}, so its tool's reconcile was asked"
             yield record.outcome, f"{record.call_id}: {record.text}"
         case Nested():
             yield from _entries(record.record, state)
