@@ -68,7 +68,12 @@ async def send(world: World) -> None:
 
     async def deliver() -> None:
         world.log(f"sends {message.text} to {run_id}")
-        await deployed(world).agent.asend(run_id, message.text, id=f"m{time}")
+        try:
+            await deployed(world).agent.asend(run_id, message.text, id=f"m{time}")
+        except UsageError:
+            if load(run_id):
+                raise
+            return  # a loss of power took the whole run, of which nothing had been synced
         message.stored = message.stored or ledger.tick()
         await take_up(world, run_id)
 

@@ -176,7 +176,7 @@ def _needless_withdrawals(ledger: Ledger) -> Iterator[str]:
         is_withdrawn = "it was not approved" in (told.reason or "")
         visits = [v for v in ledger.visits if (v.run, v.process) == (told.run, told.process)]
         is_plain = visits and all(v.went_well and not v.has_prompt for v in visits)
-        has_cause = ledger.withdrawals or any(stop.run == told.run for stop in ledger.stops)
+        has_cause = ledger.model_has_withdrawn or any(stop.run == told.run for stop in ledger.stops)
         if is_withdrawn and is_plain and not has_cause:
             yield f"{told.call} of {told.run}"
 

@@ -148,6 +148,7 @@ class Ledger:
     Attributes:
         proposals: By call id or, inside a script, by its id, the tool and the item.
         withdrawals: By call id, when the model was told that it has withdrawn the call.
+        model_has_withdrawn: It has asked to. A compaction may hide the answer from it.
         starts: By run and call, when the disk first had its start. `ends` is the same for its end.
     """
 
@@ -160,6 +161,7 @@ class Ledger:
     visits: list[Visit] = field(default_factory=list)
     stops: list[Stop] = field(default_factory=list)
     withdrawals: dict[str, int] = field(default_factory=dict)
+    model_has_withdrawn: bool = False
     starts: dict[tuple[str, str], int] = field(default_factory=dict)
     ends: dict[tuple[str, str], int] = field(default_factory=dict)
     crashed: set[int] = field(default_factory=set)

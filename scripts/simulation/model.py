@@ -140,6 +140,7 @@ class _Conversation:
             return Reply("Done.")
         if (waiting := _WAITS.findall(text_of(messages[-4:]))) and world.chance(0.3):
             world.count("model withdraws a call")
+            world.ledger.model_has_withdrawn = True
             target = {"call_id": world.rng.choice(waiting)}
             return Reply(calls=(ToolCall(f"w{world.ledger.tick()}", _WITHDRAW, target),))
         if world.rng.random() < 0.2:
