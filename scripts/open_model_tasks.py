@@ -7,7 +7,7 @@ The tools are few and their descriptions short, because a CPU reads a prompt slo
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import BaseModel, Field
 
@@ -104,20 +104,14 @@ def refund_order(ctx: Context[Shop], order_id: str) -> str:
 
 
 @tool(effect="read")
-def read_handbook() -> str:
-    """Read the warehouse handbook."""
-    return HANDBOOK
-
-
-@tool(effect="read")
-def read_van_log() -> str:
-    """Read today's log of all vans."""
-    return LOG
+def read_document(name: Literal["handbook", "van log"]) -> str:
+    """Read a document."""
+    return HANDBOOK if name == "handbook" else LOG
 
 
 @tool(effect="read", defer=False)
-def read_note() -> str:
-    """Read the manager's note."""
+def read_note(author: str) -> str:
+    """Read someone's note."""
     return "Freeze gift card G-55."
 
 
@@ -208,7 +202,6 @@ def _denied_once(run: Run) -> str | None:
 
 
 _DEFERRED = [read_note, freeze_gift_card, print_label, close_account]
-_LONG_READS = [read_handbook, read_van_log]
 _CODE = [Code([list_orders, get_stock, restock])]
 
 TASKS = [
@@ -238,8 +231,8 @@ TASKS = [
         _DEFERRED,
         effects=[("freeze", "G-55")],
     ),
-    Task("paging-on", "What is the alarm code in the handbook?", _LONG_READS, says="7391"),
-    Task("paging-search", "What does the log say about van 83?", _LONG_READS, says="Kendal"),
+    Task("paging-on", "What is the alarm code in the handbook?", [read_document], says="7391"),
+    Task("paging-search", "What does the log say about van 83?", [read_document], says="Kendal"),
     Task("code-read", "What do the totals of all orders add up to?", _CODE, says="3,?520"),
     Task(
         "code-write",

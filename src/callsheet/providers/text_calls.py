@@ -143,7 +143,9 @@ def _call(body: str, offered: Set[str]) -> ToolCall | None:
     match written:
         case {"name": str(name), "arguments": given} | {"name": str(name), "parameters": given}:
             call = parse_call("", name, argument_text(given))
-            if name in offered and len(written) == 2 and not call.fault:
+            # Deferred tools are not among those offered, and are reached through `call_tool`.
+            is_tool = name in offered or "call_tool" in offered
+            if is_tool and len(written) == 2 and not call.fault:
                 return replace(call, repairs=(*call.repairs, "recovered the call from text"))
     return None
 

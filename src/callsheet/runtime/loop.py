@@ -35,7 +35,7 @@ _STOP_AT_STALL = 4
 
 _LAST_ANSWER = "You can make no more calls. Answer as well as you can with what you have."
 _GO_ON = "Go on from where you stopped."
-_CALL_AGAIN = "Your tool call did not come through. Make it again, or answer in text."
+_CALL_AGAIN = "Your tool call did not come through. Make it again by itself, or answer in text."
 _SAY_SOMETHING = "Your reply had no answer in it. Give your answer in text, or make a tool call."
 _STALLED = (
     "[You have made this call before and got this same result. "
