@@ -83,6 +83,7 @@ def test_a_worker_that_cannot_work_says_why(tmp_path, temporal, settings, flags,
 
 @pytest.mark.timeout(600)
 @pytest.mark.usefixtures("postgres", "temporal")  # for their skips: it starts servers of its own
+@pytest.mark.slow
 def test_a_short_campaign_repeats_no_write_and_loses_no_run():
     flags = ["--runs", "24", "--kills", "1", "--patience", "400"]
     command = [sys.executable, ROOT / "scripts" / "fleet_campaign.py", *flags]

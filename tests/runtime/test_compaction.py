@@ -55,6 +55,7 @@ def test_no_cut_parts_a_reply_from_its_results():
     )
 
 
+@pytest.mark.slow
 def test_a_thousand_turns_stay_within_the_window():
     model, refused = reader(1000, 32_000, call("read_result", handle="call_1"), "Done.")
     *stream, run = Agent(model, [page], limits=Limits(turns=None)).stream("Read the book.")

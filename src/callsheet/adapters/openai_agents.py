@@ -126,7 +126,9 @@ async def _advance(bridge: Bridge, context: RunContextWrapper[Any], sent_id: str
             return answers[-1]
         state = await run.state()
         approved = [q for answer in answers for q in _approved(context, state, answer.state)]
-        if not approved:
+        # The task of another call may have passed on an approval since these were answered.
+        waited_on = [state.calls[q.id] for answer in answers for q in answer.pending]
+        if not approved and all(question.is_pending for question in waited_on):
             return answers[-1]
         for question in approved:
             await run.approve(question)
