@@ -119,21 +119,22 @@ def fill(store):
 
 def copy(db, originals):
     """Copy the runs' rows in every table, as playing 100,000 runs would take many minutes."""
-    db.execute("CREATE TEMP TABLE kinds (slot INTEGER, original TEXT, began TEXT)")
-    began = {run.id: repr(run.created) for run in originals}
+    db.execute("CREATE TEMP TABLE kinds (slot INTEGER, original TEXT, began TEXT, asked TEXT)")
+    times = {run.id: (repr(run.created), repr(run.flagged)) for run in originals}
     for slot, kind in enumerate(kind for kind, share in MIX.items() for _ in range(share)):
-        db.execute("INSERT INTO kinds VALUES (?, ?, ?)", (slot, kind, began[kind]))
+        db.execute("INSERT INTO kinds VALUES (?, ?, ?, ?)", (slot, kind, *times[kind]))
     db.execute(
         f"""CREATE TEMP TABLE copies AS
         WITH RECURSIVE numbers (n) AS (
             SELECT 0 UNION ALL SELECT n + 1 FROM numbers WHERE n + 1 < {RUNS}
         )
-        SELECT n, original, began, 'copy-' || n AS name, {FIRST_BEGAN} + {SECONDS_APART} * n AS at
+        SELECT n, original, began, asked, 'copy-' || n AS name,
+            {FIRST_BEGAN} + {SECONDS_APART} * n AS at
         FROM numbers JOIN kinds ON slot = n - n / 100 * 100"""
     )
 
     def changed(column):
-        timed = f"replace({column}, began, at || '.0')"
+        timed = f"replace(replace({column}, began, at || '.0'), asked, at || '.0')"
         return f"replace({timed}, '{ORDER}', CAST(10000000 + n AS TEXT))"
 
     columns = [each[0] for each in db.execute("SELECT * FROM runs LIMIT 0").description]
